@@ -1,15 +1,15 @@
 """Semi-supervised learning and learning under bias, in functional JAX."""
 
-from ssljax import embeddings, objectives, shift
+from ssljax import _moved, embeddings, features, objectives, shift
+from ssljax.auto.learner import Auto
 from ssljax.core import Data, Fit, Learner, Model, SparseMatrix, Status, as_matrix
 from ssljax.core.minimize import minimize
-from ssljax.experiment.auto import Auto
 from ssljax.experiment.compare import compare
 from ssljax.experiment.comparison import Comparison
 from ssljax.experiment.grid import grid
 from ssljax.experiment.sweep import sweep
-from ssljax.interop.kinds import register_model
-from ssljax.interop.saving import load, save
+from ssljax.saving.files import load, save
+from ssljax.saving.kinds import register_model
 from ssljax.semi.co_em import CoEM
 from ssljax.semi.co_training import CoTraining
 from ssljax.semi.contexts import WordContexts, find_contexts
@@ -80,6 +80,7 @@ __all__ = [
     "as_matrix",
     "compare",
     "embeddings",
+    "features",
     "find_contexts",
     "grid",
     "load",
@@ -94,3 +95,6 @@ __all__ = [
     "smooth_features",
     "sweep",
 ]
+
+
+_moved.install()

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from ssljax.core import Data, Fit, Learner, SparseMatrix, Status, as_matrix, matrix
+from ssljax._linalg import matrix
+from ssljax.core import Data, Fit, Learner, SparseMatrix, Status, as_matrix
 from ssljax.core.fit import has_failed
 from ssljax.core.learner import check_base
 

@@ -8,15 +8,22 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 ORDER = [
+    "_base",
+    "_linalg",
     "core",
     "objectives",
+    "features",
+    "estimate",
     "supervised",
     "semi",
     "shift",
     "embeddings",
     "experiment",
+    "auto",
+    "saving",
     "interop",
     "testing",
+    "_moved",
 ]
 
 

@@ -15,11 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ssljax.core import Fit, JointModel, Model, as_matrix, checks, labels, matrix
-from ssljax.core.checks import Requirement
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Features, Matrix
+from ssljax.core import Fit, JointModel, Model, as_matrix, labels
 from ssljax.core.fit import has_failed
-from ssljax.core.matrix import Features, Matrix
-from ssljax.core.numerics import full_precision, safe_divide
 from ssljax.semi.views import MultiViewModel
 from ssljax.supervised.linear import LinearModel
 

@@ -16,8 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ssljax.core import checks
-from ssljax.core.checks import Requirement
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
 
 
 def kl_divergence(p: ArrayLike, q: ArrayLike) -> jax.Array:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import scipy.special
 
-from ssljax.core import checks
+from ssljax._base import checks
 from theory import _numbers, _plots, _text
 from theory import trials as simulation
 from theory.agnostic import agnostic_bound

@@ -12,10 +12,10 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 from ssljax import Fit, Status, minimize
-from ssljax.core import checks
+from ssljax._base import checks
+from ssljax._base.numerics import full_precision
 from ssljax.core.fit import has_failed
 from ssljax.core.minimize import Optimizer, check_optimizer
-from ssljax.core.numerics import full_precision
 from ssljax.embeddings import SGNS, Cooccurrences, GloVe
 from ssljax.objectives import expected_sgns_loss_from_scores
 from theory import _numbers

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax.core import checks
-from ssljax.core.numerics import full_precision
+from ssljax._base import checks
+from ssljax._base.numerics import full_precision
 from theory.problems import FiniteProblem
 
 # About how many numbers the trials of one vmapped batch may hold together.

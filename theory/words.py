@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ssljax.core import as_matrix, checks, matrix
-from ssljax.core.checks import Requirement
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
+from ssljax._linalg import matrix
+from ssljax.core import as_matrix
 
 
 def word_distributions(

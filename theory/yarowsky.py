@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from ssljax import Data, ModifiedYarowsky
-from ssljax.core import matrix
+from ssljax._linalg import matrix
 from ssljax.core.fit import has_failed
 from ssljax.core.learner import check_fit
 from ssljax.objectives.bregman import Psi, psi_slope, square

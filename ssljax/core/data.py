@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax.core import checks, matrix, sharding
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
+from ssljax._base.pytree import pytree, static
+from ssljax._linalg import matrix, sharding
+from ssljax._linalg.matrix import Features, Matrix, as_matrix
+from ssljax._linalg.sharding import Layout
 from ssljax.core import labels as label_codes
-from ssljax.core.checks import Requirement
 from ssljax.core.labels import Classes
-from ssljax.core.matrix import Features, Matrix, as_matrix
-from ssljax.core.pytree import pytree, static
-from ssljax.core.sharding import Layout
 
 
 class Schema(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 import jax
 import numpy as np
 
-from ssljax.core import checks
-from ssljax.core.pytree import Lanes, pytree
+from ssljax._base import checks
+from ssljax._base.pytree import Lanes, pytree
 
 M = TypeVar("M")
 

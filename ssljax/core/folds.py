@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ssljax._base.keys import row_uniform
 from ssljax.core.data import Data
 from ssljax.core.fit import has_failed
 from ssljax.core.learner import Learner
-from ssljax.core.random import row_uniform
 
 
 def assign_folds(data: Data, key: jax.Array, num_folds: int) -> jax.Array:

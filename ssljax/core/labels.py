@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ssljax.core import checks
+from ssljax._base import checks
 
 Classes = tuple[Any, ...]
 

@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax.core import checks, matrix, sharding
-from ssljax.core.checks import Requirement
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import all_finite, full_precision
+from ssljax._base.settings import Settings, setting_requirements
+from ssljax._linalg import matrix, sharding
 from ssljax.core.data import Data, data_requirements
 from ssljax.core.fit import Fit, Status
 from ssljax.core.model import Model
-from ssljax.core.numerics import all_finite, full_precision
-from ssljax.core.settings import Settings, setting_requirements
 
 
 class Learner(Settings, abc.ABC):

@@ -7,9 +7,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
+from ssljax._base.numerics import all_finite
+from ssljax._base.progress import ProgressBar
 from ssljax.core.fit import Fit, Status
-from ssljax.core.numerics import all_finite
-from ssljax.core.progress import ProgressBar
 
 S = TypeVar("S")
 

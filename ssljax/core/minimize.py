@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from ssljax.core import checks, settings
+from ssljax._base import checks, settings
+from ssljax._base.numerics import all_finite, materialize
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real, Settings, setting_requirements
 from ssljax.core.fit import Fit, Status
 from ssljax.core.loop import Step, iterate
-from ssljax.core.numerics import all_finite, materialize
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real, Settings, setting_requirements
 
 P = TypeVar("P")
 

@@ -9,13 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax.core import checks, labels, matrix
-from ssljax.core.checks import Requirement
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import full_precision
+from ssljax._base.pytree import Record, pytree, static
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Features
+from ssljax.core import labels
 from ssljax.core.data import Schema
 from ssljax.core.fit import Status, has_failed
-from ssljax.core.matrix import Features
-from ssljax.core.numerics import full_precision
-from ssljax.core.pytree import Record, pytree, static
 
 
 @pytree

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ssljax.core import checks, matrix
-from ssljax.core.sparse import SparseMatrix
+from ssljax._base import checks
+from ssljax._linalg import matrix
+from ssljax._linalg.sparse import SparseMatrix
 from ssljax.embeddings import vocabulary
 from ssljax.embeddings.vocabulary import SLICE
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from ssljax.core import checks
+from ssljax._base import checks
 from ssljax.embeddings import sampling, streams, vocabulary
 from ssljax.embeddings.cooccurrences import Cooccurrences, add_up
 from ssljax.embeddings.streams import FilePath

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax.core.chunks import gather
+from ssljax._linalg.chunks import gather
 
 _VALID: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 

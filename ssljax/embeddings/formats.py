@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssljax.core.files import write_atomically
+from ssljax._base.files import write_atomically
 from ssljax.embeddings import streams
 from ssljax.embeddings.streams import FilePath
 

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from ssljax.core import settings
-from ssljax.core.chunks import gather
+from ssljax._base import settings
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real, Settings
+from ssljax._linalg.chunks import gather
 from ssljax.core.fit import Fit
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real, Settings
 from ssljax.embeddings import sampling, training
 from ssljax.embeddings.cooccurrences import Cooccurrences
 from ssljax.embeddings.corpus import Corpus

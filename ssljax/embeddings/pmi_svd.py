@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax.core import settings
+from ssljax._base import settings
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real, Settings
+from ssljax._linalg.matrix import as_matrix
+from ssljax._linalg.svd import truncated_svd
 from ssljax.core.fit import Fit, Status
-from ssljax.core.matrix import as_matrix
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real, Settings
-from ssljax.core.svd import truncated_svd
 from ssljax.embeddings import training
 from ssljax.embeddings.corpus import Corpus
 from ssljax.embeddings.descent import Tables

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from ssljax.core import checks
+from ssljax._base import checks
 
 
 def key_seed(key: jax.Array | None) -> list[int]:

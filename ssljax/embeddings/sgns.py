@@ -5,10 +5,10 @@ import dataclasses
 import jax
 import numpy as np
 
-from ssljax.core import settings
+from ssljax._base import settings
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real, Settings
 from ssljax.core.fit import Fit
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real, Settings
 from ssljax.embeddings import skipgram, training
 from ssljax.embeddings.streams import FilePath
 from ssljax.embeddings.training import Source

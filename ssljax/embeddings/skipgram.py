@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ssljax.core import checks
-from ssljax.core.pytree import pytree, static
+from ssljax._base import checks
+from ssljax._base.pytree import pytree, static
 from ssljax.embeddings import corpus as corpus_module
 from ssljax.embeddings import sampling, training
 from ssljax.embeddings.cooccurrences import Cooccurrences, noise_distribution

@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
-from ssljax.core import checks, files
+from ssljax._base import checks, files
+from ssljax._base.settings import Settings
 from ssljax.core.fit import Fit, Status
-from ssljax.core.settings import Settings
 from ssljax.embeddings import sampling
 from ssljax.embeddings.cooccurrences import Cooccurrences
 from ssljax.embeddings.corpus import Corpus

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from ssljax.core import checks
-from ssljax.core.pytree import Record, pytree, static
+from ssljax._base import checks
+from ssljax._base.pytree import Record, pytree, static
 from ssljax.embeddings import formats, search, vocabulary
 from ssljax.embeddings.evaluation import AnalogyReport, Evaluator, SimilarityReport
 from ssljax.embeddings.streams import FilePath

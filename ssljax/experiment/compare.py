@@ -10,7 +10,9 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from ssljax.core import checks, labels, matrix
+from ssljax._base import checks
+from ssljax._linalg import matrix
+from ssljax.core import labels
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, Status
 from ssljax.core.learner import Learner, check_base

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax.core import checks
+from ssljax._base import checks
 from ssljax.core.learner import Learner, as_working_type, check_base
 
 L = TypeVar("L", bound=Learner)

@@ -9,7 +9,8 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from ssljax.core import checks, sharding
+from ssljax._base import checks
+from ssljax._linalg import sharding
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
 from ssljax.core.learner import (

@@ -1,1 +1,1 @@
-"""Saved models, and the scikit-learn adapter in `ssljax.interop.sklearn`."""
+"""The scikit-learn adapter, in `ssljax.interop.sklearn`."""

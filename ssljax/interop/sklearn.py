@@ -14,9 +14,10 @@ from sklearn.utils import _safe_indexing, check_random_state, column_or_1d, inde
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ssljax.core import Data, Learner, Status, checks, labels
+from ssljax._base import checks
+from ssljax._base.settings import Settings
+from ssljax.core import Data, Learner, Status, labels
 from ssljax.core.learner import check_base
-from ssljax.core.settings import Settings
 
 __all__ = ["EXPECTED_FAILURES", "Classifier", "labeled_scorer"]
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from ssljax.core import checks
+from ssljax._base import checks
 
 Psi = Callable[[jax.Array], jax.Array]
 """A convex function from a scalar to a scalar, written in JAX."""

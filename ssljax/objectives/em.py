@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ssljax.core import checks
-from ssljax.core.numerics import softmax_and_total, times_log
+from ssljax._base import checks
+from ssljax._base.numerics import softmax_and_total, times_log
 
 
 def em_loss(

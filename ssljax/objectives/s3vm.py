@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ssljax.core import checks, matrix
+from ssljax._base import checks
+from ssljax._linalg import matrix
 
 
 def s3vm_loss(

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ssljax.core import checks
-from ssljax.core.numerics import softmax_and_total, times_log
+from ssljax._base import checks
+from ssljax._base.numerics import softmax_and_total, times_log
 
 
 def weighted_hinge_loss(

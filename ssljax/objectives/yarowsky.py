@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ssljax.core import checks, matrix
-from ssljax.core.numerics import safe_divide
+from ssljax._base import checks
+from ssljax._base.numerics import safe_divide
+from ssljax._linalg import matrix
 from ssljax.objectives.bregman import Psi, psi_cross_entropy
 
 

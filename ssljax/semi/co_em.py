@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import settings
+from ssljax._base import settings
+from ssljax._base.numerics import safe_divide, times_log
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.loop import Step, iterate
 from ssljax.core.model import Model
-from ssljax.core.numerics import safe_divide, times_log
-from ssljax.core.proportions import (
+from ssljax.estimate.proportions import (
     hold_proportions,
     resolve_proportions,
 )
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
 from ssljax.semi.views import (
     Bases,
     MultiViewLearner,

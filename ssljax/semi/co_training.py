@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import settings
+from ssljax._base import settings
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
 from ssljax.core.data import Data
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
 from ssljax.semi.pseudo_labels import PseudoLabelFit, PseudoLabeling
 from ssljax.semi.views import (
     Bases,

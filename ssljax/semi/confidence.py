@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from ssljax.core.sharding import running_total
+from ssljax._base.numerics import running_total
 
 
 def log_odds(logits: jax.Array) -> jax.Array:

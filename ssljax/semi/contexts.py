@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from ssljax.core import checks
+from ssljax._base import checks
 from ssljax.core.data import Data
 from ssljax.supervised.seed_rules import seed_data
 

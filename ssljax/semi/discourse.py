@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ssljax.core import checks
+from ssljax._base import checks
 from ssljax.core.data import Data
 
 

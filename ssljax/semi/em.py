@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import checks, settings
-from ssljax.core.checks import Requirement
+from ssljax._base import checks, settings
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import safe_divide, softmax_and_total, times_log
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.learner import Learner, check_base
 from ssljax.core.loop import Step, iterate
 from ssljax.core.model import JointModel, Model
-from ssljax.core.numerics import safe_divide, softmax_and_total, times_log
-from ssljax.core.proportions import (
+from ssljax.estimate.proportions import (
     hold_proportions,
     proportion_requirements,
     resolve_proportions,
 )
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
 from ssljax.objectives.em import loss_given_marginal
 from ssljax.semi import mixture
 

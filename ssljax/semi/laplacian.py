@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import chunks
-from ssljax.core.chunks import Chunks, gather
+from ssljax._base.numerics import safe_divide
+from ssljax._base.settings import Real
+from ssljax._linalg import chunks
+from ssljax._linalg.chunks import Chunks, gather
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
-from ssljax.core.matrix import Matrix
-from ssljax.core.numerics import safe_divide
-from ssljax.core.settings import Real
-from ssljax.core.sparse import SparseMatrix
 
 # A node whose value is this many times the largest residual can no longer change.
 _SETTLED = 1e18

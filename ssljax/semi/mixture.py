@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax.core.checks import Requirement
-from ssljax.core.matrix import Features
+from ssljax._base.checks import Requirement
+from ssljax._base.keys import row_uniform
+from ssljax._base.numerics import softmax_and_total
+from ssljax._base.pytree import pytree, static
+from ssljax._linalg.matrix import Features
 from ssljax.core.model import JointModel
-from ssljax.core.numerics import softmax_and_total
-from ssljax.core.pytree import pytree, static
-from ssljax.core.random import row_uniform
 
 
 def owners(sizes: tuple[int, ...]) -> np.ndarray:

@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import matrix, settings
-from ssljax.core.checks import Requirement
+from ssljax._base import settings
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import safe_divide, safe_log
+from ssljax._base.pytree import pytree, static
+from ssljax._base.settings import Real
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Matrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner
 from ssljax.core.loop import Step, iterate
-from ssljax.core.matrix import Matrix
 from ssljax.core.model import Model
-from ssljax.core.numerics import safe_divide, safe_log
-from ssljax.core.pytree import pytree, static
-from ssljax.core.settings import Real
 from ssljax.objectives.bregman import Psi, psi_entropy, psi_slope, square
 from ssljax.objectives.yarowsky import objective_by_feature
 from ssljax.semi.discourse import group_totals, one_sense_per_discourse

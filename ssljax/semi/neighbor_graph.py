@@ -7,12 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import checks, matrix
-from ssljax.core.chunks import Chunks
-from ssljax.core.matrix import Matrix
-from ssljax.core.neighbors import nearest
-from ssljax.core.numerics import safe_divide
-from ssljax.core.sparse import SparseMatrix
+from ssljax._base import checks
+from ssljax._base.numerics import safe_divide
+from ssljax._linalg import matrix
+from ssljax._linalg.chunks import Chunks
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.neighbors import nearest
+from ssljax._linalg.sparse import SparseMatrix
 
 _CHUNK_WIDTH = 8
 # The farthest neighbor weighs exp(-2) of the nearest. Accuracy is flat from 0 to 3.

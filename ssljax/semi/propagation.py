@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import settings
-from ssljax.core.checks import Requirement
+from ssljax._base import settings
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import safe_divide
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
+from ssljax._linalg.neighbors import METRICS
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner
 from ssljax.core.model import Model
-from ssljax.core.neighbors import METRICS
-from ssljax.core.numerics import safe_divide
-from ssljax.core.proportions import (
+from ssljax.estimate.proportions import (
     labeled_proportions,
     proportion_requirements,
     resolve_proportions,
 )
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
 from ssljax.semi.laplacian import Laplacian, solve
 from ssljax.semi.neighbor_graph import connect, edge_weights
 from ssljax.supervised.knn import KNN, NeighborModel, normalize_votes

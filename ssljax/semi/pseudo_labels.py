@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax.core.checks import Requirement
+from ssljax._base.checks import Requirement
+from ssljax._base.keys import row_uniform
+from ssljax._base.numerics import safe_divide
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, M, has_failed
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.loop import S, Step, iterate
 from ssljax.core.model import Model
-from ssljax.core.numerics import safe_divide
-from ssljax.core.proportions import proportion_requirements, resolve_proportions
-from ssljax.core.pytree import pytree
-from ssljax.core.random import row_uniform
-from ssljax.core.settings import Real
+from ssljax.estimate.proportions import proportion_requirements, resolve_proportions
 from ssljax.semi.confidence import log_odds, most_confident
 
 NO_LABEL = -1

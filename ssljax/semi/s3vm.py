@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
-from ssljax.core import settings
-from ssljax.core.checks import Requirement
+from ssljax._base import settings
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import materialize, safe_divide
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.loop import Step, iterate
 from ssljax.core.minimize import Optimizer, check_optimizer, has_diverged, minimize
-from ssljax.core.numerics import materialize, safe_divide
-from ssljax.core.proportions import proportion_requirements, resolve_proportions
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
+from ssljax.estimate.proportions import proportion_requirements, resolve_proportions
 from ssljax.objectives.s3vm import hat_loss, smooth_hat_loss, smooth_hinge_loss
 from ssljax.supervised import linear_solver
 from ssljax.supervised.centered import Centered

@@ -6,13 +6,13 @@ from typing import Any
 
 import jax
 
-from ssljax.core import settings
-from ssljax.core.checks import Requirement
+from ssljax._base import settings
+from ssljax._base.checks import Requirement
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
 from ssljax.core.data import Data
 from ssljax.core.learner import Learner, check_base
 from ssljax.core.model import Model
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
 from ssljax.semi.pseudo_labels import PseudoLabelFit, PseudoLabeling
 
 

@@ -5,10 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import checks, matrix
-from ssljax.core.matrix import Matrix
-from ssljax.core.numerics import full_precision, safe_divide
-from ssljax.core.settings import Real
+from ssljax._base import checks
+from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._base.settings import Real
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Matrix
 
 
 def smooth_features(

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import settings
-from ssljax.core.checks import Requirement
+from ssljax._base import settings
+from ssljax._base.checks import Requirement
+from ssljax._base.keys import row_uniform
+from ssljax._base.numerics import safe_log
+from ssljax._base.pytree import pytree
+from ssljax._linalg.matrix import Features
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.learner import Learner
 from ssljax.core.loop import Step, iterate
-from ssljax.core.matrix import Features
 from ssljax.core.model import Model
-from ssljax.core.numerics import safe_log
-from ssljax.core.pytree import pytree
-from ssljax.core.random import row_uniform
 from ssljax.semi.confidence import most_confident
 from ssljax.semi.pseudo_labels import NO_LABEL, refit_if, with_pseudo_labels
 from ssljax.semi.views import Bases, as_bases

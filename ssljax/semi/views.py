@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import matrix
-from ssljax.core.checks import Requirement
+from ssljax._base.checks import Requirement
+from ssljax._base.pytree import pytree
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Features, Matrix, as_matrix
+from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, check_base, supervised_fit
-from ssljax.core.matrix import Features, Matrix, as_matrix
 from ssljax.core.model import Model
-from ssljax.core.proportions import proportion_requirements
-from ssljax.core.pytree import pytree
-from ssljax.core.sparse import SparseMatrix
+from ssljax.estimate.proportions import proportion_requirements
 from ssljax.supervised.naive_bayes import NaiveBayesModel
 
 Bases = Learner | tuple[Learner, ...]

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import matrix, settings
-from ssljax.core.checks import Requirement
+from ssljax._base import settings
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import safe_divide
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Matrix
 from ssljax.core.data import Data
 from ssljax.core.learner import Learner
 from ssljax.core.loop import Step, iterate
-from ssljax.core.matrix import Matrix
-from ssljax.core.numerics import safe_divide
-from ssljax.core.proportions import proportion_requirements, resolve_proportions
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
+from ssljax.estimate.proportions import proportion_requirements, resolve_proportions
 from ssljax.semi.confidence import most_confident
 from ssljax.semi.discourse import one_sense_per_discourse
 from ssljax.semi.pseudo_labels import NO_LABEL, PseudoLabelFit, with_pseudo_labels

@@ -8,16 +8,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import matrix, settings
-from ssljax.core.checks import Requirement
+from ssljax._base import settings
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import safe_divide
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Matrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
-from ssljax.core.matrix import Matrix
-from ssljax.core.numerics import safe_divide
-from ssljax.core.proportions import hold_proportions, labeled_proportions
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
+from ssljax.estimate.proportions import hold_proportions, labeled_proportions
 from ssljax.shift import columns
 from ssljax.shift.domains import Domains, ShiftLearner, source_labels_only
 from ssljax.supervised.linear import LinearModel

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax.core import matrix
-from ssljax.core.matrix import Features, Matrix
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Features, Matrix
 from ssljax.core.model import Model
 
 

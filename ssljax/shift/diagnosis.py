@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax.core import checks, matrix
+from ssljax._base import checks
+from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._linalg import matrix
 from ssljax.core.data import Data
 from ssljax.core.folds import cross_fit
 from ssljax.core.learner import as_working_type, check_fit
-from ssljax.core.numerics import full_precision, safe_divide
-from ssljax.core.proportions import labeled_proportions
-from ssljax.core.scaling import Standardize, choose_scaling
+from ssljax.estimate.proportions import labeled_proportions
+from ssljax.features.scaling import Standardize, choose_scaling
 from ssljax.shift import columns
 from ssljax.shift.domain_classifier import DomainClassifier
 from ssljax.shift.domains import Domains, source_labels_only

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import settings
-from ssljax.core.checks import Requirement
+from ssljax._base import settings
+from ssljax._base.checks import Requirement
+from ssljax._base.pytree import pytree
 from ssljax.core.fit import Status, has_failed
 from ssljax.core.folds import cross_fit
 from ssljax.core.learner import Learner, check_base
-from ssljax.core.pytree import pytree
-from ssljax.shift.calibration import calibrate
+from ssljax.estimate.calibration import calibrate
 from ssljax.shift.domains import Domains
 from ssljax.shift.estimator import Estimate, WeightEstimator
 from ssljax.supervised.logistic import LogisticRegression

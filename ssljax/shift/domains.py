@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax.core import checks, matrix
-from ssljax.core.checks import Requirement
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import safe_divide
+from ssljax._base.pytree import pytree, static
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Features
 from ssljax.core.data import Data
 from ssljax.core.learner import Learner
-from ssljax.core.matrix import Features
-from ssljax.core.numerics import safe_divide
-from ssljax.core.pytree import pytree, static
 
 
 def target_rows(data: Data) -> jax.Array:

@@ -9,12 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax.core import checks, matrix
-from ssljax.core.checks import Requirement
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import full_precision
+from ssljax._base.settings import Settings, setting_requirements
+from ssljax._linalg import matrix
 from ssljax.core.fit import Status, has_failed
 from ssljax.core.learner import as_working_type
-from ssljax.core.numerics import full_precision
-from ssljax.core.settings import Settings, setting_requirements
 from ssljax.shift.domains import Domains
 from ssljax.shift.overlap import warn_if_disjoint
 from ssljax.shift.robust import normalize

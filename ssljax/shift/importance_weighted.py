@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax.core import checks, matrix
-from ssljax.core.checks import Requirement
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
+from ssljax._base.pytree import pytree
+from ssljax._linalg import matrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, M, Status, has_failed
 from ssljax.core.learner import Learner, check_base
 from ssljax.core.model import Model
-from ssljax.core.pytree import pytree
 from ssljax.shift.domain_classifier import DomainClassifier
 from ssljax.shift.domains import Domains, ShiftLearner, target_rows
 from ssljax.shift.estimator import WeightEstimator

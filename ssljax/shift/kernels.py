@@ -5,11 +5,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import matrix
-from ssljax.core.random import row_uniform
-from ssljax.core.rows import Rows
-from ssljax.core.settings import Real
-from ssljax.core.sparse import SparseMatrix
+from ssljax._base.keys import row_uniform
+from ssljax._base.settings import Real
+from ssljax._linalg import matrix
+from ssljax._linalg.rows import Rows
+from ssljax._linalg.sparse import SparseMatrix
 from ssljax.shift.domains import Domains
 
 _MEDIAN_SAMPLE = 64

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import settings
+from ssljax._base import settings
+from ssljax._base.numerics import materialize, safe_log
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
 from ssljax.core.loop import Step, iterate
-from ssljax.core.numerics import materialize, safe_log
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
 from ssljax.shift.domains import Domains
 from ssljax.shift.estimator import Estimate, WeightEstimator
 from ssljax.shift.kernels import Geometry

@@ -8,20 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax.core import checks, settings
-from ssljax.core.checks import Requirement
+from ssljax._base import checks, settings
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import safe_divide, safe_log
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
+from ssljax._linalg.matrix import Features
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, M, Status
 from ssljax.core.folds import cross_fit
 from ssljax.core.learner import Learner, check_base, refuse_graph, supervised_fit
-from ssljax.core.loop import Step, iterate
-from ssljax.core.matrix import Features
 from ssljax.core.model import Model
-from ssljax.core.numerics import safe_divide, safe_log
-from ssljax.core.proportions import labeled_proportions
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
-from ssljax.shift.calibration import calibrate, rescale
+from ssljax.estimate.calibration import calibrate, rescale
+from ssljax.estimate.proportions import labeled_proportions
+from ssljax.estimate.shares import inverted_shares, likeliest_shares
 from ssljax.shift.domains import Domains, ShiftLearner, source_labels_only, target_rows
 from ssljax.shift.overlap import warn_if_disjoint
 from ssljax.shift.robust import with_mean_one
@@ -29,7 +29,6 @@ from ssljax.shift.robust import with_mean_one
 # A class that seems absent from the target keeps this much of its weight: an estimate
 # of 0 is no proof, and the base needs two classes.
 _LEAST_FACTOR = 1e-3
-_LEAST_SINGULAR_VALUE = 1e-4
 
 
 @pytree
@@ -204,36 +203,13 @@ def estimate_proportions(
     # log P(x | class) up to a constant per row.
     evidence = jnp.where(prior > 0, log_proba - safe_log(prior), -jnp.inf)
     if method == "em":
-        fit = _saerens(jax.nn.softmax(evidence), share, prior, max_steps, tol)
+        fit = likeliest_shares(jax.nn.softmax(evidence), share, prior, max_steps, tol)
     else:
         # With the prior taken out, a rare class is still predicted now and then.
         predicted = jax.nn.one_hot(evidence.argmax(1), len(prior), dtype=prior.dtype)
         mass = data.weight[:, None] * data.targets
-        fit = _black_box(predicted.T @ mass, share @ predicted)
+        fit = inverted_shares(predicted.T @ mass, share @ predicted)
     return fit.replace(
         model=jnp.where(share.any(), fit.model, prior),
         status=jnp.where(share.any(), fit.status, Status.CONVERGED),
     )
-
-
-def _saerens(
-    likelihood: jax.Array, share: jax.Array, prior: jax.Array, max_steps: int, tol: Real
-) -> Fit[jax.Array]:
-    def step(proportions: jax.Array, _: jax.Array) -> Step[jax.Array]:
-        updated = proportions * (
-            safe_divide(share, likelihood @ proportions) @ likelihood
-        )
-        return Step(updated, {}, converged=jnp.abs(updated - proportions).max() <= tol)
-
-    return iterate(step, Step(prior, {}), max_steps=max_steps)
-
-
-def _black_box(counts: jax.Array, predicted: jax.Array) -> Fit[jax.Array]:
-    """Solve P(prediction | class) @ proportions = `predicted`, and clip at 0."""
-    totals = counts.sum(0)
-    confusion = safe_divide(counts, totals) + jnp.diag(totals == 0)
-    is_regular = jnp.linalg.svdvals(confusion)[-1] > _LEAST_SINGULAR_VALUE
-    proportions = jnp.maximum(jnp.linalg.solve(confusion, predicted), 0)
-    proportions = jnp.where(is_regular, proportions / proportions.sum(), 0)
-    status = jnp.where(is_regular, Status.CONVERGED, Status.INVALID_INPUT)
-    return Fit(proportions, None, status.astype(jnp.int32), jnp.int32(0), {})

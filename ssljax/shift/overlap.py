@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ssljax.core import matrix
+from ssljax._linalg import matrix
 from ssljax.shift.domains import Domains
 
 _SAMPLE = 96  # Rows of each domain.

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import checks, matrix, settings
-from ssljax.core.checks import Requirement
-from ssljax.core.numerics import safe_divide
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
+from ssljax._base import checks, settings
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import safe_divide
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
+from ssljax._linalg import matrix
 from ssljax.shift.domains import Domains
 from ssljax.shift.estimator import Estimate, WeightEstimator
 

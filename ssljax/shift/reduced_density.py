@@ -5,11 +5,12 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import matrix, settings
-from ssljax.core.numerics import safe_divide, safe_log
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
-from ssljax.core.svd import truncated_svd
+from ssljax._base import settings
+from ssljax._base.numerics import safe_divide, safe_log
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
+from ssljax._linalg import matrix
+from ssljax._linalg.svd import truncated_svd
 from ssljax.shift.domains import Domains
 from ssljax.shift.estimator import Estimate, WeightEstimator
 from ssljax.shift.robust import effective_sample_size

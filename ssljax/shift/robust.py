@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import checks, settings
-from ssljax.core.checks import Requirement
+from ssljax._base import checks, settings
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import full_precision, materialize, safe_divide
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real, Settings, setting_requirements
 from ssljax.core.learner import as_working_type
-from ssljax.core.numerics import full_precision, materialize, safe_divide
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real, Settings, setting_requirements
 
 _ROWS_PER_FEATURE = 5
 _LEAST_SHARE = 1 / 3

@@ -11,16 +11,17 @@ import numpy as np
 from jax.scipy.sparse.linalg import cg
 from jax.scipy.special import entr
 
-from ssljax.core import checks, matrix, settings
-from ssljax.core.checks import Requirement
+from ssljax._base import checks, settings
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import safe_divide
+from ssljax._base.pytree import pytree, static
+from ssljax._base.settings import Real
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Features, Matrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, check_base
-from ssljax.core.matrix import Features, Matrix
 from ssljax.core.model import Model
-from ssljax.core.numerics import safe_divide
-from ssljax.core.pytree import pytree, static
-from ssljax.core.settings import Real
 from ssljax.semi.modified_yarowsky import ModifiedYarowsky
 from ssljax.semi.yarowsky import Yarowsky
 from ssljax.shift import columns

@@ -9,17 +9,18 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import entr
 
-from ssljax.core import matrix, settings
-from ssljax.core.checks import Requirement
+from ssljax._base import settings
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import safe_divide
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Features
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, M
 from ssljax.core.folds import cross_fit
 from ssljax.core.learner import Learner, check_base, refuse_graph, supervised_fit
-from ssljax.core.matrix import Features
 from ssljax.core.model import Model
-from ssljax.core.numerics import safe_divide
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
 from ssljax.shift import columns
 from ssljax.shift.domains import Domains, ShiftLearner, source_labels_only
 from ssljax.supervised.linear import LinearModel

@@ -3,10 +3,10 @@
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import matrix
-from ssljax.core.matrix import Matrix
-from ssljax.core.pytree import pytree
-from ssljax.core.sparse import SparseMatrix
+from ssljax._base.pytree import pytree
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.sparse import SparseMatrix
 
 
 @pytree

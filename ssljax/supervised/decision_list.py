@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from ssljax.core import chunks, matrix
+from ssljax._base.numerics import safe_log
+from ssljax._base.pytree import pytree, static
+from ssljax._base.settings import Real, real
+from ssljax._linalg import chunks, matrix
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
-from ssljax.core.matrix import Matrix
 from ssljax.core.model import Model
-from ssljax.core.numerics import safe_log
-from ssljax.core.proportions import labeled_proportions
-from ssljax.core.pytree import pytree, static
-from ssljax.core.settings import Real, real
-from ssljax.core.sparse import SparseMatrix
+from ssljax.estimate.proportions import labeled_proportions
 from ssljax.supervised.naive_bayes import class_mass
 from ssljax.supervised.rules import Rule, Rules
 from ssljax.supervised.seed_rules import column_names, rules_of

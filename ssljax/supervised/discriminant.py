@@ -3,13 +3,14 @@
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import matrix, settings
+from ssljax._base import settings
+from ssljax._base.numerics import safe_divide
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
+from ssljax._linalg import matrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
-from ssljax.core.numerics import safe_divide
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
 from ssljax.supervised.centered import Centered
 from ssljax.supervised.linear import LinearModel, linear_model
 
@@ -48,7 +49,8 @@ class LinearDiscriminant(Learner):
         if size > _MOST_COLUMNS:
             raise ValueError(
                 f"x has {size} columns, past LinearDiscriminant's limit of "
-                f"{_MOST_COLUMNS}. Reduce them first, as ssljax.core.Projection does."
+                f"{_MOST_COLUMNS}. Reduce them first, as ssljax.features.Projection "
+                "does."
             )
         mass = data.weight[:, None] * data.targets
         mass /= mass.sum()

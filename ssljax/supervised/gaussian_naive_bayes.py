@@ -11,14 +11,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ssljax._base.numerics import safe_divide, safe_log
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real, real
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner
-from ssljax.core.matrix import Matrix
-from ssljax.core.numerics import safe_divide, safe_log
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real, real
-from ssljax.core.sparse import SparseMatrix
 from ssljax.supervised.naive_bayes import (
     ClassConditionalModel,
     class_mass,

@@ -8,12 +8,17 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from ssljax.core import settings
+from ssljax._base import settings
+from ssljax._base.keys import row_uniform
+from ssljax._base.numerics import all_finite
+from ssljax._base.pytree import pytree, static
+from ssljax._base.settings import Real
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.rows import Rows
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, Status
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.loop import Step, iterate
-from ssljax.core.matrix import Matrix
 from ssljax.core.minimize import (
     Optimizer,
     build_optimizer,
@@ -24,11 +29,6 @@ from ssljax.core.minimize import (
     take_step,
 )
 from ssljax.core.model import Model
-from ssljax.core.numerics import all_finite
-from ssljax.core.pytree import pytree, static
-from ssljax.core.random import row_uniform
-from ssljax.core.rows import Rows
-from ssljax.core.settings import Real
 from ssljax.objectives.bregman import Psi, psi_cross_entropy, xlogx
 from ssljax.objectives.weighted import weighted_log_loss
 

@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ssljax.core import settings
+from ssljax._base import settings
+from ssljax._base.numerics import safe_log
+from ssljax._base.pytree import pytree, static
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.neighbors import METRICS, nearest
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, Status
 from ssljax.core.learner import Learner
-from ssljax.core.matrix import Matrix
 from ssljax.core.model import Model
-from ssljax.core.neighbors import METRICS, nearest
-from ssljax.core.numerics import safe_log
-from ssljax.core.proportions import labeled_proportions
-from ssljax.core.pytree import pytree, static
+from ssljax.estimate.proportions import labeled_proportions
 
 
 def normalize_votes(votes: jax.Array, prior: ArrayLike) -> jax.Array:

@@ -6,14 +6,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import checks, matrix
+from ssljax._base import checks
+from ssljax._base.numerics import full_precision
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Matrix
 from ssljax.core.data import Data
 from ssljax.core.fit import has_failed
-from ssljax.core.matrix import Matrix
 from ssljax.core.model import Model
-from ssljax.core.numerics import full_precision
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
 
 
 @pytree

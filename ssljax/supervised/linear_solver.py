@@ -15,11 +15,11 @@ import optax
 from jax.scipy.sparse.linalg import cg
 from jax.tree_util import Partial
 
+from ssljax._base.numerics import all_finite, materialize, safe_divide
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
-from ssljax.core.numerics import all_finite, materialize, safe_divide
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
 from ssljax.supervised.centered import Centered
 
 _MEMORY = 10

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
-from ssljax.core import settings
+from ssljax._base import settings
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.model import Model
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
 from ssljax.supervised import linear_solver
 from ssljax.supervised.centered import Centered
 from ssljax.supervised.linear import LinearModel, free_columns, linear_model

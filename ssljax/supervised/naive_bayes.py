@@ -8,16 +8,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import checks, matrix
-from ssljax.core.checks import Requirement
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import safe_divide, safe_log, times_log
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real, real
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Matrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
-from ssljax.core.matrix import Matrix
 from ssljax.core.model import JointModel
-from ssljax.core.numerics import safe_divide, safe_log, times_log
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real, real
 from ssljax.objectives.em import complete_log_likelihood
 
 

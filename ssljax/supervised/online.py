@@ -8,15 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 
-from ssljax.core import matrix, settings
+from ssljax._base import settings
+from ssljax._base.numerics import safe_divide
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
+from ssljax._linalg import matrix
+from ssljax._linalg.rows import Rows, item, with_item
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.loop import Step, iterate
-from ssljax.core.numerics import safe_divide
-from ssljax.core.pytree import pytree
-from ssljax.core.rows import Rows, item, with_item
-from ssljax.core.settings import Real
 from ssljax.supervised.linear import (
     LinearModel,
     free_columns,

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ssljax.core import labels, matrix
+from ssljax._base.pytree import pytree, static
+from ssljax._linalg import matrix
+from ssljax.core import labels
 from ssljax.core.data import Data, Schema
-from ssljax.core.pytree import pytree, static
 
 
 @pytree

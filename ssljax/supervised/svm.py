@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 
-from ssljax.core import settings
+from ssljax._base import settings
+from ssljax._base.numerics import safe_divide
+from ssljax._base.pytree import pytree
+from ssljax._base.settings import Real
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
-from ssljax.core.matrix import Matrix
-from ssljax.core.numerics import safe_divide
-from ssljax.core.pytree import pytree
-from ssljax.core.settings import Real
-from ssljax.core.sparse import SparseMatrix
 from ssljax.supervised.linear import (
     LinearModel,
     free_columns,

@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax.core import matrix
+from ssljax._base.numerics import safe_divide
+from ssljax._base.settings import Real
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.rows import Rows, item, with_item
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
-from ssljax.core.matrix import Matrix
-from ssljax.core.numerics import safe_divide
-from ssljax.core.rows import Rows, item, with_item
-from ssljax.core.settings import Real
 from ssljax.supervised.visits import Visits
 
 _MOST_LARGE_COLUMNS = 32

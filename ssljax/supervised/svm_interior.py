@@ -20,12 +20,12 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 
+from ssljax._base.numerics import safe_divide
+from ssljax._base.settings import Real
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.rows import Rows, item, with_item
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
-from ssljax.core.matrix import Matrix
-from ssljax.core.numerics import safe_divide
-from ssljax.core.rows import Rows, item, with_item
-from ssljax.core.settings import Real
 from ssljax.supervised.visits import Visits
 
 S = TypeVar("S")

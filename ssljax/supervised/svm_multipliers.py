@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
+from ssljax._base.numerics import materialize, safe_divide
+from ssljax._base.settings import Real
+from ssljax._linalg.matrix import Matrix
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.loop import Step, iterate
-from ssljax.core.matrix import Matrix
-from ssljax.core.numerics import materialize, safe_divide
-from ssljax.core.settings import Real
 from ssljax.supervised import linear_solver
 from ssljax.supervised.centered import Centered
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax.core.rows import item, with_item
+from ssljax._linalg.rows import item, with_item
 
 
 class Visits(NamedTuple):

@@ -1,0 +1,1 @@
+"""Private groundwork: pytrees, settings, checks, numerics, keys and files."""

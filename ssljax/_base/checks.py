@@ -1,0 +1,199 @@
+"""Input checks.
+
+Shapes and types are known while tracing, so those checks always raise. A check on
+values is a `Requirement`: it raises when the values are concrete, and becomes a
+flag for `Status.INVALID_INPUT` when they are traced.
+"""
+
+import functools
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssljax._base.pytree import pytree, static
+
+# How far from 1 a rounded probability vector may sum.
+_SUM_TOLERANCE = 1e-3
+
+
+@pytree
+class Requirement:
+    """A condition on values, and what to tell the user when it does not hold.
+
+    Attributes:
+        met: A boolean scalar, concrete or traced.
+        message: Names the argument, the cause and the remedy.
+    """
+
+    met: Any
+    message: str = static()
+
+
+def enforce(requirements: Iterable[Requirement]) -> Any:
+    """Raise for an unmet concrete requirement; return whether the traced ones hold."""
+    traced = []
+    for requirement in requirements:
+        if is_traced(requirement.met):
+            traced.append(requirement.met)
+        elif not requirement.met:
+            raise ValueError(requirement.message)
+    return functools.reduce(operator.and_, traced, np.True_)
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is being traced by `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def float_dtype() -> np.dtype:
+    """float32, or float64 when JAX's x64 mode is on."""
+    return jax.dtypes.canonicalize_dtype(np.float64)
+
+
+def floats(name: str, value: Any) -> Any:
+    """Convert to the working precision: a private NumPy copy, unless traced."""
+    if is_traced(value):
+        return jnp.asarray(value, float_dtype())
+    try:
+        array = np.ma.asarray(value)
+        is_float = jnp.issubdtype(array.dtype, jnp.floating)  # bfloat16 included
+        if array.dtype.kind not in "biuO" and not is_float:
+            raise TypeError(f"its dtype is {array.dtype}")
+        with np.errstate(over="ignore"):  # `finite` reports the overflow.
+            return np.asarray(np.ma.filled(array.astype(float_dtype()), np.nan))
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{name} must be a rectangular array of real numbers, but {error}. Encode "
+            "text and categories as numbers, and fill in missing values."
+        ) from error
+
+
+def one_per_row(name: str, shape: tuple[int, ...], num_rows: int) -> None:
+    """Refuse anything but a vector with one entry for each row of `x`."""
+    if shape != (num_rows,):
+        raise ValueError(
+            f"{name} has shape {shape}, but x has {num_rows} rows. "
+            f"Pass a flat array of length {num_rows}, one entry per row."
+        )
+
+
+def same_shape(rank: int, /, **arrays: Any) -> tuple[jax.Array, ...]:
+    """Convert to real JAX arrays whose last `rank` axes agree; the rest broadcast."""
+    converted = [jnp.asarray(array) for array in arrays.values()]
+    shapes = [array.shape for array in converted]
+    tails = {shape[len(shape) - rank :] for shape in shapes}
+    if len(tails) > 1 or min(map(len, shapes)) < rank:
+        raise ValueError(
+            f"{' and '.join(arrays)} must have the same shape in the last {rank} "
+            f"{'axis' if rank == 1 else 'axes'}, got {' and '.join(map(str, shapes))}."
+        )
+    dtype = jnp.result_type(float, *converted)
+    return tuple(array.astype(dtype) for array in converted)
+
+
+def optional_weight(weight: Any, shape: tuple[int, ...]) -> jax.Array:
+    """The row weights of an objective whose rows have `shape`; 1 if `None`."""
+    if weight is None:
+        return jnp.asarray(1.0)
+    weight = jnp.asarray(weight)
+    if weight.shape[-1:] != shape[-1:]:
+        raise ValueError(
+            f"weight has shape {weight.shape}, but the rows have shape {shape}. Pass "
+            "one weight per row."
+        )
+    return weight
+
+
+def row_mask(name: str, value: Any, num_rows: int) -> Any:
+    """Convert to a boolean vector with one entry per row."""
+    mask = jnp.asarray(value) if is_traced(value) else np.array(value)
+    if mask.dtype != bool:
+        raise TypeError(
+            f"{name} must be a boolean mask, got dtype {mask.dtype}. For row numbers, "
+            f"pass numpy.isin(numpy.arange({num_rows}), rows)."
+        )
+    one_per_row(name, mask.shape, num_rows)
+    return mask
+
+
+def integer(name: str, value: Any, *, at_least: int) -> int:
+    """Convert to a Python integer, for a count that fixes a shape."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(
+            f"{name} must be a plain integer, got {value!r}. It fixes a shape, so it "
+            "cannot be traced; loop over its values in Python."
+        )
+    if value < at_least:
+        raise ValueError(f"{name} must be at least {at_least}, got {value}.")
+    return int(value)
+
+
+def random_key(key: Any) -> jax.Array:
+    """Convert to one typed PRNG key; `None` gives a fixed default."""
+    if key is None:
+        return jax.random.key(0)
+    if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32:
+        key = jax.random.wrap_key_data(jnp.asarray(key))
+    is_key = isinstance(key, jax.Array) and jnp.issubdtype(
+        key.dtype, jax.dtypes.prng_key
+    )
+    if not is_key or key.ndim:
+        raise TypeError(f"key must be one key, as jax.random.key(0) is; got {key!r}.")
+    return key
+
+
+def finite(name: str, values: Any) -> Requirement:
+    """Require that no value is NaN or infinite."""
+    return Requirement(
+        (abs(values) < np.inf).all(),
+        f"{name} holds NaN, infinite or missing values, or ones too large for "
+        f"{values.dtype}. Replace them, or drop their rows.",
+    )
+
+
+def nonnegative(name: str, values: Any, remedy: str) -> Requirement:
+    """Require that no value is below zero."""
+    return Requirement(~(values < 0).any(), f"{name} holds negative values. {remedy}")
+
+
+def sums_to_one(probabilities: Any) -> Any:
+    """Whether each vector along the last axis sums to 1, up to rounding."""
+    return abs(probabilities.sum(-1) - 1) <= _SUM_TOLERANCE
+
+
+def weight_requirements(weight: Any) -> Iterator[Requirement]:
+    """Row weights are finite, nonnegative and not all zero."""
+    yield finite("weight", weight)
+    yield nonnegative("weight", weight, "Give a row weight 0 to leave it out.")
+    yield Requirement(
+        (weight > 0).any(), "weight is zero for every row. Make some weights positive."
+    )
+
+
+def target_requirements(targets: Any) -> Iterator[Requirement]:
+    """Each row of targets is a probability vector or all zero."""
+    yield finite("targets", targets)
+    yield nonnegative("targets", targets, "Pass class probabilities.")
+    yield Requirement(
+        (sums_to_one(targets) | (targets == 0).all(-1)).all(),
+        "Each row of targets must sum to 1, or be all zero if unlabeled. Normalize "
+        "the rows, and put their importance in weight.",
+    )
+
+
+def label_requirements(name: str, class_is_present: Any) -> Iterator[Requirement]:
+    """At least two classes have a labeled row."""
+    yield Requirement(
+        class_is_present.any(),
+        f"{name} has no labeled row of positive weight. Label at least one row in "
+        "each of two classes.",
+    )
+    yield Requirement(
+        class_is_present.sum() > 1,
+        f"{name} has only one class among its labeled rows of positive weight. Label "
+        "at least one row in each of two classes.",
+    )

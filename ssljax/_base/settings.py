@@ -1,0 +1,179 @@
+"""Fields that declare a learner's settings together with their valid range."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
+from ssljax._base.pytree import Lanes
+
+Real = float | jax.Array
+"""The type of a real-valued setting: a pytree leaf, so it may be traced."""
+
+
+def setting(
+    default: Any,
+    convert: Callable[[str, Any], Any],
+    *,
+    require: Callable[[str, Any], Requirement] | None = None,
+    is_static: bool = False,
+    ndim: int = 0,
+) -> Any:
+    """Declare a setting. `None` is a valid value only where it is the default.
+
+    Args:
+        default: The default value.
+        convert: Maps `(name, value)` to the stored value, or raises.
+        require: Maps `(name, numeric value)` to a condition on it.
+        is_static: Whether the value fixes a shape or a code path.
+        ndim: The rank of one lane's value.
+    """
+    metadata = {
+        "convert": convert,
+        "require": require,
+        "static": is_static,
+        "ndim": ndim,
+    }
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def real(
+    default: float | None,
+    *,
+    above: float | None = None,
+    at_least: float | None = None,
+    below: float | None = None,
+    at_most: float | None = None,
+) -> Any:
+    """Declare a finite real setting. Changing its value recompiles nothing."""
+    limits = [
+        (holds, limit, f"{words} {limit:g}")
+        for holds, limit, words in [
+            (operator.gt, above, "above"),
+            (operator.ge, at_least, "at least"),
+            (operator.lt, below, "below"),
+            (operator.le, at_most, "at most"),
+        ]
+        if limit is not None
+    ]
+    wanted = " and ".join(["finite", *(words for _, _, words in limits)])
+
+    def convert(name: str, value: Any) -> Any:
+        if value is None or isinstance(value, str):
+            raise TypeError(f"{name} must be a real number, got {value!r}.")
+        array = checks.floats(name, value)
+        return array if array.ndim or checks.is_traced(array) else float(value)
+
+    def require(name: str, value: Any) -> Requirement:
+        met = abs(value) < np.inf
+        for holds, limit, _ in limits:
+            met &= holds(value, limit)
+        got = "" if checks.is_traced(value) else f", got {value}"
+        return Requirement(met.all(), f"{name} must be {wanted}{got}.")
+
+    return setting(default, convert, require=require)
+
+
+def integer(default: int | None, *, at_least: int = 1) -> Any:
+    """Declare a static integer setting."""
+    convert = functools.partial(checks.integer, at_least=at_least)
+    return setting(default, convert, is_static=True)
+
+
+def choice(default: Any, *others: Any) -> Any:
+    """Declare a static setting that takes one of a few values."""
+    options = (default, *others)
+
+    def convert(name: str, value: Any) -> Any:
+        if np.ndim(value) or value not in options:
+            raise ValueError(f"{name} must be one of {options}, got {value!r}.")
+        return options[options.index(value)]
+
+    return setting(default, convert, is_static=True)
+
+
+def flag(default: bool) -> Any:
+    """Declare a static boolean setting."""
+    return choice(default, not default)
+
+
+def proportions(default: str | None) -> Any:
+    """Declare class proportions: `None`, `"labeled"`, or an array that sums to 1."""
+
+    def convert(name: str, value: Any) -> Any:
+        if value is None or (isinstance(value, str) and value == "labeled"):
+            return value
+        if isinstance(value, str | dict) or not checks.floats(name, value).ndim:
+            raise ValueError(
+                f'{name} must be None, "labeled", or one share per class in the order '
+                f"of data.classes; got {value!r}."
+            )
+        return checks.floats(name, value)
+
+    def require(name: str, value: Any) -> Requirement:
+        return Requirement(
+            (value >= 0).all() & checks.sums_to_one(value).all(),
+            f"{name} must be nonnegative and sum to 1. Divide counts by their total.",
+        )
+
+    return setting(default, convert, require=require, ndim=1)
+
+
+class Settings(Lanes):
+    """Base of the `pytree` classes whose fields are declared by this module."""
+
+    def __post_init__(self) -> None:
+        for field, value in self._fields():
+            convert = field.metadata.get("convert")
+            if convert and not (value is None and field.default is None):
+                object.__setattr__(self, field.name, convert(field.name, value))
+        checks.enforce(
+            field.metadata["require"](
+                field.name, value if checks.is_traced(value) else np.asarray(value)
+            )
+            for field, value in self._numeric_fields()
+        )
+
+    def _fields(self) -> Iterator[tuple[dataclasses.Field, Any]]:
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            yield field, getattr(self, field.name)
+
+    def _numeric_fields(self) -> Iterator[tuple[dataclasses.Field, Any]]:
+        for field, value in self._fields():
+            if field.metadata.get("require") and not isinstance(value, str | None):
+                yield field, value
+
+    def _nested(self) -> list["Settings"]:
+        """The settings objects that this one holds directly, alone or in tuples."""
+        leaves = jax.tree.leaves(
+            [value for _, value in self._fields()],
+            is_leaf=lambda node: isinstance(node, Settings),
+        )
+        return [leaf for leaf in leaves if isinstance(leaf, Settings)]
+
+    def __repr__(self) -> str:
+        changed = [
+            f"{field.name}={value!r}"
+            for field, value in self._fields()
+            if type(value) is not type(field.default) or value != field.default
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+
+def setting_requirements(settings: Settings) -> Iterator[Requirement]:
+    """The ranges of one lane's settings, nested ones included, for traced code."""
+    for field, value in settings._numeric_fields():
+        if value.ndim != field.metadata["ndim"]:
+            raise ValueError(
+                f"{field.name} has shape {value.shape}, but one fit takes one setting. "
+                "Use ssljax.grid with ssljax.sweep, or jax.vmap, to fit several."
+            )
+        yield field.metadata["require"](field.name, value)
+    for nested in settings._nested():
+        yield from setting_requirements(nested)

@@ -1,0 +1,1 @@
+"""Private matrix code: the sparse product, SVD, neighbor search and sharding."""

@@ -1,0 +1,186 @@
+"""Feature matrices: conversion from every input form, and dense-or-sparse helpers."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax.experimental.sparse import BCOO, BCSR
+
+from ssljax._base import checks
+from ssljax._base.numerics import safe_divide
+from ssljax._linalg import chunks
+from ssljax._linalg.sparse import SparseMatrix
+
+Matrix = jax.Array | SparseMatrix
+"""Both kinds support `x @ w`, `x.T`, `x.sum(axis)`, `x.shape` and `x.dtype`."""
+
+Features = Any
+"""A `Matrix`, or a tuple of them: views of the same rows."""
+
+
+def as_matrix(x: Any, *, name: str = "x") -> Features:
+    """Convert features to the form that compiled code takes, and check them.
+
+    Args:
+        x: A NumPy or JAX array, nested lists, a pandas frame, any SciPy sparse
+            format, BCOO or BCSR, of shape `[n, d]`; or a tuple of these, as views.
+        name: What to call `x` in error messages.
+
+    Returns:
+        A JAX array if `x` is dense, a `SparseMatrix` if it is sparse, or a tuple of
+        these. It shares no memory that the caller can change.
+
+    Examples:
+        >>> as_matrix(scipy.sparse.eye_array(3))
+        SparseMatrix(shape=(3, 3))
+    """
+    if not isinstance(x, tuple):
+        return _one_matrix(x, name)
+    blocks = tuple(_one_matrix(view, f"{name}[{i}]") for i, view in enumerate(x))
+    lengths = [block.shape[0] for block in blocks]
+    if len(set(lengths)) != 1:
+        raise ValueError(
+            f"The views in {name} have {lengths} rows. Pass one or more views that "
+            "describe the same rows in the same order."
+        )
+    return blocks
+
+
+def _one_matrix(x: Any, name: str) -> Matrix:
+    if isinstance(x, BCOO | BCSR):
+        x = _jax_sparse_to_scipy(x, name)
+    elif hasattr(type(x), "sparse") and hasattr(x, "sparse"):
+        # A pandas frame whose columns are all sparse.
+        if any(dtype.fill_value != 0 for dtype in np.atleast_1d(x.dtypes)):
+            raise ValueError(
+                f"{name} is a sparse frame whose fill value is not 0. Give its columns "
+                "the type pandas.SparseDtype(float, 0), or pass it dense."
+            )
+        x = x.sparse.to_coo()
+
+    if not (isinstance(x, SparseMatrix) or scipy.sparse.issparse(x)):
+        x = checks.floats(name, x)
+    elif x.dtype.kind == "c":
+        raise TypeError(f"{name} must hold real numbers, but its dtype is {x.dtype}.")
+    if len(x.shape) != 2 or 0 in x.shape:
+        raise ValueError(
+            f"{name} must be a matrix with at least one row and one column, got shape "
+            f"{x.shape}. Reshape one feature to (-1, 1) and one row to (1, -1). A "
+            "tuple is read as several views."
+        )
+    if scipy.sparse.issparse(x):
+        with jax.ensure_compile_time_eval():
+            x = SparseMatrix.from_scipy(x)
+    if not checks.is_traced(x):
+        checks.enforce([checks.finite(name, np.asarray(stored_values(x)))])
+    return x if isinstance(x, SparseMatrix) else jnp.asarray(x)
+
+
+def _jax_sparse_to_scipy(x: BCOO | BCSR, name: str) -> scipy.sparse.coo_array:
+    if checks.is_traced(x):
+        raise TypeError(
+            f"{name} is a traced {type(x).__name__}, whose layout cannot be read. Call "
+            "ssljax.as_matrix on it outside jit or vmap, and pass the result in."
+        )
+    with jax.ensure_compile_time_eval():
+        coo = x.to_bcoo() if isinstance(x, BCSR) else x
+        coo = coo.update_layout(n_batch=0, n_dense=0)
+    indices = np.asarray(coo.indices)
+    is_entry = (indices < coo.shape).all(1)  # JAX pads with indices out of range.
+    values = checks.floats(name, coo.data)[is_entry]
+    return scipy.sparse.coo_array((values, tuple(indices[is_entry].T)), shape=coo.shape)
+
+
+def views(x: Features) -> tuple[Matrix, ...]:
+    """The views in `x`; a single matrix is one view."""
+    return x if isinstance(x, tuple) else (x,)
+
+
+def to_host(x: Matrix) -> Any:
+    """A NumPy array or a SciPy CSR array with the same entries."""
+    return x.to_scipy() if isinstance(x, SparseMatrix) else np.asarray(x)
+
+
+def to_dense(x: Matrix) -> jax.Array:
+    """A JAX array with the same entries."""
+    return x.todense() if isinstance(x, SparseMatrix) else x
+
+
+def stored_values(x: Matrix) -> jax.Array:
+    """An array that holds every nonzero entry of `x` once, and otherwise zeros."""
+    return x.by_row.values if isinstance(x, SparseMatrix) else x
+
+
+def map_entries(
+    function: Callable[[jax.Array, jax.Array, jax.Array], jax.Array], x: Matrix
+) -> Matrix:
+    """Replace each entry by `function(values, rows, columns)`, which must keep 0."""
+    if isinstance(x, SparseMatrix):
+        return x.map_entries(function)
+    rows, columns = jnp.indices(x.shape, sparse=True)
+    return function(x, rows, columns).astype(x.dtype)
+
+
+def binarize(x: Matrix) -> Matrix:
+    """1 where `x` is positive, otherwise 0."""
+    return map_entries(lambda values, _, __: values > 0, x)
+
+
+def squared(x: Matrix) -> Matrix:
+    """The square of each entry."""
+    return map_entries(lambda values, _, __: values * values, x)
+
+
+def weighted_squares(x: Matrix, weight: jax.Array) -> jax.Array:
+    """Each column's weighted sum of squares, `[d]`. An absent row cannot overflow."""
+    if isinstance(x, SparseMatrix):
+        return x.map_rows(lambda values, weight: weight * values * values, weight).sum(
+            0
+        )
+    return (weight[:, None] * x * x).sum(0)
+
+
+def unit_rows(x: Matrix) -> Matrix:
+    """Each row over its Euclidean length; a row of zeros stays as it is."""
+
+    def divide(x: Matrix, size: jax.Array) -> Matrix:
+        return map_entries(lambda v, row, _: safe_divide(v, size[row]), x)
+
+    # In two steps, so that no square overflows or underflows.
+    x = divide(x, map_entries(lambda values, _, __: abs(values), x).sum(1))
+    return divide(x, jnp.sqrt(squared(x).sum(1)))
+
+
+def side_by_side(x: Features) -> Matrix:
+    """Join views into one matrix, which is sparse if any view is."""
+    blocks = views(x)
+    if len(blocks) == 1:
+        return blocks[0]
+    if not any(isinstance(block, SparseMatrix) for block in blocks):
+        return jnp.hstack(blocks)  # type: ignore[arg-type]
+
+    starts = [0, *itertools.accumulate(block.shape[1] for block in blocks)]
+    by_row, by_column = [], []
+    for start, block in zip(starts, blocks, strict=False):
+        if isinstance(block, SparseMatrix):
+            rows, columns = block.by_row, block.by_column
+        else:
+            rows, columns = chunks.from_dense(block, 8), chunks.from_dense(block.T, 16)
+        by_row.append(rows._replace(indices=rows.indices + start))
+        by_column.append(columns._replace(owners=columns.owners + start))
+    shape = blocks[0].shape[0], starts[-1]
+    return SparseMatrix(chunks.merge(by_row), chunks.merge(by_column), shape)
+
+
+def stack_rows(top: Matrix, bottom: Matrix) -> Matrix:
+    """Put one matrix above another; the result is sparse if either is."""
+    is_sparse = isinstance(top, SparseMatrix) or isinstance(bottom, SparseMatrix)
+    if is_sparse and not checks.is_traced((top, bottom)):
+        # On the host the columns are cut afresh, with less padding.
+        parts = [scipy.sparse.csr_array(to_host(part)) for part in (top, bottom)]
+        return SparseMatrix.from_scipy(scipy.sparse.vstack(parts))
+    return side_by_side((top.T, bottom.T)).T

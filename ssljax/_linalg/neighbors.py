@@ -1,0 +1,296 @@
+"""Nearest neighbors of dense or sparse rows, a block of queries at a time.
+
+A matrix product screens the points for a few more candidates than were asked for, and
+sums of squared differences put the candidates in order. Where rounding in the screen
+could have hidden a nearer point, that query is measured against every point.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._linalg import chunks, matrix
+from ssljax._linalg.chunks import gather
+from ssljax._linalg.distances import squared_distances
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.rows import Rows, SparseRows
+from ssljax._linalg.sparse import SparseMatrix
+
+METRICS = ("euclidean", "cosine")
+
+# Up to this many differences, taking them all is quicker than compiling the screen.
+_SMALL_PROBLEM = 2**20
+_SPARE_CANDIDATES = 5
+_POINTS_PER_TILE = 512
+_QUERIES_PER_BLOCK = 256
+_FLOATS_PER_BLOCK = 2**24
+# The screen's error in a squared distance, as a share of the query's squared norm.
+_SCREEN_ERROR = 4e-6
+# Squared distances that differ by less than this share count as tied.
+_TIE = 1e-4
+
+
+class Neighbors(NamedTuple):
+    """Each query's neighbors, nearest first.
+
+    Attributes:
+        indices: Row numbers of the points, `[m, k]`; 0 where a neighbor is missing.
+        distances: `[m, k]`; infinite where a neighbor is missing.
+    """
+
+    indices: jax.Array
+    distances: jax.Array
+
+
+@functools.partial(jax.jit, static_argnames=("k", "metric", "skip_self"))
+def nearest(
+    queries: Matrix,
+    points: Matrix,
+    k: int,
+    *,
+    metric: str = "euclidean",
+    wanted: jax.Array | None = None,
+    among: jax.Array | None = None,
+    skip_self: bool = False,
+) -> Neighbors:
+    """Find the `k` points nearest to each query. Equal distances go by row number.
+
+    The time is proportional to the wanted queries times the eligible points, and the
+    memory to the queries plus the points. The result has no derivative.
+
+    Args:
+        queries: `[m, d]`.
+        points: `[n, d]`.
+        k: How many neighbors to find; cut down to `n`.
+        metric: `"euclidean"`, or `"cosine"` for 1 minus the cosine. A row of zeros has
+            no angle, so by cosine it neither has nor is a neighbor.
+        wanted: Which queries get neighbors, `[m]`; all by default.
+        among: Which points are eligible, `[n]`; all by default.
+        skip_self: Keep point `i` from being a neighbor of query `i`.
+
+    Examples:
+        >>> x = jnp.array([[0.0], [1.0], [9.0]])
+        >>> found = nearest(x, x, 1, skip_self=True)
+        >>> found.indices.tolist(), found.distances.tolist()
+        ([[1], [0], [1]], [[1.0], [1.0], [8.0]])
+    """
+    if metric not in METRICS:
+        raise ValueError(f"metric must be one of {METRICS}, got {metric!r}.")
+    queries, points = jax.lax.stop_gradient((queries, points))
+    wanted = jnp.ones(queries.shape[0], bool) if wanted is None else wanted
+    among = jnp.ones(points.shape[0], bool) if among is None else among
+    if metric == "cosine":
+        queries, points = matrix.unit_rows(queries), matrix.unit_rows(points)
+        wanted = wanted & (_squared_norms(queries) > 0)
+        among = among & (_squared_norms(points) > 0)
+
+    scale = _safe_scale(points, among)
+    queries, points = (
+        matrix.map_entries(lambda values, _, __: values * scale, x)
+        for x in (queries, points)
+    )
+    is_small = queries.shape[0] * math.prod(points.shape) <= _SMALL_PROBLEM
+    search = functools.partial(
+        _search_all_pairs if is_small else _search_in_blocks,
+        k=min(k, points.shape[0]),
+        skip_self=skip_self,
+    )
+    if not is_small:  # Side by side, lanes would copy their buffers at every step.
+        search = jax.custom_batching.sequential_vmap(search)  # type: ignore[assignment]
+    with full_precision():
+        indices, squares = search(queries, points, wanted, among)
+    # Between unit vectors, 1 - cosine is half the squared distance.
+    is_cosine = metric == "cosine"
+    distances = squares / (2 * scale**2) if is_cosine else jnp.sqrt(squares) / scale
+    found = wanted[:, None] & jnp.isfinite(distances)
+    return Neighbors(jnp.where(found, indices, 0), jnp.where(found, distances, jnp.inf))
+
+
+def _squared_norms(x: Matrix) -> jax.Array:
+    return matrix.squared(x).sum(1)
+
+
+def _safe_scale(points: Matrix, among: jax.Array) -> jax.Array:
+    """A power of two that brings the squares of the entries within float32's range."""
+    sizes = matrix.map_entries(lambda values, row, _: abs(values) * among[row], points)
+    exponent = jnp.frexp(matrix.stored_values(sizes).max())[1]
+    return jnp.ldexp(jnp.ones((), points.dtype), jnp.clip(exponent, 0, 50) - exponent)
+
+
+def _first(mask: jax.Array, multiple: int) -> jax.Array:
+    """The row numbers in `mask`, padded with 0 to a whole multiple of the rows."""
+    return jnp.flatnonzero(mask, size=len(mask) + -len(mask) % multiple).astype("int32")
+
+
+def _even_size(total: int, most: int) -> int:
+    """The size of the fewest equal parts of at most `most` that cover `total`."""
+    return math.ceil(total / math.ceil(total / max(most, 1)))
+
+
+class _Screen:
+    """Ranks the eligible points by ‖p‖² - 2q·p, a tile of points at a time.
+
+    Scores are kept with the least of each group of them. The best candidates lie in
+    the best groups, so only those groups are searched, and `top_k` sees √n numbers.
+    """
+
+    def __init__(self, points: Matrix, among: jax.Array, candidates: int) -> None:
+        size = points.shape[0]
+        self.candidates, self.count = candidates, among.sum()
+        self.group = 2 ** min(round(math.log2(size / candidates) / 2), 9)
+        groups = _even_size(-(-size // self.group), _POINTS_PER_TILE // self.group)
+        self.tile = groups * self.group
+        self.order = _first(among, self.tile)
+        self.center = None
+        if not isinstance(points, SparseMatrix):
+            # A point rather than the mean: whole numbers stay whole, and ties exact.
+            mean = safe_divide(among, self.count).astype(points.dtype) @ points
+            spread = jnp.where(among, _squared_norms(points - mean), jnp.inf)
+            self.center = points[spread.argmin()]
+            points = points - self.center
+        self.rows, self.norms = Rows.of(points), _squared_norms(points)
+
+    def buffers(self, block: int) -> tuple[jax.Array, jax.Array]:
+        """Room for the scores and their group minima, to be reused for each block."""
+        shape = len(self.order) // self.group, self.group, block
+        scores = jnp.full(shape, jnp.inf, jnp.float32)  # top_k is slow in float64.
+        return scores, scores[:, 0]
+
+    def score(
+        self, columns: jax.Array, buffers: tuple[jax.Array, ...]
+    ) -> tuple[jax.Array, ...]:
+        """Fill the buffers for centered queries, `[d, b]`."""
+
+        def one_tile(number: jax.Array, buffers: tuple[jax.Array, ...]) -> tuple:
+            start = number * self.tile
+            rows = jax.lax.dynamic_slice_in_dim(self.order, start, self.tile)
+            is_point = start + jnp.arange(self.tile) < self.count
+            products = self.rows.take(rows) @ columns
+            scores = gather(self.norms, rows)[:, None] - 2 * products
+            scores = jnp.where(is_point[:, None], scores, jnp.inf)
+            scores = scores.astype(jnp.float32).reshape(-1, *buffers[0].shape[1:])
+            return tuple(
+                jax.lax.dynamic_update_slice_in_dim(old, new, number * len(new), 0)
+                for old, new in zip(buffers, (scores, scores.min(1)), strict=True)
+            )
+
+        return jax.lax.fori_loop(0, -(-self.count // self.tile), one_tile, buffers)
+
+    def best(self, scores: jax.Array, minima: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The candidates' places in `order`, `[b, c]`, and the worst score, `[b]`."""
+        _, groups = jax.lax.top_k(-minima.T, min(self.candidates, len(minima)))
+        members = jnp.sort(groups)[:, :, None] * self.group + jnp.arange(self.group)
+        members = members.reshape(len(groups), -1)
+        query = jnp.arange(len(groups))[:, None]
+        pooled = gather(scores.reshape(-1, len(groups)), (members, query))
+        negated, best = jax.lax.top_k(-pooled, self.candidates)
+        return gather(members, (query, best)), -negated.min(1)
+
+
+def _search_all_pairs(
+    queries: Matrix,
+    points: Matrix,
+    wanted: jax.Array,
+    among: jax.Array,
+    *,
+    k: int,
+    skip_self: bool,
+) -> tuple[jax.Array, jax.Array]:
+    """Return row numbers and squared distances, each `[m, k]`."""
+    queries, points = matrix.to_dense(queries), matrix.to_dense(points)
+    squares = jnp.square(queries[:, None] - points).sum(-1)
+    if skip_self:
+        among = among & ~jnp.eye(len(queries), len(points), dtype=bool)
+    negated, indices = jax.lax.top_k(jnp.where(among, -squares, -jnp.inf), k)
+    return indices, -negated
+
+
+def _search_in_blocks(
+    queries: Matrix,
+    points: Matrix,
+    wanted: jax.Array,
+    among: jax.Array,
+    *,
+    k: int,
+    skip_self: bool,
+) -> tuple[jax.Array, jax.Array]:
+    """The result of `_search_all_pairs` for the wanted queries."""
+    (num_queries, width), size = queries.shape, points.shape[0]
+    candidates = min(k + skip_self + _SPARE_CANDIDATES, size)
+    screen = _Screen(points, among, candidates)
+    is_sparse = isinstance(points, SparseMatrix)
+    if is_sparse and not isinstance(queries, SparseMatrix):
+        parts = chunks.from_dense(queries, 8), chunks.from_dense(queries.T, 8)
+        queries = SparseMatrix(*parts, (num_queries, width))
+    floats = max(size, width + 64 * candidates if is_sparse else width * candidates)
+    block = _even_size(
+        num_queries, min(_QUERIES_PER_BLOCK, max(_FLOATS_PER_BLOCK // floats, 8))
+    )
+    query_order, query_rows = _first(wanted, block), Rows.of(queries)
+    point_rows, query_norms = Rows.of(points), _squared_norms(queries)
+
+    def measure(
+        numbers: jax.Array, columns: jax.Array, places: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        chosen = gather(screen.order, places)
+        batch = query_rows.take(numbers)
+        squares = squared_distances(batch, columns, point_rows, chosen)
+        eligible = places < screen.count
+        if skip_self:
+            eligible &= chosen != numbers[:, None]
+        negated, best = jax.lax.top_k(jnp.where(eligible, -squares, -jnp.inf), k)
+        return jnp.take_along_axis(chosen, best, 1).astype(jnp.int32), -negated
+
+    def one_block(number: jax.Array, state: tuple) -> tuple:
+        results, buffers = state
+        numbers = jax.lax.dynamic_slice_in_dim(query_order, number * block, block)
+        columns = _as_columns(query_rows.take(numbers))
+        if screen.center is None:
+            centered, norms = columns, gather(query_norms, numbers)
+        else:
+            centered = columns - screen.center[:, None]
+            norms = jnp.square(centered).sum(0)
+        buffers = screen.score(centered, buffers)
+        places, worst_score = screen.best(*buffers)
+        found = measure(numbers, columns, places)
+
+        error, radius = _SCREEN_ERROR * norms, found[1][:, -1]
+        in_doubt = (worst_score + norms - error < radius) & (error > _TIE * radius)
+        in_doubt &= (radius > 0) & (number * block + jnp.arange(block) < wanted.sum())
+        doubtful = _first(in_doubt, 1)
+
+        def remeasure(turn: jax.Array, found: tuple) -> tuple:
+            i = doubtful[turn]
+            exact = measure(
+                numbers[i, None], columns[:, i, None], jnp.arange(size)[None]
+            )
+            return jax.tree.map(lambda old, new: old.at[i].set(new[0]), found, exact)
+
+        if candidates < size:
+            found = jax.lax.fori_loop(0, in_doubt.sum(), remeasure, found)
+        results = jax.tree.map(lambda a, b: a.at[number].set(b), results, found)
+        return results, buffers
+
+    shape = len(query_order) // block, block, k
+    start = jnp.zeros(shape, jnp.int32), jnp.zeros(shape, points.dtype)
+    results, _ = jax.lax.fori_loop(
+        0, -(-wanted.sum() // block), one_block, (start, screen.buffers(block))
+    )
+    place = jnp.cumsum(wanted) - 1
+    return jax.tree.map(lambda result: result.reshape(-1, k)[place], results)
+
+
+def _as_columns(batch: jax.Array | SparseRows) -> jax.Array:
+    """The dense transpose, `[d, b]`."""
+    if not isinstance(batch, SparseRows):
+        return batch.T
+    return batch.fold(
+        lambda dense, part: dense.at[part.indices, part.owners[:, None]].add(
+            part.values
+        ),
+        jnp.zeros(batch.shape[::-1], batch.dtype),
+    )

@@ -1,0 +1,1 @@
+"""Calibration and class shares, for every learner that needs them."""

@@ -1,0 +1,113 @@
+"""Rescaling logits: to fit held-out labels, or without labels to a common scale."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssljax.core.data import Data
+from ssljax.core.loop import Step, iterate
+
+# Lower log-probabilities count as this, so that one wild error cannot set the scale.
+_FLOOR = -30.0
+_NEVER = -1e6  # A finite logit whose probability is 0.
+_NEWTON_STEPS = 50
+_DAMPING = 1e-6
+_LEAD = 4.0
+
+
+class Calibrated(NamedTuple):
+    """Calibrated log-probabilities, `[n, K]`, and the `rescale` that gave them."""
+
+    log_proba: jax.Array
+    slope: jax.Array
+    bias: jax.Array
+
+
+def rescale(log_proba: jax.Array, slope: jax.Array, bias: jax.Array) -> jax.Array:
+    """Calibrated logits of other rows."""
+    return slope * jnp.maximum(log_proba, _FLOOR) + bias
+
+
+def calibrate(log_proba: jax.Array, data: Data) -> Calibrated:
+    """Fit `log_softmax(slope * log_proba + bias)` to the labeled rows.
+
+    The slope is at least 0: predictions no better than chance give every row the class
+    proportions. As in Platt (1999), the labels are softened by one row's worth, which
+    keeps the slope finite when no prediction is wrong. With more than two classes this
+    is the bias-corrected temperature scaling of Alexandari et al. (2020).
+
+    Args:
+        log_proba: `[n, K]`, from models that did not see the row's label.
+        data: The labels. A class that has none gets probability 0.
+    """
+    weight = jnp.where(data.labeled, data.weight, 0)
+    share = weight / weight.sum()
+    prior = share @ data.targets
+    seen = prior > 0
+    softening = 1 / ((weight > 0).sum().astype(share.dtype) + 1)
+    targets = (1 - softening) * data.targets + softening * prior
+
+    scores = jnp.where(seen, jnp.maximum(log_proba, _FLOOR), 0)
+    scores -= (scores @ prior)[:, None]
+    center = share @ scores
+    scores -= center
+    # The floor keeps rounding from being blown up into a signal.
+    spread = jnp.maximum(jnp.sqrt(share @ jnp.square(scores) @ prior), 1e-3)
+    scores /= spread
+    log_prior = jnp.where(seen, jnp.log(jnp.where(seen, prior, 1)), -jnp.inf)
+
+    def calibrated(params: jax.Array) -> jax.Array:
+        return jax.nn.log_softmax(log_prior + params[0] * scores + params[1:])
+
+    def step(state: tuple[jax.Array, ...], _: jax.Array) -> Step[Any]:
+        best, least, move = state
+        log_p = calibrated(best + move)
+        loss = -share @ (targets * jnp.where(seen, log_p, 0)).sum(1)
+        newton = _newton_move(jnp.exp(log_p), scores, targets, share)
+        is_better = loss <= least * (1 + 16 * jnp.finfo(loss.dtype).eps)
+        state = (
+            jnp.where(is_better, best + move, best),
+            jnp.where(is_better, loss, least),
+            jnp.where(is_better, newton, move / 4),
+        )
+        return Step(state, {}, converged=jnp.abs(state[2]).max() < 1e-4)
+
+    zeros = jnp.zeros(len(prior) + 1, share.dtype)
+    start = Step((zeros, jnp.array(jnp.inf, share.dtype), zeros), {})
+    best, _, move = iterate(step, start, max_steps=_NEWTON_STEPS).model
+    params = jnp.where(best[0] < 0, 0, best + move)
+    slope = params[0] / spread
+    bias = jnp.where(seen, log_prior + params[1:] - slope * center, _NEVER)
+    return Calibrated(calibrated(params), slope, bias)
+
+
+def _newton_move(
+    proba: jax.Array, scores: jax.Array, targets: jax.Array, share: jax.Array
+) -> jax.Array:
+    """Newton's step in the slope and then the biases, `[1 + K]`."""
+    weighted = share[:, None] * proba
+    residuals = weighted - share[:, None] * targets
+    scores = scores - (proba * scores).sum(1, keepdims=True)
+    gradient = jnp.append(jnp.vdot(residuals, scores), residuals.sum(0))
+    mixed = (weighted * scores).sum(0)
+    totals = weighted.sum(0)
+    # The softmax ignores a shift of all biases; the last term pins it down.
+    biases = jnp.diag(totals + (totals == 0)) - weighted.T @ proba
+    biases += 0.01 * jnp.outer(totals, totals)
+    first = jnp.append(jnp.vdot(weighted, jnp.square(scores)), mixed)
+    hessian = jnp.vstack([first, jnp.column_stack([mixed, biases])])
+    return -jnp.linalg.solve(hessian + _DAMPING * jnp.eye(len(hessian)), gradient)
+
+
+def sharpness_of(logits: np.ndarray) -> float:
+    """The factor that gives `[n, K]` logits a fixed mean lead of the best class.
+
+    It needs no labels. Among models scaled so, none outvotes the rest by being
+    overconfident.
+    """
+    best = np.partition(logits, -2, axis=1)
+    leads = best[:, -1] - best[:, -2]
+    lead = leads[np.isfinite(leads)].sum(dtype=float) / len(leads)
+    return _LEAD / lead if lead > 1e-6 else 1.0

@@ -1,0 +1,82 @@
+"""Estimates of the share of each class among unlabeled rows."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssljax._base.numerics import safe_divide
+from ssljax._base.settings import Real
+from ssljax.core.fit import Fit, Status
+from ssljax.core.loop import Step, iterate
+
+# Labels whose class counts lie within this ratio were probably chosen to be equal.
+_EQUAL_COUNTS = 1.25
+_LEAST_SKILL = 0.5
+_LEAST_SINGULAR_VALUE = 1e-4
+
+
+def estimate_shares(
+    counts: Any, predicted: Any, *, variance: float, accuracy: float | None = None
+) -> np.ndarray:
+    """Estimate the class proportions of unlabeled rows, from labels of unknown origin.
+
+    The estimate moves from the labeled shares toward the predicted ones: as far as the
+    sampling error of the labels warrants, and all the way if the two differ by much
+    more than either's error. A classifier trained on equal classes spreads its mistakes
+    evenly, so its shares are first moved away from equal, by at most a factor of 2.
+
+    Args:
+        counts: The labeled rows of each class, `[K]`.
+        predicted: The share of the unlabeled rows that a classifier gives each, `[K]`.
+        variance: The expected squared length of the error in `predicted`.
+        accuracy: The classifier's, on held-out rows; `None` if unknown.
+
+    Examples:
+        >>> estimate_shares([5, 5], [0.8, 0.2], variance=0, accuracy=0.9).tolist()
+        [0.875, 0.125]
+        >>> estimate_shares([500, 500], [0.8, 0.2], variance=1).round(2).tolist()
+        [0.5, 0.5]
+    """
+    counts, predicted = np.asarray(counts, float), np.asarray(predicted, float)
+    if counts.shape != predicted.shape or not (counts > 0).all() or not variance >= 0:
+        raise ValueError(
+            "counts must be positive and as many as predicted, and variance at least 0."
+        )
+    labeled, equal, skill = counts / counts.sum(), 1 / len(counts), 1.0
+    if accuracy is not None and counts.max() <= _EQUAL_COUNTS * counts.min():
+        skill = max((accuracy - equal) / (1 - equal), _LEAST_SKILL)
+    change = equal + (predicted - equal) / skill - labeled
+    variance /= skill**2
+    sampling = (1 - labeled @ labeled) / counts.sum()
+    step = max(
+        sampling / (sampling + variance), 1 - variance / (change @ change + 1e-12)
+    )
+    shares = np.maximum(labeled + step * change, np.minimum(labeled, predicted) / 3)
+    return (shares / shares.sum()).round(12)
+
+
+def likeliest_shares(
+    likelihood: jax.Array, share: jax.Array, prior: jax.Array, max_steps: int, tol: Real
+) -> Fit[jax.Array]:
+    """The EM of Saerens et al. (2002), on P(x | class), `[n, K]`, from `prior`."""
+
+    def step(proportions: jax.Array, _: jax.Array) -> Step[jax.Array]:
+        updated = proportions * (
+            safe_divide(share, likelihood @ proportions) @ likelihood
+        )
+        return Step(updated, {}, converged=jnp.abs(updated - proportions).max() <= tol)
+
+    return iterate(step, Step(prior, {}), max_steps=max_steps)
+
+
+def inverted_shares(counts: jax.Array, predicted: jax.Array) -> Fit[jax.Array]:
+    """Solve P(prediction | class) @ proportions = `predicted`, and clip at 0."""
+    totals = counts.sum(0)
+    confusion = safe_divide(counts, totals) + jnp.diag(totals == 0)
+    is_regular = jnp.linalg.svdvals(confusion)[-1] > _LEAST_SINGULAR_VALUE
+    proportions = jnp.maximum(jnp.linalg.solve(confusion, predicted), 0)
+    proportions = jnp.where(is_regular, proportions / proportions.sum(), 0)
+    status = jnp.where(is_regular, Status.CONVERGED, Status.INVALID_INPUT)
+    return Fit(proportions, None, status.astype(jnp.int32), jnp.int32(0), {})

@@ -1,0 +1,61 @@
+"""Rows in the few directions along which they vary most."""
+
+import jax
+import jax.numpy as jnp
+
+from ssljax._base.numerics import safe_divide
+from ssljax._base.pytree import pytree, static
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.svd import truncated_svd
+
+
+@pytree
+class Projection:
+    """Coordinates on the leading singular vectors, of mean 0 and total variance 1.
+
+    On centered rows this is principal component analysis; on tf-idf it is latent
+    semantic analysis, where `unit_length` removes what is left of a document's length.
+
+    Attributes:
+        basis: `[d, rank]`, the most important direction first.
+        center: The mean of the coordinates, `[rank]`.
+        factor: A scalar.
+        unit_length: Whether each projected row is scaled to length 1 before centering.
+
+    Examples:
+        >>> x = jnp.array([[3.0, 4], [-3, -4]])
+        >>> Projection.of(x, 1)(x).round(4).tolist()
+        [[1.0], [-1.0]]
+    """
+
+    basis: jax.Array
+    center: jax.Array
+    factor: jax.Array
+    unit_length: bool = static(default=False)
+
+    @classmethod
+    def of(
+        cls,
+        x: Matrix,
+        rank: int,
+        *,
+        unit_length: bool = False,
+        key: jax.Array | None = None,
+    ) -> "Projection":
+        """Fit to all the rows of `x`. The rank is cut down to what `x` can have."""
+        _, values, vt = truncated_svd(x, min(rank, *x.shape), key=key, iterations=4)
+        # Past the rank of x the directions are arbitrary, yet new rows would use them.
+        basis = vt.T * (values > 1e-5 * values[0])
+        plain = cls(
+            basis, jnp.zeros_like(values), jnp.ones_like(values[0]), unit_length
+        )
+        rows = plain(x)
+        factor = safe_divide(1, jnp.sqrt(rows.var(0).sum()))
+        return cls(basis, rows.mean(0), factor, unit_length)
+
+    def __call__(self, x: Matrix) -> jax.Array:
+        rows = x @ self.basis
+        if self.unit_length:
+            rows = matrix.to_dense(matrix.unit_rows(rows))
+        return (rows - self.center) * self.factor

@@ -1,0 +1,128 @@
+"""Putting features on a scale where one default penalty or kernel suits any data."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+
+from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._base.pytree import pytree, static
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.sparse import SparseMatrix
+
+# Features with a smaller share of nonzero entries are treated as words are.
+_SPARSE_BELOW = 0.25
+# A column in most rows, this many times the size of the sparse entries, is no word.
+_MEASUREMENT_SIZE = 100
+
+
+@pytree
+class TfIdf:
+    """Rows of unit length, after damping counts and weighting rare columns up.
+
+    Attributes:
+        idf: The factor of each column, `[d]`.
+        sublinear: Whether a count `c` first becomes `1 + log c`.
+
+    Examples:
+        >>> x = jnp.array([[1.0, 1], [0, 5]])
+        >>> [round(v, 3) for v in TfIdf.of(x, jnp.ones(2))(x)[0].tolist()]
+        [0.815, 0.58]
+    """
+
+    idf: jax.Array
+    sublinear: bool = static(default=True)
+
+    @classmethod
+    def of(cls, x: Matrix, weight: jax.Array) -> "TfIdf":
+        """The smoothed inverse document frequencies of the rows of positive weight."""
+        rows = (weight > 0).astype(x.dtype)
+        counts = rows @ matrix.map_entries(lambda v, _, __: v != 0, x)
+        return cls(1 + jnp.log((1 + rows.sum()) / (1 + counts)))
+
+    def __call__(self, x: Matrix) -> Matrix:
+        def weighted(values: jax.Array, _: jax.Array, column: jax.Array) -> jax.Array:
+            if self.sublinear:
+                damped = jnp.sign(values) * (1 + jnp.log(jnp.maximum(abs(values), 1)))
+                values = jnp.where(abs(values) > 1, damped, values)
+            return values * self.idf[column]
+
+        return matrix.unit_rows(matrix.map_entries(weighted, x))
+
+
+@pytree
+class Standardize:
+    r"""Dense rows of mean 0 and total variance 1, whatever the units of the columns.
+
+    A column's unit is the size of its deviations where they are large,
+    :math:`E|x - \mu|^3 / E|x - \mu|^2`. The standard deviation would blow up a column
+    that is nearly always the same, such as a pixel at the edge of an image.
+
+    Attributes:
+        center: `[d]`.
+        factor: `[d]`; 0 for a constant column.
+
+    Examples:
+        >>> x = jnp.array([[0.0, 100], [2, 300]])
+        >>> [round(v, 3) for v in Standardize.of(x, jnp.ones(2))(x)[1].tolist()]
+        [0.707, 0.707]
+    """
+
+    center: jax.Array
+    factor: jax.Array
+
+    @classmethod
+    def of(cls, x: Matrix, weight: jax.Array) -> "Standardize":
+        """The moments of the rows under `weight`."""
+        dense, share = matrix.to_dense(x), weight / weight.sum()
+        center = share @ dense
+        center += share @ (dense - center)  # Makes a constant column exactly 0.
+        sizes = jnp.where(weight[:, None] > 0, abs(dense - center), 0)
+        largest = sizes.max(0)
+        sizes = safe_divide(sizes, largest)  # So that no cube overflows.
+        variance = share @ sizes**2
+        inverse = safe_divide(variance, share @ sizes**3)
+        total = jnp.sqrt(variance @ inverse**2)
+        return cls(center, safe_divide(inverse, largest * total))
+
+    def __call__(self, x: Matrix) -> jax.Array:
+        return (matrix.to_dense(x) - self.center) * self.factor
+
+
+def choose_scaling(x: Matrix, weight: jax.Array) -> TfIdf | Standardize:
+    """The scaling that suits concrete features.
+
+    Sparse whole numbers get tf-idf. Other sparse values are taken to be weighted
+    already, and only get unit length. A measurement that stands beside them, such as a
+    price, is scaled down to their size. Anything else is standardized.
+    """
+    rows = matrix.to_host(x)[np.flatnonzero(weight)]
+    count = rows.nnz if isinstance(x, SparseMatrix) else np.count_nonzero(rows)
+    if count >= _SPARSE_BELOW * rows.shape[0] * rows.shape[1]:
+        return _fit(Standardize, x, weight)
+    rows = abs(scipy.sparse.csr_array(rows))
+    counts = np.bincount(rows.indices, minlength=x.shape[1])
+    is_common = counts > rows.shape[0] / 2
+    rare = rows.data[~is_common[rows.indices]]
+    are_whole = bool((rare == rare.round()).all())
+    scaling = TfIdf(jnp.ones(x.shape[1], x.dtype), sublinear=False)
+    if are_whole:
+        scaling = _fit(TfIdf, x, weight)
+    sizes = (
+        rows.sum(0) / np.maximum(counts, 1) / (np.median(rare) if len(rare) else np.inf)
+    )
+    is_large = is_common & (sizes > _MEASUREMENT_SIZE)
+    if not is_large.any():
+        return scaling
+    sizes = np.where(is_large, sizes, 1)
+    sizes = 1 + np.log(sizes) if are_whole else sizes
+    return TfIdf(scaling.idf / sizes.astype(x.dtype), are_whole)
+
+
+@jax.jit(static_argnums=0)
+def _fit(kind: Any, x: Matrix, weight: jax.Array) -> Any:
+    with full_precision():
+        return kind.of(x, weight)

@@ -1,0 +1,1 @@
+"""`save` and `load`. docs/saving.md describes the format."""

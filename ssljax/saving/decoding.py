@@ -1,0 +1,179 @@
+"""From the JSON form of a model, which may be anything, to a checked model."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from ssljax._base import checks
+from ssljax.core.data import Schema
+from ssljax.core.model import Model
+from ssljax.saving import csr, kinds, scalars, tracing, validation
+from ssljax.saving.archive import Archive
+from ssljax.saving.encoding import named_leaves
+from ssljax.saving.fields import Array, require
+from ssljax.saving.kinds import Kind
+from ssljax.supervised.gradient import GradientModel
+
+Functions = Sequence[Callable[[Any, Any], Any]]
+
+
+class Decoder:
+    """Decodes one file, given the user's functions for each of its networks."""
+
+    def __init__(self, archive: Archive, applies: Functions, inits: Functions) -> None:
+        self._archive, self._applies, self._inits = archive, applies, inits
+
+    def value(self, node: Any, depth: int = 0) -> Any:
+        """The value of a JSON node."""
+        validation.check_depth(depth)
+        if type(node) in scalars.NATIVE:
+            return node
+        if type(node) is list:
+            return tuple(self.value(item, depth + 1) for item in node)
+        is_tagged = type(node) is dict and len(node) == 1
+        match next(iter(node.items())) if is_tagged else None:
+            case "record", dict(record):
+                return self._record(record, depth + 1)
+            case "array", number:
+                return _on_device(self._archive.array(number))
+            case "bfloat16", number:
+                array = self._archive.array(number)
+                require(array.dtype == np.float32, "bfloat16 must be held as float32.")
+                return jax.device_put(array.astype(jax.dtypes.bfloat16))
+            case "csr", {
+                "shape": shape,
+                "data": data,
+                "indices": columns,
+                "indptr": rows,
+            }:
+                return csr.from_csr(
+                    shape, *map(self._archive.array, (data, columns, rows))
+                )
+            case "list", list(items):
+                return list(self.value(items, depth))
+            case "dict", list(pairs):
+                return _parsed(dict, self.value(pairs, depth), "a dict")
+            case tag, str(text) if tag in scalars.BY_TAG:
+                return _parsed(scalars.BY_TAG[tag].from_text, text, f"a {tag}")
+        raise ValueError(
+            "it holds a value in no known form. It may need a newer ssljax."
+        )
+
+    def _record(self, node: dict[str, Any], depth: int) -> Any:
+        kind = _kind(node.get("kind"))
+        is_model = issubclass(kind.cls, Model)
+        keys = ["kind", "fields", *(Schema._fields if is_model else ())]
+        _check_names(kind, node, keys, keys)
+        require(type(node["fields"]) is dict, f"{kind.name} has no fields.")
+        stored, status = dict(node["fields"]), ["status"] if is_model else []
+        _check_names(kind, stored, [*_needed(kind), *status], [*kind.rules, *status])
+
+        network = None
+        if kind.cls is GradientModel:
+            network = stored.pop("params"), stored.pop("apply")
+        fields = {name: self.value(value, depth) for name, value in stored.items()}
+        if is_model:
+            fields["schema"] = Schema(*(self.value(node[k], depth) for k in keys[2:]))
+        try:
+            validation.check_fields(kind, fields)
+            if network is not None:
+                fields |= self._network(*network, fields, depth)
+            record = kind.cls(**_in_working_type(kind, fields))
+            kind.check(record)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"in its {kind.name} model, {error}") from error
+        return record
+
+    def _network(
+        self, params: Any, number: Any, fields: dict[str, Any], depth: int
+    ) -> dict[str, Any]:
+        require(type(number) is int and number >= 0, "apply must be a position.")
+        apply = _function("apply", self._applies, number)
+        if type(params) is not dict or set(params) != {"leaves"}:
+            return {"params": self.value(params, depth), "apply": apply}
+
+        init = _function("init", self._inits, number)
+        leaves, lanes = self.value(params["leaves"], depth), fields["status"].ndim
+        template = tracing.shapes_from_init(init, sum(fields["schema"].columns))
+        saved = [(path, np.shape(leaf)[lanes:]) for path, leaf in leaves]
+        made = [(path, leaf.shape) for path, leaf in named_leaves(template)]
+        require(
+            saved == made, f"init makes {made!s:.300}, not the saved {saved!s:.300}."
+        )
+        tree = jax.tree.unflatten(
+            jax.tree.structure(template), [leaf for _, leaf in leaves]
+        )
+        return {"params": tree, "apply": apply}
+
+
+def _kind(name: Any) -> Kind:
+    require(type(name) is str, "it holds a record of no kind.")
+    if name in kinds.BY_NAME:
+        return kinds.BY_NAME[name]
+    remedy = "Upgrade ssljax."
+    if "." in name:
+        remedy = "Register its class under that name with ssljax.register_model."
+    raise ValueError(f"it holds a model of the unknown kind {name!r:.80}. {remedy}")
+
+
+def _needed(kind: Kind) -> list[str]:
+    """A user's class may have gained fields since, if it gave them defaults."""
+    return [
+        field.name
+        for field in dataclasses.fields(kind.cls)
+        if field.name in kind.rules
+        and (not kind.is_users or field.default is field.default_factory)
+    ]
+
+
+def _check_names(
+    kind: Kind, found: Iterable[str], needed: Iterable[str], allowed: Iterable[str]
+) -> None:
+    if missing := sorted({*needed} - {*found}):
+        raise ValueError(f"its {kind.name} model lacks {missing}.")
+    if unknown := sorted({*found} - {*allowed}):
+        raise ValueError(f"its {kind.name} model has the unknown {unknown!s:.200}.")
+
+
+def _function(name: str, given: Functions, number: int) -> Any:
+    if number >= len(given):
+        more = f"a list of at least {number + 1}, one for each different network"
+        raise ValueError(
+            f"the network needs its code again. Pass {name}= as you passed it to "
+            f"Gradient{': ' + more if number else ''}."
+        )
+    return given[number]
+
+
+def _parsed(parse: Callable[[Any], Any], value: Any, what: str) -> Any:
+    try:
+        return parse(value)
+    except (ArithmeticError, TypeError, ValueError) as error:
+        raise ValueError(f"it holds {value!r:.60}, which is not {what}.") from error
+
+
+def _on_device(array: np.ndarray) -> jax.Array:
+    """Narrow 64 bits to 32 unless x64 is on. `check_finite` reports real overflow."""
+    with np.errstate(over="ignore"):
+        narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+    require(
+        array.dtype.kind not in "iu" or np.array_equal(narrow, array),
+        "it holds integers past 32 bits. Turn on JAX's x64 mode.",
+    )
+    return jax.device_put(narrow)
+
+
+def _in_working_type(kind: Kind, fields: dict[str, Any]) -> dict[str, Any]:
+    """The library's models compute in one precision; the user's arrays keep theirs."""
+    dtype = checks.float_dtype()
+    return fields | {
+        name: jax.device_put(np.asarray(fields[name], dtype))
+        for name, rule in kind.rules.items()
+        if isinstance(rule, Array)
+        and rule.holds == "reals"
+        and isinstance(fields[name], jax.Array)
+        and fields[name].dtype != dtype
+    }

@@ -1,0 +1,129 @@
+"""From a model to its JSON form and a list of arrays."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from ssljax._linalg.sparse import SparseMatrix
+from ssljax.core.model import Model
+from ssljax.saving import archive, csr, kinds, scalars, validation
+from ssljax.saving.fields import Array
+from ssljax.supervised.gradient import GradientModel
+
+
+class UnknownTypeError(TypeError):
+    """A value has no form in the file."""
+
+
+class Encoder:
+    """Encodes one model.
+
+    Attributes:
+        arrays: The arrays so far; the JSON form holds their positions.
+    """
+
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+        self._functions: list[Any] = []
+
+    def value(self, value: Any, name: str, depth: int = 0) -> Any:
+        """The JSON form of `value`, which errors call `name`."""
+        validation.check_depth(depth)
+        cls = type(value)
+        if cls in scalars.NATIVE:
+            return value
+        if tag := scalars.TAG_OF.get(cls):
+            return {tag: scalars.BY_TAG[tag].to_text(value)}
+        if isinstance(value, np.generic) and not isinstance(value.item(), np.generic):
+            return self.value(value.item(), name, depth)
+        if isinstance(value, jax.Array | np.ndarray):
+            return self._array(value, name)
+        if cls is SparseMatrix:
+            parts = {k: self._store(part) for k, part in csr.to_csr(value).items()}
+            return {"csr": {"shape": list(map(int, value.shape)), **parts}}
+        if cls in (tuple, list):
+            items = [self.value(item, name, depth + 1) for item in value]
+            return items if cls is tuple else {"list": items}
+        if cls is dict:
+            return {"dict": self.value(tuple(value.items()), name, depth)}
+        if cls in kinds.BY_CLASS:
+            return {"record": self._record(value, name, depth + 1)}
+        raise UnknownTypeError(_explain(value, name))
+
+    def _store(self, array: np.ndarray) -> int:
+        self.arrays.append(array)
+        return len(self.arrays) - 1
+
+    def _array(self, array: Any, name: str) -> Any:
+        if (
+            array.dtype == jax.dtypes.bfloat16
+        ):  # npy lacks it; float32 holds it exactly.
+            return {"bfloat16": self._store(np.asarray(array).astype(np.float32))}
+        if not isinstance(array.dtype, np.dtype) or not archive.can_store(array.dtype):
+            raise TypeError(
+                f"Cannot save {name}: files hold no arrays of {array.dtype}."
+            )
+        return {"array": self._store(np.asarray(array))}
+
+    def _record(self, record: Any, name: str, depth: int) -> Any:
+        kind = kinds.BY_CLASS[type(record)]
+        fields = {field: getattr(record, field) for field in kind.rules}
+        for field, value in fields.items():
+            if isinstance(kind.rules[field], Array) and np.isscalar(value):
+                fields[field] = np.asarray(value)
+        node, schema = {"kind": kind.name}, {}
+        if isinstance(record, Model):
+            fields["status"] = np.asarray(record.status).astype(np.int32)
+            schema = {"schema": record.schema}
+            for part, value in record.schema._asdict().items():
+                node[part] = self.value(value, f"{name}.{part}", depth)
+        network = {}
+        if kind.cls is GradientModel:
+            network = self._network(
+                fields.pop("params"), fields.pop("apply"), name, depth
+            )
+        encoded = {
+            field: self.value(value, f"{name}.{field}", depth)
+            for field, value in fields.items()
+        }
+        validation.check_fields(kind, fields | schema)
+        kind.check(record)
+        return {**node, "fields": encoded | network}
+
+    def _network(self, params: Any, apply: Any, name: str, depth: int) -> Any:
+        if apply not in self._functions:
+            self._functions.append(apply)
+        name, stored = f"{name}.params", len(self.arrays)
+        try:
+            tree = self.value(params, name, depth)
+        except UnknownTypeError:  # Only the network's init can rebuild its containers.
+            del self.arrays[stored:]
+            tree = {"leaves": self.value(named_leaves(params), name, depth)}
+        return {"params": tree, "apply": self._functions.index(apply)}
+
+
+def named_leaves(tree: Any) -> tuple[tuple[str, Any], ...]:
+    """Each leaf of a pytree, after its path."""
+    return tuple(
+        (jax.tree_util.keystr(path, simple=True, separator="/"), leaf)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    )
+
+
+def _explain(value: Any, name: str) -> str:
+    found = type(value).__name__
+    if name.endswith(".classes"):
+        return (
+            f"Cannot save {name}: the label {value!r} has type {found}, which a file "
+            "cannot give back. Fit with strings or numbers, such as str(label)."
+        )
+    if hasattr(value, "__dataclass_fields__"):
+        return (
+            f"Cannot save {name}: {found} is not registered. Call "
+            f'ssljax.register_model({found}, "yourproject.name") before save and load.'
+        )
+    return (
+        f"Cannot save {name}: it holds a {found}. A field may hold arrays, registered "
+        "classes and plain values, alone or in tuples, lists and dicts."
+    )

@@ -1,0 +1,110 @@
+"""Models to and from files. docs/saving.md describes the format."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ssljax._base import checks
+from ssljax._base.files import write_atomically
+from ssljax.core.fit import Fit
+from ssljax.core.model import Model
+from ssljax.embeddings.vectors import WordVectors
+from ssljax.saving import archive, validation
+from ssljax.saving.decoding import Decoder, Functions
+from ssljax.saving.encoding import Encoder
+
+
+def save(path: str | os.PathLike[str], model: Model | WordVectors) -> None:
+    """Write a model to one npz file, which every later version can `load`.
+
+    The file holds arrays and JSON, and no code. It appears all at once or not at all.
+
+    Args:
+        path: Where to write, exactly: no suffix is added.
+        model: Any `fit.model`. It may be nested, have lanes, or come from a failed fit.
+
+    Raises:
+        TypeError: If the model holds a class that was not given to `register_model`,
+            or labels of a type that a file cannot give back.
+
+    Examples:
+        >>> import tempfile
+        >>> from ssljax import Data, NaiveBayes
+        >>> data = Data.from_labels([[3, 0], [0, 3]], ["tea", "café"])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(f"{folder}/drinks.npz", NaiveBayes().fit(data).model)
+        ...     model = load(f"{folder}/drinks.npz")
+        >>> model.predict([[0, 1]]).tolist()
+        ['café']
+    """
+    if not isinstance(model, Model | WordVectors):
+        hint = (
+            "Pass fit.model."
+            if isinstance(model, Fit)
+            else "Call save(path, fit.model)."
+        )
+        raise TypeError(
+            f"model must be a fitted model, got {type(model).__name__}. {hint}"
+        )
+    if checks.is_traced(model):
+        raise TypeError(
+            "model is traced. Return it from jit or vmap, and save it there."
+        )
+    encoder = Encoder()
+    try:
+        encoded = encoder.value(model, "model")
+        if isinstance(model, Model):
+            validation.check_finite(model)
+    except ValueError as error:
+        raise ValueError(f"Cannot save this {type(model).__name__}: {error}") from error
+    with write_atomically(path) as file:
+        archive.write(file, encoded, encoder.arrays)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    apply: Callable[[Any, Any], Any] | Functions | None = None,
+    init: Callable[[Any, Any], Any] | Functions | None = None,
+) -> Any:
+    """Read a model that `save` wrote. Only registered classes are built.
+
+    The model comes back in the working precision: float32, or float64 if JAX's x64
+    mode is on.
+
+    Args:
+        path: The file.
+        apply: For a model that holds a `Gradient` network, its `apply`. If it holds
+            several different ones, a list of them in the order of the bases.
+        init: Likewise its `init`. This is needed only if the parameters are in other
+            containers than dicts, lists and tuples, and is traced but not run.
+
+    Returns:
+        The `Model` or `WordVectors`.
+
+    Raises:
+        ValueError: If the file is cut, damaged, inconsistent, foreign or from a newer
+            version, or needs a class or a function that was not given.
+    """
+    functions = _functions("apply", apply), _functions("init", init)
+    with Path(path).open("rb") as file:
+        try:
+            contents = archive.Archive(file)
+            model = Decoder(contents, *functions).value(contents.model)
+            if isinstance(model, Model):
+                validation.check_finite(model)
+            elif not isinstance(model, WordVectors):
+                raise ValueError("it holds no model.")
+        except ValueError as error:
+            raise ValueError(f"Cannot load {path}: {error}") from error
+    return model
+
+
+def _functions(name: str, given: Any) -> Functions:
+    functions = (
+        given if isinstance(given, Sequence) else [] if given is None else [given]
+    )
+    if not all(map(callable, functions)):
+        raise TypeError(f"{name} must be a function or a list of them, got {given!r}.")
+    return functions

@@ -1,0 +1,355 @@
+"""The classes that a file may name, and the fields that it holds for each.
+
+The names and fields here are the file format: they never change. If a class does,
+convert to and from the fields listed here, so that the kept files still load.
+"""
+
+import dataclasses
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ssljax.auto.model import AutoModel
+from ssljax.core.model import JointModel, Model
+from ssljax.embeddings.vectors import WordVectors
+from ssljax.features.projection import Projection
+from ssljax.features.scaling import Standardize, TfIdf
+from ssljax.saving.fields import (
+    Array,
+    Rule,
+    anything,
+    each,
+    integer,
+    model,
+    one_of,
+    require,
+)
+from ssljax.saving.tracing import check_logits
+from ssljax.semi.mixture import MixtureModel
+from ssljax.semi.modified_yarowsky import FeatureVoteModel
+from ssljax.semi.propagation import GraphModel
+from ssljax.semi.tri_training import VotingModel
+from ssljax.semi.views import MultiViewModel
+from ssljax.shift.adapted_scl import AdaptedSCLModel
+from ssljax.shift.label_shift import PriorShiftModel
+from ssljax.shift.scl import SCLModel
+from ssljax.shift.subspaces import SubspaceEnsemble, SubspaceModel
+from ssljax.supervised.decision_list import DecisionListModel
+from ssljax.supervised.gaussian_naive_bayes import GaussianNaiveBayesModel
+from ssljax.supervised.gradient import GradientModel
+from ssljax.supervised.knn import KNNModel
+from ssljax.supervised.linear import LinearModel
+from ssljax.supervised.naive_bayes import BernoulliNaiveBayesModel, NaiveBayesModel
+
+
+def _one_view(saved: Model) -> None:
+    require(len(saved.schema.columns) == 1, "columns must hold one width.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """A class as files know it.
+
+    Attributes:
+        name: Its name in a file.
+        cls: The class.
+        rules: Its fields, apart from a model's `schema` and `status`.
+        check: Checks what involves several fields, once each has passed its rule.
+    """
+
+    name: str
+    cls: type
+    rules: Mapping[str, Rule]
+    check: Callable[[Any], None] = _one_view
+
+    @property
+    def is_users(self) -> bool:
+        """Whether it came from `register_model`."""
+        return "." in self.name
+
+
+def _check_part(name: str, part: Model, classes: int, columns: tuple[int, ...]) -> None:
+    found = len(part.classes), part.schema.columns
+    require(
+        found == (classes, columns),
+        f"{name} must have {classes} classes and columns {columns}, got {found}.",
+    )
+
+
+def _check_decision_list(saved: DecisionListModel) -> None:
+    _one_view(saved)
+    require(
+        max(saved.seeds, default=0) < saved.schema.columns[0], "a seed is no column."
+    )
+
+
+def _check_mixture(saved: MixtureModel) -> None:
+    require(len(saved.sizes) == len(saved.classes), "sizes needs one for each class.")
+    _check_part("components", saved.components, sum(saved.sizes), saved.schema.columns)
+
+
+def _check_voting(saved: VotingModel) -> None:
+    for part in saved.parts:
+        _check_part("each part", part, len(saved.classes), saved.schema.columns)
+
+
+def _check_multi_view(saved: MultiViewModel) -> None:
+    widths, count = saved.schema.columns, len(saved.parts)
+    if saved.column_view is not None:
+        _one_view(saved)
+        even = np.sort(np.arange(widths[0]) % count)
+        is_even = (np.sort(np.asarray(saved.column_view)) == even).all()
+        require(is_even, "column_view must deal the columns evenly to the parts.")
+        widths = tuple(np.bincount(even).tolist())
+    require(len(widths) == count, "parts must hold one model for each view.")
+    for part, width in zip(saved.parts, widths, strict=True):
+        _check_part("a view's part", part, len(saved.classes), (width,))
+
+
+def _check_base(saved: SubspaceModel | PriorShiftModel) -> None:
+    _check_part("base", saved.base, len(saved.classes), saved.schema.columns)
+
+
+def _check_ensemble(saved: SubspaceEnsemble) -> None:
+    require(type(saved.members) is SubspaceModel, "members must be a subspace model.")
+    _check_part("members", saved.members, len(saved.classes), saved.schema.columns)
+    lanes = np.shape(saved.members.status)
+    require(lanes and lanes[:-1] == np.shape(saved.status), "members has other lanes.")
+
+
+def _check_pivots(saved: Any) -> None:
+    for numbers in saved.pivot_columns, getattr(saved, "heir_columns", -1):
+        is_column = (np.min(numbers) >= -1) & (
+            np.max(numbers) < sum(saved.schema.columns)
+        )
+        require(is_column, "a pivot or an heir is no column.")
+    check_logits(saved)
+
+
+def _check_auto(saved: AutoModel) -> None:
+    _one_view(saved)
+    require(type(saved.scaling) in (TfIdf, Standardize), "scaling is of no known kind.")
+    require(type(saved.projection) is Projection, "projection is of no known kind.")
+    count = len(saved.weights)
+    require(
+        len(saved.members) == len(saved.inputs) == count, "a member lacks a weight."
+    )
+    check_logits(saved)
+
+
+def _unchecked(saved: Any) -> None:
+    """Its constructor, or the model that holds it, checks the rest."""
+
+
+def _check_users(saved: Any) -> None:
+    if isinstance(saved, Model):
+        check_logits(saved)
+
+
+_PRIOR = {"prior": Array("K"), "prior_alpha": Array()}
+_LINEAR = {
+    "weights": Array("d K"),
+    "intercept": Array("K"),
+    "sharpness": Array(),
+    "seen": Array("K", "booleans"),
+}
+_FLAG = one_of(False, True)
+_NEIGHBORS: dict[str, Rule] = {
+    "x": Array("n d", sparse=True),
+    "votes": Array("n K"),
+    "prior": Array("K"),
+    "k": integer(1),
+    "metric": one_of("euclidean", "cosine"),
+}
+_WORD_FIELDS = (
+    "words",
+    "vectors",
+    "counts",
+    "contexts",
+    "context_vectors",
+    "word_biases",
+    "context_biases",
+    "metric",
+    "score",
+)
+
+LIBRARY_KINDS = (
+    Kind(
+        "naive_bayes",
+        NaiveBayesModel,
+        {
+            **_PRIOR,
+            "log_word_proba": Array("d K"),
+            "alpha": Array(),
+            "document_length": Array(optional=True),
+        },
+    ),
+    Kind(
+        "bernoulli_naive_bayes",
+        BernoulliNaiveBayesModel,
+        {
+            **_PRIOR,
+            "log_present": Array("d K"),
+            "log_absent": Array("d K"),
+            "alpha": Array(),
+        },
+    ),
+    Kind(
+        "gaussian_naive_bayes",
+        GaussianNaiveBayesModel,
+        {**_PRIOR, "mean": Array("d K"), "variance": Array("d K"), "floor": Array()},
+    ),
+    Kind("linear", LinearModel, _LINEAR),
+    Kind(
+        "decision_list",
+        DecisionListModel,
+        {
+            "theta": Array("d K"),
+            "counts": Array("d"),
+            "prior": Array("K"),
+            "seeds": each(integer(0), at_least=0),
+        },
+        _check_decision_list,
+    ),
+    Kind("knn", KNNModel, {**_NEIGHBORS, "weighting": one_of("uniform", "distance")}),
+    Kind(
+        "gradient", GradientModel, {"params": anything, "apply": anything}, check_logits
+    ),
+    Kind(
+        "mixture",
+        MixtureModel,
+        {"components": model(JointModel), "sizes": each(integer(1))},
+        _check_mixture,
+    ),
+    Kind(
+        "feature_vote",
+        FeatureVoteModel,
+        {
+            "theta": Array("d K"),
+            "slopes": Array("d K"),
+            "averages": _FLAG,
+        },
+    ),
+    Kind("graph", GraphModel, _NEIGHBORS),
+    Kind("voting", VotingModel, {"parts": each(model())}, _check_voting),
+    Kind(
+        "multi_view",
+        MultiViewModel,
+        {
+            "parts": each(model(), at_least=2),
+            "column_view": Array("d", "integers", optional=True),
+        },
+        _check_multi_view,
+    ),
+    Kind(
+        "scl",
+        SCLModel,
+        {
+            "base": model(),
+            "projection": Array("d dim"),
+            "center": Array("d"),
+            "pivot_columns": Array("pivots", "integers"),
+            "pivot_loadings": Array("dim pivots"),
+            "frequencies": Array("domains d"),
+            "nonnegative": _FLAG,
+        },
+        _check_pivots,
+    ),
+    Kind(
+        "adapted_scl",
+        AdaptedSCLModel,
+        {
+            **_LINEAR,
+            "pivot_columns": Array("pivots", "integers"),
+            "heir_columns": Array("pivots heirs", "integers"),
+        },
+        _check_pivots,
+    ),
+    Kind(
+        "subspace",
+        SubspaceModel,
+        {"base": model(), "mask": Array("d", "booleans")},
+        _check_base,
+    ),
+    Kind(
+        "prior_shift",
+        PriorShiftModel,
+        {"base": model(), "slope": Array(), "offsets": Array("K")},
+        _check_base,
+    ),
+    Kind("subspace_ensemble", SubspaceEnsemble, {"members": anything}, _check_ensemble),
+    Kind("tf_idf", TfIdf, {"idf": Array("d"), "sublinear": _FLAG}, _unchecked),
+    Kind(
+        "standardize",
+        Standardize,
+        {"center": Array("d"), "factor": Array("d")},
+        _unchecked,
+    ),
+    Kind(
+        "projection",
+        Projection,
+        {
+            "basis": Array("d rank"),
+            "center": Array("rank"),
+            "factor": Array(),
+            "unit_length": _FLAG,
+        },
+        _unchecked,
+    ),
+    Kind(
+        "auto",
+        AutoModel,
+        {
+            "scaling": anything,
+            "projection": anything,
+            "members": each(model()),
+            "inputs": each(one_of("raw", "scaled", "reduced")),
+            "sharpness": Array("members"),
+            "weights": Array("members"),
+        },
+        _check_auto,
+    ),
+    Kind(
+        "word_vectors", WordVectors, dict.fromkeys(_WORD_FIELDS, anything), _unchecked
+    ),
+)
+
+BY_NAME = {kind.name: kind for kind in LIBRARY_KINDS}
+BY_CLASS = {kind.cls: kind for kind in LIBRARY_KINDS}
+
+
+def register_model(cls: type, name: str) -> None:
+    """Let `save` and `load` handle a class of your own. Call it before either.
+
+    Args:
+        cls: A `pytree` class: a `Model`, or a record that one holds. Its fields may
+            hold arrays, sparse matrices, registered classes, and plain values, alone
+            or in tuples, lists and dicts. `load` passes them to its constructor.
+        name: What files call it, for as long as you keep them: two or more words
+            joined by dots, such as `"mylab.centroid"`. The library's own names have
+            no dot, so they never clash with yours.
+
+    Raises:
+        ValueError: If the name belongs to another class, or the class has another name.
+    """
+    if not (isinstance(cls, type) and dataclasses.is_dataclass(cls)):
+        raise TypeError(
+            f"cls must be a class made with ssljax.core.pytree, got {cls!r}."
+        )
+    if not isinstance(name, str) or not re.fullmatch(r"[\w-]+(\.[\w-]+)+", name):
+        raise ValueError(
+            f'name must be words joined by dots, as in "mylab.centroid"; got {name!r}.'
+        )
+    if cls in BY_CLASS and BY_CLASS[cls].name != name:
+        raise ValueError(f"{cls.__name__} is already saved as {BY_CLASS[cls].name!r}.")
+    # A notebook cell that runs again makes a new class with the old one's name.
+    other = BY_NAME[name].cls if name in BY_NAME else cls
+    if (other.__module__, other.__qualname__) != (cls.__module__, cls.__qualname__):
+        raise ValueError(f"{name!r} already names {other!r}. Choose another name.")
+    names = [field.name for field in dataclasses.fields(cls) if field.init]
+    if issubclass(cls, Model):
+        names = [field for field in names if field not in ("schema", "status")]
+    kind = Kind(name, cls, dict.fromkeys(names, anything), _check_users)
+    BY_NAME[name] = BY_CLASS[cls] = kind

@@ -1,0 +1,53 @@
+"""Checks on models that run the user's code, made by tracing it on shapes alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from ssljax._base import checks
+from ssljax.core.model import Model
+from ssljax.saving.csr import from_csr
+from ssljax.saving.fields import require
+
+
+def check_logits(model: Model) -> None:
+    """Require that the model maps rows of its columns to one logit for each class."""
+    lanes = np.shape(model.status)
+
+    def one_lane(leaf: Any) -> jax.ShapeDtypeStruct:
+        shape = np.shape(leaf)
+        require(shape[: len(lanes)] == lanes, f"every array needs the lanes {lanes}.")
+        return jax.ShapeDtypeStruct(shape[len(lanes) :], jax.numpy.result_type(leaf))
+
+    lane, wanted = jax.tree.map(one_lane, model), (2, len(model.classes))
+    failures = []
+    for rows in (_dense_rows, _sparse_rows):  # A network may take only one of them.
+        x = tuple(map(rows, model.schema.columns))
+        try:
+            logits = jax.eval_shape(type(model).logits, lane, x if x[1:] else x[0])
+            require(
+                logits.shape == wanted, f"2 rows give logits of shape {logits.shape}"
+            )
+            return
+        except Exception as error:  # The user's code may raise anything.
+            failures.append(error)
+    raise ValueError(
+        f"its arrays do not fit its code, which must map {sum(model.schema.columns)} "
+        f"columns to {wanted[1]} logits: {failures[0]!s:.300}"
+    ) from failures[0]
+
+
+def shapes_from_init(init: Callable[[Any, Any], Any], columns: int) -> Any:
+    """The pytree that a network's `init` returns, with shapes for its leaves."""
+    row = jax.ShapeDtypeStruct((1, columns), checks.float_dtype())
+    return jax.eval_shape(lambda row: init(jax.random.key(0), row), row)
+
+
+def _dense_rows(columns: int) -> Any:
+    return jax.ShapeDtypeStruct((2, columns), checks.float_dtype())
+
+
+def _sparse_rows(columns: int) -> Any:
+    return from_csr((2, columns), np.zeros(0), np.zeros(0, int), np.zeros(3, int))

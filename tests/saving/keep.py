@@ -1,0 +1,113 @@
+"""Add the kept file of a new kind of model, with the predictions that it must give.
+
+    python tests/saving/keep.py KIND...
+
+A kept file stands for the files that users have saved, so once its kind is released it
+never changes. Until then, delete it and run this again.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+
+import ssljax
+from ssljax import embeddings
+from ssljax.saving import archive, kinds
+
+FOLDER = Path(__file__).parent / f"format{archive.VERSION}"
+
+
+def init(key, x):
+    hidden, output = jax.random.split(key)
+    return {
+        "layers": [(jax.random.normal(hidden, (x.shape[1], 4)), jnp.zeros(4))],
+        "output": jax.random.normal(output, (4, 3)),
+    }
+
+
+def apply(params, x):
+    ((weights, bias),) = params["layers"]
+    return jnp.tanh(x @ weights + bias) @ params["output"]
+
+
+def counts(seed, num_rows):
+    """Word counts in three classes, which overlap so that no prediction is certain."""
+    random, y = np.random.default_rng(seed), np.arange(num_rows) % 3
+    rates = np.where(np.arange(7) % 3 == y[:, None], 1.6, 0.5)
+    x = random.poisson(rates) * random.uniform(0.8, 1.2, rates.shape)
+    return x.round(2), np.array(["ant", "bée", "猫"])[y]
+
+
+def learners():
+    bayes = ssljax.NaiveBayes()
+    return {
+        "naive_bayes": ssljax.NaiveBayes(document_length=5.0),
+        "bernoulli_naive_bayes": ssljax.BernoulliNaiveBayes(),
+        "gaussian_naive_bayes": ssljax.GaussianNaiveBayes(),
+        "linear": ssljax.LinearSVM(),
+        "decision_list": ssljax.Yarowsky(),
+        "knn": ssljax.KNN(k=3, weighting="distance"),
+        "gradient": ssljax.Gradient(init, apply, max_steps=20),
+        "mixture": ssljax.EM(bayes, components=(1, 2, 2)),
+        "feature_vote": ssljax.ModifiedYarowsky(),
+        "graph": ssljax.LabelSpreading(neighbors=4, metric="cosine"),
+        "voting": ssljax.TriTraining(bayes),
+        "multi_view": ssljax.CoEM(bayes),
+        "prior_shift": ssljax.LabelShift(bayes),
+        "scl": ssljax.SCL(bayes),
+        "adapted_scl": ssljax.AdaptedSCL(),
+        "subspace": ssljax.SubspaceSelection(bayes, candidates=5),
+        "subspace_ensemble": ssljax.RandomSubspaces(bayes, members=3, drop=0.3),
+        "auto": ssljax.Auto(),
+        "auto_sparse": ssljax.Auto(),
+    }
+
+
+def classifier(kind):
+    (x, y), (rows, _) = counts(0, 30), counts(1, 6)
+    if kind == "auto_sparse":
+        x, rows = (np.pad(part.round(), ((0, 0), (0, 17))) for part in (x, rows))
+    x = scipy.sparse.csr_array(x) if kind == "knn" else x
+    data = ssljax.Data.from_labels(x, y, labeled=np.arange(30) < 15)
+    model = learners()[kind].fit(data).model
+    return model, {
+        "x": rows.tolist(),
+        "labels": model.predict(rows).tolist(),
+        "probabilities": np.array(model.predict_proba(rows), float).round(6).tolist(),
+    }
+
+
+def word_vectors():
+    words = ["sun", "sea", "ice cream", "é\0"]
+    table = np.random.default_rng(0).normal(size=(4, 8))
+    model = embeddings.WordVectors(
+        words,
+        table[:, :3],
+        counts=[9, 5, 2, 1],
+        context_vectors=table[:, 3:6],
+        word_biases=table[:, 6],
+        context_biases=table[:, 7],
+        metric="euclidean",
+        score="distance",
+    )
+    return model, {word: dict(model.most_similar(word)) for word in words}
+
+
+def keep(kind):
+    path = FOLDER / f"{kind}.npz"
+    if path.exists():
+        sys.exit(f"{path} exists, and a released file never changes.")
+    model, expected = word_vectors() if kind == "word_vectors" else classifier(kind)
+    assert type(model) is kinds.BY_NAME[kind.removesuffix("_sparse")].cls, type(model)
+    ssljax.save(path, model)
+    path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or sys.exit(__doc__):
+        keep(name)

@@ -1,0 +1,171 @@
+import datetime
+import importlib.util
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import ssljax
+from ssljax import Data, NaiveBayes
+from ssljax.core import Model, pytree
+from ssljax.saving import archive, kinds
+
+HERE = Path(__file__).parent
+KEPT = sorted(HERE.glob("format*/*.npz"))
+spec = importlib.util.spec_from_file_location("keep", HERE / "keep.py")
+keep = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(keep)
+X = np.array([[3, 0], [0, 3]])
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.npz"
+
+
+def bayes(labels=("a", "b")):
+    return NaiveBayes().fit(Data.from_labels(X, list(labels))).model
+
+
+@pytest.mark.parametrize("kept", KEPT, ids=lambda p: f"{p.parent.name}/{p.stem}")
+def test_kept_files_open_predict_as_they_did_and_save_again(kept, path):
+    expected = json.loads(kept.with_suffix(".json").read_text())
+    ssljax.save(path, ssljax.load(kept, apply=keep.apply))
+    model = ssljax.load(path, apply=keep.apply)
+    if kept.stem == "word_vectors":
+        for word, similar in expected.items():
+            assert dict(model.most_similar(word)) == pytest.approx(similar, abs=1e-5)
+    else:
+        assert model.predict(expected["x"]).tolist() == expected["labels"]
+        np.testing.assert_allclose(
+            model.predict_proba(expected["x"]), expected["probabilities"], atol=1e-4
+        )
+
+
+def test_every_model_has_a_kind_and_every_kind_a_kept_file():
+    def concrete(cls):
+        for child in cls.__subclasses__():
+            if child.__module__.startswith("ssljax.") and not child.__abstractmethods__:
+                yield child
+            yield from concrete(child)
+
+    assert set(concrete(Model)) <= set(kinds.BY_CLASS)
+    text = "".join(zipfile.ZipFile(p).read("ssljax.json").decode() for p in KEPT)
+    assert [
+        k.name for k in kinds.LIBRARY_KINDS if f'"kind": "{k.name}"' not in text
+    ] == []
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        (False, True),
+        (-1, 1),
+        (0.1, 2),
+        (2**70, 2**70 + 1),
+        ("1", 'a\0"\n猫'),
+        (b"\x00", b"\xff"),
+        (datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)),
+    ],
+    ids=ascii,
+)
+def test_labels_come_back_with_their_types(labels, path):
+    ssljax.save(path, bayes(labels))
+    assert repr(ssljax.load(path).classes) == repr(labels)
+
+
+def test_lanes_and_a_failed_lane_are_kept(path):
+    data = Data.from_labels(X, [0, 1])
+    models = jax.vmap(lambda a: NaiveBayes(a).fit(data).model)(np.array([1.0, -1.0]))
+    ssljax.save(path, models)
+    indices = jax.vmap(lambda model: model.predict_index(X))(ssljax.load(path))
+    assert indices.tolist() == [[0, 1], [-1, -1]]
+
+
+def test_a_network_needs_its_own_apply():
+    kept = HERE / "format1/gradient.npz"
+    with pytest.raises(ValueError, match="Pass apply="):
+        ssljax.load(kept)
+    with pytest.raises(ValueError, match="do not fit its code"):
+        ssljax.load(kept, apply=lambda params, x: x)
+
+
+def test_only_registered_classes_are_saved_and_a_failure_keeps_the_old_file(path):
+    @pytree
+    class Own(Model):
+        weights: jax.Array
+
+        def logits(self, x):
+            return x @ self.weights
+
+    ssljax.save(path, bayes())
+    before, own = path.read_bytes(), Own(np.eye(2, dtype="f4"), schema=bayes().schema)
+    with pytest.raises(TypeError, match="register_model"):
+        ssljax.save(path, own)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+    ssljax.register_model(Own, "tests.own")
+    ssljax.save(path, own)
+    assert ssljax.load(path).predict(X).tolist() == ["a", "b"]
+
+
+def test_a_file_cut_anywhere_is_refused(path):
+    ssljax.save(path, bayes())
+    whole = path.read_bytes()
+    for length in range(0, len(whole), 37):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="Cannot load"):
+            ssljax.load(path)
+
+
+def npy(array=None, shape=None):
+    file = io.BytesIO()
+    if shape is None:
+        np.save(file, array)
+    else:
+        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+    return file.getvalue()
+
+
+def edit(old, new):
+    return lambda text: text.replace(old.encode(), new.encode())
+
+
+@pytest.mark.parametrize(
+    ("member", "change", "message"),
+    [
+        (
+            "ssljax.json",
+            edit(f'"version": {archive.VERSION}', '"version": 99'),
+            "Upgrade",
+        ),
+        ("ssljax.json", edit("naive_bayes", "os.system"), "unknown kind"),
+        ("ssljax.json", edit('"columns": [2]', '"columns": [9]'), "has shape"),
+        ("ssljax.json", edit('"a"', '"b"'), "distinct"),
+        ("ssljax.json", lambda _: b"[" * 100_000, "damaged"),
+        ("0.npy", lambda _: npy(shape=(10**12,)), "claims shape"),
+        ("0.npy", lambda _: npy(np.array([None, None])), "not numbers"),
+        ("0.npy", lambda _: npy(np.array([np.nan, 1])), "holds NaN"),
+    ],
+)
+def test_a_changed_file_is_refused(member, change, message, path):
+    ssljax.save(path, bayes())
+    with zipfile.ZipFile(path) as file:
+        members = {name: file.read(name) for name in file.namelist()}
+    with zipfile.ZipFile(path, "w") as file:
+        for name, content in members.items():
+            file.writestr(name, change(content) if name == member else content)
+    with pytest.raises(ValueError, match=message):
+        ssljax.load(path)
+
+
+def test_a_foreign_file_and_a_wrong_argument(path):
+    np.savez(path, weights=X)
+    with pytest.raises(ValueError, match=r"not written by ssljax\.save"):
+        ssljax.load(path)
+    with pytest.raises(TypeError, match=r"Pass fit\.model"):
+        ssljax.save(path, NaiveBayes().fit(Data.from_labels(X, [0, 1])))
