@@ -3,11 +3,12 @@
 import gc
 import os
 import tempfile
-from pathlib import Path
 
 import hypothesis
 import jax
 import pytest
+
+from ssljax._base import programs
 
 os.environ["MPLBACKEND"] = "Agg"
 jax.config.update("jax_num_cpu_devices", 4)  # For the tests of sharding.
@@ -26,6 +27,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     # Tests fit tiny problems, so nearly all their time goes to compiling.
+    if config.option.optimized:
+        programs._QUICK.clear()
     jax.config.update("jax_disable_most_optimizations", not config.option.optimized)
     if jax.__version__.startswith("0.10.") and not config.option.optimized:
         # This halves the time again. Later versions lack the flag, and abort on it.
@@ -40,10 +43,9 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True, scope="module")
 def _release_programs():
-    """Each compiled program holds memory maps, and Linux allows a process 65,530."""
+    """The tests' own `jit`s hold memory maps too, of which Linux allows 65,530."""
     yield
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 20_000:
+    if programs._count_maps() > 20_000:
         jax.clear_caches()
         gc.collect()
 

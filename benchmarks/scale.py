@@ -28,10 +28,6 @@ FAMILIES = {
     "Auto": (ssljax.Auto(), 2_000),
     "SGNS": (embeddings.SGNS(epochs=1), 4_000),
 }
-NEED_A_BASE = (
-    "EM SelfTraining CoTraining CoEM TriTraining ImportanceWeighted LabelShift"
-)
-NEED_A_BASE += " SCL SubspaceSelection RandomSubspaces"
 
 
 def tokens(rows, classes, words, length):
@@ -42,12 +38,17 @@ def tokens(rows, classes, words, length):
     return ranks % words, y
 
 
-def documents(rows, classes=5, words=20_000, length=60):
+def counts(rows, classes, words, length):
     columns, y = tokens(rows, classes, words, length)
     starts = np.arange(rows + 1, dtype=np.int32) * length
     ones = np.ones(columns.size, np.float32)
     x = scipy.sparse.csr_array((ones, columns.ravel(), starts), (rows, words))
     x.sum_duplicates()
+    return x, y
+
+
+def documents(rows, classes=5, words=20_000, length=60):
+    x, y = counts(rows, classes, words, length)
     print(f"({x.nnz:,} entries) " * (rows >= 10**6), end="")
     return ssljax.Data.from_labels(x, y, labeled=np.arange(rows) < 20 * classes)
 
@@ -88,21 +89,6 @@ def families():
             report(f"{name}, {factor * rows:,} rows", learner, factor * rows)
 
 
-def first_call():
-    data = documents(500, words=2000)
-    for name in ssljax.__all__:
-        kind = getattr(ssljax, name)
-        is_learner = isinstance(kind, type) and issubclass(kind, ssljax.Learner)
-        if is_learner and name not in ("Learner", "Gradient"):
-            learner = kind(BAYES) if name in NEED_A_BASE.split() else kind()
-            jax.clear_caches()
-            first, later = (
-                measure.seconds(lambda learner=learner: learner.fit(data))[0]
-                for _ in "12"
-            )
-            print(f"{name} | first {first:.1f} s | later {later:.3f} s", flush=True)
-
-
 def cache():
     with tempfile.TemporaryDirectory() as folder:
         for state in ("empty", "filled"):
@@ -110,7 +96,7 @@ def cache():
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (million, families, cache, first_call)}
+    parts = {f.__name__: f for f in (million, families, cache)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     for part in parser.parse_args().only:

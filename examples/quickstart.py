@@ -20,31 +20,26 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import ssljax
 
-PACKAGES = [
-    "integrate",
-    "interpolate",
-    "io",
-    "linalg",
-    "ndimage",
-    "optimize",
-    "signal",
-    "sparse",
-    "spatial",
-    "stats",
-]
+PACKAGES = ["integrate", "interpolate", "linalg", "ndimage", "optimize"]
+
+
+def definitions(node):
+    """The functions and classes of a module, and those that they hold."""
+    for child in node.body:
+        if isinstance(child, ast.FunctionDef | ast.ClassDef):
+            yield child
+            yield from definitions(child)
 
 
 def scipy_docstrings():
     """SciPy's docstrings of 40 words or more, without their examples."""
-    documented = ast.FunctionDef | ast.ClassDef
     records = {}
     for package in PACKAGES:
         for path in sorted((Path(scipy.__file__).parent / package).rglob("*.py")):
             if "tests" in path.parts[-3:]:
                 continue
-            for node in ast.walk(ast.parse(path.read_bytes())):
-                text = isinstance(node, documented) and ast.get_docstring(node)
-                text = (text or "").partition("Examples")[0]
+            for node in definitions(ast.parse(path.read_bytes())):
+                text = (ast.get_docstring(node) or "").partition("Examples")[0]
                 if len(text.split()) >= 40:
                     records[text] = {"text": text, "label": package}
     return list(records.values())

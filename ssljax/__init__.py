@@ -39,6 +39,8 @@ from ssljax.supervised.online import MIRA, PassiveAggressive, Perceptron
 from ssljax.supervised.seed_rules import seed_data
 from ssljax.supervised.svm import LinearSVM
 
+__version__ = "0.2.0"
+
 __all__ = [
     "EM",
     "KNN",

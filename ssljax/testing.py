@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import chex
@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from ssljax._linalg import matrix
-from ssljax.core import Data, Fit, Learner, SparseMatrix, Status, as_matrix
+from ssljax.core import Data, Fit, Learner, Status, as_matrix
 from ssljax.core.fit import has_failed
 from ssljax.core.learner import check_base
 
@@ -117,9 +117,7 @@ class _Case:
         return [jax.tree.map(lambda a, i=i: a[i], results) for i in range(len(lanes))]
 
     def with_fewer_labels(self) -> Data:
-        mask = np.array(self.data.labeled)
-        mask[np.flatnonzero(mask)[-1]] = False
-        return self.data.with_labeled(mask)
+        return self.data.with_labels(np.flatnonzero(self.data.labeled)[-1:], [None])
 
 
 def _probabilities(case: _Case) -> None:
@@ -172,7 +170,11 @@ def _bad_lane(case: _Case) -> None:
 
 def _sparse(case: _Case) -> None:
     """Sparse features give the result of dense ones."""
-    x = as_matrix(_map_views(scipy.sparse.csr_array, case.data.x))
+    x = as_matrix(
+        matrix.map_views(
+            lambda v: scipy.sparse.csr_array(matrix.to_host(v)), case.data.x
+        )
+    )
     fit = case.fit(case.data.replace(x=x))
     expected = case.outputs(case.reference)
     case.assert_close((fit.targets, fit.model.predict_proba(x)), expected)
@@ -188,14 +190,7 @@ def _zero_weight(case: _Case) -> None:
     targets, probabilities = case.outputs(
         case.fit(data.replace(weight=data.weight * keep))
     )
-    rows = jax.tree.map(
-        lambda a: a[keep], dataclasses.replace(data, x=None, graph=None)
-    )
-    graph = None
-    if data.graph is not None:
-        graph = as_matrix(matrix.to_host(data.graph)[keep][:, keep])
-    x = as_matrix(_map_views(lambda view: view[keep], data.x))
-    without = case.fit(dataclasses.replace(rows, x=x, graph=graph))
+    without = case.fit(data.take(keep))
     case.assert_close((targets[keep], probabilities), case.outputs(without))
 
 
@@ -217,14 +212,6 @@ def _no_unlabeled_rows(case: _Case) -> None:
     targets = np.where(np.asarray(data.labeled)[:, None], data.targets, filled)
     _, probabilities = case.outputs(case.fit(data.replace(targets=targets)))
     case.assert_close(probabilities.sum(1), np.ones(data.num_rows))
-
-
-def _map_views(function: Callable[[Any], Any], x: Any) -> Any:
-    return jax.tree.map(
-        lambda view: function(matrix.to_host(view)),
-        x,
-        is_leaf=lambda node: isinstance(node, SparseMatrix),
-    )
 
 
 _CHECKS = {

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 # tests/test_quickstart.py runs the quickstart, and checks what it prints.
 EXAMPLES = sorted(
     set((ROOT / "examples").glob("*.py")) - {ROOT / "examples/quickstart.py"}

@@ -11,6 +11,10 @@ import inspect
 import re
 from pathlib import Path
 
+import pytest
+
+import ssljax
+
 PINNED = Path(__file__).with_name("public_api.txt")
 REFERENCE = Path(__file__).parents[1] / "docs" / "api" / "index.rst"
 MODULES = re.findall(r"automodule:: (\S+)", REFERENCE.read_text())
@@ -55,6 +59,28 @@ def surface():
 
 def test_the_public_names_and_signatures_are_the_pinned_ones():
     assert surface() == PINNED.read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from ssljax.core import TfIdf as found",
+        "from ssljax.core.scaling import TfIdf as found",
+        "from ssljax.core import scaling; found = scaling.TfIdf",
+        "import ssljax.core.scaling; found = ssljax.core.scaling.TfIdf",
+        "import pickle; found = pickle.loads(b'cssljax.core.scaling\\nTfIdf\\n.')",
+    ],
+)
+def test_a_released_path_leads_to_the_moved_name(statement):
+    names = {}
+    exec(statement, names)
+    assert names["found"] is ssljax.features.TfIdf
+
+
+def test_the_version_is_the_one_cited_and_described():
+    root, version = PINNED.parents[1], ssljax.__version__
+    assert f"\nversion: {version}\n" in (root / "CITATION.cff").read_text()
+    assert f"\n## {version}\n" in (root / "CHANGELOG.md").read_text()
 
 
 if __name__ == "__main__":

@@ -54,8 +54,8 @@ def test_runs_without_arguments(tmp_path, monkeypatch, capsys):
 @pytest.mark.slow
 def test_unlabeled_text_helps_on_scipy_docstrings(quickstart, tmp_path):
     output = quickstart()
-    assert "10 classes" in output
-    assert re.search(r"^-+\n +50  Auto .* helps$", output, re.MULTILINE), output
+    assert "5 classes" in output
+    assert re.search(r"^-+\n +25  Auto .* helps$", output, re.MULTILINE), output
     assert (tmp_path / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -39,7 +39,7 @@ def enforce(requirements: Iterable[Requirement]) -> Any:
     for requirement in requirements:
         if is_traced(requirement.met):
             traced.append(requirement.met)
-        elif not requirement.met:
+        elif not np.asarray(requirement.met):
             raise ValueError(requirement.message)
     return functools.reduce(operator.and_, traced, np.True_)
 
@@ -47,6 +47,24 @@ def enforce(requirements: Iterable[Requirement]) -> Any:
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is being traced by `jit`, `vmap` or `grad`."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def namespace(*arrays: Any) -> Any:
+    """NumPy where it can read the arrays, since each eager JAX operation compiles."""
+    is_spread = any(
+        isinstance(array, jax.Array) and len(array.sharding.device_set) > 1
+        for array in arrays
+        if not is_traced(array)
+    )
+    return jnp if is_spread or is_traced(arrays) else np
+
+
+def on_device(tree: Any) -> Any:
+    """NumPy leaves as JAX arrays. Unlike `jnp.asarray`, this compiles nothing."""
+    return jax.tree.map(
+        lambda a: jax.device_put(a) if isinstance(a, np.ndarray | np.generic) else a,
+        tree,
+    )
 
 
 def float_dtype() -> np.dtype:
@@ -59,7 +77,7 @@ def floats(name: str, value: Any) -> Any:
     if is_traced(value):
         return jnp.asarray(value, float_dtype())
     try:
-        array = np.ma.asarray(value)
+        array = value if type(value) is np.ndarray else np.ma.asarray(value)
         is_float = jnp.issubdtype(array.dtype, jnp.floating)  # bfloat16 included
         if array.dtype.kind not in "biuO" and not is_float:
             raise TypeError(f"its dtype is {array.dtype}")
@@ -120,6 +138,26 @@ def row_mask(name: str, value: Any, num_rows: int) -> Any:
     return mask
 
 
+def row_numbers(name: str, value: Any, num_rows: int) -> np.ndarray:
+    """Convert row numbers, a boolean mask or a slice to numbers from 0."""
+    if isinstance(value, slice):
+        return np.arange(num_rows)[value]
+    rows = np.asarray(value)
+    if rows.dtype == bool:
+        return np.flatnonzero(row_mask(name, rows, num_rows))
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise TypeError(
+            f"{name} must be a list of row numbers, a boolean mask or a slice, got "
+            f"{value!r:.60}."
+        )
+    if (outside := (rows < -num_rows) | (rows >= num_rows)).any():
+        raise IndexError(
+            f"{name} holds {rows[outside][0]}, but there are only {num_rows} rows, "
+            "numbered from 0."
+        )
+    return rows.astype(int) % num_rows
+
+
 def integer(name: str, value: Any, *, at_least: int) -> int:
     """Convert to a Python integer, for a count that fixes a shape."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
@@ -148,6 +186,7 @@ def random_key(key: Any) -> jax.Array:
 
 def finite(name: str, values: Any) -> Requirement:
     """Require that no value is NaN or infinite."""
+    values = namespace(values).asarray(values)
     return Requirement(
         (abs(values) < np.inf).all(),
         f"{name} holds NaN, infinite or missing values, or ones too large for "
@@ -157,6 +196,7 @@ def finite(name: str, values: Any) -> Requirement:
 
 def nonnegative(name: str, values: Any, remedy: str) -> Requirement:
     """Require that no value is below zero."""
+    values = namespace(values).asarray(values)
     return Requirement(~(values < 0).any(), f"{name} holds negative values. {remedy}")
 
 

@@ -13,10 +13,12 @@ def safe_log(p: ArrayLike) -> jax.Array:
     return jnp.where(p == 0, -jnp.inf, jnp.log(jnp.where(p == 0, 1, p)))
 
 
-def safe_divide(numerator: ArrayLike, denominator: ArrayLike) -> jax.Array:
-    """The quotient, or 0 where the denominator is 0."""
+def safe_divide(
+    numerator: ArrayLike, denominator: ArrayLike, xp: Any = jnp
+) -> jax.Array:
+    """The quotient, or 0 where the denominator is 0. `xp` may be NumPy."""
     is_zero = denominator == 0
-    return jnp.where(is_zero, 0, numerator / jnp.where(is_zero, 1, denominator))
+    return xp.where(is_zero, 0, numerator / xp.where(is_zero, 1, denominator))
 
 
 def times_log(factor: ArrayLike, log_value: ArrayLike) -> jax.Array:

@@ -1,6 +1,7 @@
 """Immutable records that JAX transformations see through."""
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Hashable
 from typing import Any, Self, TypeVar, dataclass_transform
@@ -14,6 +15,11 @@ T = TypeVar("T")
 def static(*, default: Any = dataclasses.MISSING) -> Any:
     """Declare a hashable field that fixes a shape or a code path."""
     return dataclasses.field(default=default, metadata={"static": True})
+
+
+def per_row(ndim: int) -> Any:
+    """Declare an array of `ndim` axes, lanes apart, with an entry per training row."""
+    return dataclasses.field(metadata={"row_axis": -ndim})
 
 
 def _with_types(value: Any) -> Hashable:
@@ -40,7 +46,9 @@ class _StaticFields:
         return repr(self.values)
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+@dataclass_transform(
+    frozen_default=True, eq_default=False, field_specifiers=(static, per_row)
+)
 def pytree(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass and a JAX pytree.
 
@@ -80,6 +88,21 @@ def pytree(cls: type[T]) -> type[T]:
     # same fields for each other and run the wrong compiled method.
     jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
     return cls
+
+
+@functools.lru_cache(256)
+def has_users_code(tree: Any) -> bool:
+    """Whether a tree's structure holds a class or a function from another package."""
+    if tree.node_data() is None:
+        return False
+    kind, fixed = tree.node_data()
+    values = fixed.values.values() if isinstance(fixed, _StaticFields) else ()
+    for code in (kind, *filter(callable, values)):
+        home = getattr(getattr(code, "func", code), "__module__", None) or ""
+        is_plain = code in (tuple, list, dict, type(None))
+        if not is_plain and not home.startswith("ssljax."):
+            return True
+    return any(map(has_users_code, tree.children()))
 
 
 class Record:

@@ -15,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
+from ssljax._base import ladder
+
 
 class Chunks(NamedTuple):
     """Rows cut into chunks. A value of 0 is padding, whatever its index.
@@ -32,7 +34,27 @@ class Chunks(NamedTuple):
 
 def from_csr(matrix: scipy.sparse.csr_array) -> Chunks:
     """Cut a canonical CSR matrix into chunks, on the host, and put them on a device."""
-    return jax.device_put(cut(matrix, best_width(matrix)))
+    return jax.device_put(on_ladder(cut(matrix, best_width(matrix))))
+
+
+def on_ladder(chunks: Chunks, *, read_once: bool = False) -> Chunks:
+    """Pad NumPy chunks to a common count; a coarser one if they are read only once."""
+    count, width = chunks.values.shape
+    return padded(chunks, ladder.rung(count, 1 if read_once else width, at_least=64))
+
+
+def padded(chunks: Any, count: int) -> Chunks:
+    """Extend NumPy chunks to `count`, with copies of the last that hold no value."""
+
+    def extend(array: np.ndarray, fill: Any) -> Any:
+        longer = np.empty((count, *array.shape[1:]), array.dtype)
+        longer[: len(array)], longer[len(array) :] = array, fill
+        return longer
+
+    values, indices, owners = chunks
+    return Chunks(
+        extend(values, 0), extend(indices, indices[-1]), extend(owners, owners[-1])
+    )
 
 
 def best_width(matrix: scipy.sparse.csr_array) -> int:
@@ -88,7 +110,23 @@ def merge(parts: Sequence[Chunks]) -> Chunks:
         for part in parts
     ]
     pooled = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *narrowed)
-    return jax.tree.map(operator.itemgetter(jnp.argsort(pooled.owners)), pooled)
+    # Within a row, padding goes last, where `Rows` can skip it.
+    order = jnp.lexsort((~pooled.values.any(1), pooled.owners))
+    return jax.tree.map(operator.itemgetter(order), pooled)
+
+
+def transposed(chunks: Chunks) -> Chunks:
+    """The other orientation, one entry to a chunk; works under tracing."""
+    columns, order = jax.lax.sort_key_val(
+        chunks.indices.ravel(), jax.lax.iota(jnp.int32, chunks.indices.size)
+    )
+    values = gather(chunks.values.ravel(), order)
+    rows = gather(chunks.owners, order // chunks.values.shape[1])
+    return Chunks(
+        jnp.pad(values[:, None], ((0, 0), (0, 3))),
+        jnp.broadcast_to(rows[:, None], (len(rows), 4)),
+        columns,
+    )
 
 
 def sum_by_row(chunks: Chunks, per_chunk: jax.Array, num_rows: int) -> jax.Array:
@@ -104,7 +142,18 @@ def sum_by_row(chunks: Chunks, per_chunk: jax.Array, num_rows: int) -> jax.Array
 
 def gather(array: jax.Array, indices: Any) -> jax.Array:
     """`array[indices]` without the bounds handling, for indices known to be valid."""
-    return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    if isinstance(indices, tuple):
+        at = array.at[indices]
+        return at.get(mode="promise_in_bounds", wrap_negative_indices=False)
+    # Directly, since indexing takes several times as long to trace.
+    rest = tuple(range(indices.ndim, indices.ndim + array.ndim - 1))
+    return jax.lax.gather(
+        array,
+        jax.lax.expand_dims(indices, [indices.ndim]),
+        jax.lax.GatherDimensionNumbers(rest, (0,), (0,)),
+        (1, *array.shape[1:]),
+        mode="promise_in_bounds",
+    )
 
 
 def multiply(chunks: Chunks, dense: jax.Array, num_rows: int) -> jax.Array:

@@ -12,8 +12,9 @@ from jax.experimental.sparse import BCOO, BCSR
 
 from ssljax._base import checks
 from ssljax._base.numerics import safe_divide
+from ssljax._base.programs import is_eager
 from ssljax._linalg import chunks
-from ssljax._linalg.sparse import SparseMatrix
+from ssljax._linalg.sparse import SparseMatrix, canonical
 
 Matrix = jax.Array | SparseMatrix
 """Both kinds support `x @ w`, `x.T`, `x.sum(axis)`, `x.shape` and `x.dtype`."""
@@ -38,6 +39,11 @@ def as_matrix(x: Any, *, name: str = "x") -> Features:
         >>> as_matrix(scipy.sparse.eye_array(3))
         SparseMatrix(shape=(3, 3))
     """
+    return map_views(to_device, read(x, name))
+
+
+def read(x: Any, name: str = "x") -> Features:
+    """The checks of `as_matrix`. What was on the host stays there, as NumPy or CSR."""
     if not isinstance(x, tuple):
         return _one_matrix(x, name)
     blocks = tuple(_one_matrix(view, f"{name}[{i}]") for i, view in enumerate(x))
@@ -50,7 +56,7 @@ def as_matrix(x: Any, *, name: str = "x") -> Features:
     return blocks
 
 
-def _one_matrix(x: Any, name: str) -> Matrix:
+def _one_matrix(x: Any, name: str) -> Any:
     if isinstance(x, BCOO | BCSR):
         x = _jax_sparse_to_scipy(x, name)
     elif hasattr(type(x), "sparse") and hasattr(x, "sparse"):
@@ -73,11 +79,19 @@ def _one_matrix(x: Any, name: str) -> Matrix:
             "tuple is read as several views."
         )
     if scipy.sparse.issparse(x):
-        with jax.ensure_compile_time_eval():
-            x = SparseMatrix.from_scipy(x)
-    if not checks.is_traced(x):
+        x = canonical(x)
+        checks.enforce([checks.finite(name, x.data)])
+    elif not checks.is_traced(x):
         checks.enforce([checks.finite(name, np.asarray(stored_values(x)))])
-    return x if isinstance(x, SparseMatrix) else jnp.asarray(x)
+    return x
+
+
+def to_device(x: Any) -> Matrix:
+    """One matrix from `read` or `to_host`, in the form that compiled code takes."""
+    if scipy.sparse.issparse(x):
+        with jax.ensure_compile_time_eval():
+            return SparseMatrix._from_canonical(x)
+    return x if isinstance(x, SparseMatrix) else checks.on_device(x)
 
 
 def _jax_sparse_to_scipy(x: BCOO | BCSR, name: str) -> scipy.sparse.coo_array:
@@ -98,6 +112,11 @@ def _jax_sparse_to_scipy(x: BCOO | BCSR, name: str) -> scipy.sparse.coo_array:
 def views(x: Features) -> tuple[Matrix, ...]:
     """The views in `x`; a single matrix is one view."""
     return x if isinstance(x, tuple) else (x,)
+
+
+def map_views(function: Callable[[Any], Any], x: Features) -> Features:
+    """Apply a function to one matrix, or to each view."""
+    return tuple(map(function, x)) if isinstance(x, tuple) else function(x)
 
 
 def to_host(x: Matrix) -> Any:
@@ -160,6 +179,8 @@ def side_by_side(x: Features) -> Matrix:
     blocks = views(x)
     if len(blocks) == 1:
         return blocks[0]
+    if is_eager() and not checks.is_traced(blocks):
+        return _join_on_host("hstack", blocks)
     if not any(isinstance(block, SparseMatrix) for block in blocks):
         return jnp.hstack(blocks)  # type: ignore[arg-type]
 
@@ -178,9 +199,15 @@ def side_by_side(x: Features) -> Matrix:
 
 def stack_rows(top: Matrix, bottom: Matrix) -> Matrix:
     """Put one matrix above another; the result is sparse if either is."""
-    is_sparse = isinstance(top, SparseMatrix) or isinstance(bottom, SparseMatrix)
-    if is_sparse and not checks.is_traced((top, bottom)):
-        # On the host the columns are cut afresh, with less padding.
-        parts = [scipy.sparse.csr_array(to_host(part)) for part in (top, bottom)]
-        return SparseMatrix.from_scipy(scipy.sparse.vstack(parts))
-    return side_by_side((top.T, bottom.T)).T
+    if checks.is_traced((top, bottom)):
+        return side_by_side((top.T, bottom.T)).T
+    return _join_on_host("vstack", (top, bottom))
+
+
+def _join_on_host(how: str, blocks: tuple[Matrix, ...]) -> Matrix:
+    """This compiles nothing, and cuts sparse rows afresh, with less padding."""
+    parts = list(map(to_host, blocks))
+    if not any(map(scipy.sparse.issparse, parts)):
+        return to_device(getattr(np, how)(parts))
+    joined = getattr(scipy.sparse, how)(list(map(scipy.sparse.csr_array, parts)))
+    return to_device(canonical(joined))

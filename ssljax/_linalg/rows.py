@@ -65,8 +65,12 @@ class Rows:
         """Index the rows of `x`; works under tracing."""
         if not isinstance(x, SparseMatrix):
             return cls(x, None)
-        owners = x.by_row.owners
-        counts = chunks.sum_by_row(x.by_row, jnp.ones_like(owners), x.shape[0])
+        # The padding at the end belongs to a row, which it would make slow to read.
+        numbers = jnp.arange(len(x.by_row.owners), dtype=jnp.int32)
+        last = jnp.where(x.by_row.values.any(1), numbers, 0).max()
+        counts = chunks.sum_by_row(
+            x.by_row, (numbers <= last).astype(jnp.int32), x.shape[0]
+        )
         return cls(x, jnp.cumulative_sum(counts, include_initial=True))
 
     def take(self, rows: jax.Array) -> "jax.Array | SparseRows":

@@ -130,16 +130,7 @@ class Layout(NamedTuple):
         parts = [chunks.cut(block, width) for block in blocks]
         most = max(len(part.owners) for part in parts)
         count = int(from_each_process(self.mesh, [most]).max())
-
-        def padded(part: Any) -> Any:
-            room = (0, count - len(part.owners)), (0, 0)
-            return Chunks(
-                np.pad(part.values, room),  # type: ignore[arg-type]
-                np.pad(part.indices, room, "edge"),  # type: ignore[arg-type]
-                np.pad(part.owners, room[0], "edge"),  # type: ignore[arg-type]
-            )
-
-        return list(map(padded, parts))
+        return [chunks.padded(part, count) for part in parts]
 
     def _assemble(self, own: np.ndarray) -> jax.Array:
         length = len(own) // len(self.first_rows) * self.mesh.size

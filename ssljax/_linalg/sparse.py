@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 from jax.typing import ArrayLike
 
+from ssljax._base import checks
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import chunks
 from ssljax._linalg.chunks import Chunks
@@ -39,19 +40,11 @@ class SparseMatrix:
     @classmethod
     def from_scipy(cls, matrix: Any) -> "SparseMatrix":
         """Convert any SciPy sparse format, adding up duplicate entries."""
-        if max(*matrix.shape, matrix.nnz) >= 2**31:
-            raise ValueError(
-                f"A sparse matrix of shape {matrix.shape} with {matrix.nnz} entries is "
-                "too large: rows, columns and entries must each number under 2**31."
-            )
-        with np.errstate(over="ignore"):  # `as_matrix` reports the overflow.
-            # Cast first: duplicates summed in a small integer type would wrap.
-            matrix = matrix.astype(jax.dtypes.canonicalize_dtype(float), copy=False)
-        # Transposing sorts the indices in linear time; CSR input is not touched.
-        by_column = scipy.sparse.csr_array(matrix.T, copy=matrix.format == "csc")
-        by_column.sum_duplicates()
-        by_column.eliminate_zeros()
-        by_row = by_column.T.tocsr()
+        return cls._from_canonical(canonical(matrix))
+
+    @classmethod
+    def _from_canonical(cls, by_row: Any) -> "SparseMatrix":
+        by_column = by_row.T.tocsr()
         return cls(chunks.from_csr(by_row), chunks.from_csr(by_column), by_row.shape)
 
     def to_scipy(self) -> scipy.sparse.csr_array:
@@ -122,6 +115,27 @@ class SparseMatrix:
 
     def __repr__(self) -> str:
         return f"SparseMatrix(shape={self.shape})"
+
+
+def canonical(matrix: Any) -> Any:
+    """CSR in the working precision: columns ascending, none twice, no stored zero."""
+    if max(*matrix.shape, matrix.nnz) >= 2**31:
+        raise ValueError(
+            f"A sparse matrix of shape {matrix.shape} with {matrix.nnz} entries is "
+            "too large: rows, columns and entries must each number under 2**31."
+        )
+    dtype = checks.float_dtype()
+    with np.errstate(over="ignore"):  # `as_matrix` reports the overflow.
+        # Cast first: duplicates summed in a small integer type would wrap.
+        if matrix.format != "csr":
+            matrix = matrix.astype(dtype, copy=False).tocsr()
+        parts = matrix.data.astype(dtype), matrix.indices.copy(), matrix.indptr.copy()
+    rows = scipy.sparse.csr_array(parts, shape=matrix.shape)
+    if rows.nnz > rows.shape[1] and not rows.has_sorted_indices:
+        rows = rows.tocsc().tocsr()  # Sorts in linear time.
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    return rows
 
 
 def checked_product(

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from ssljax._base.programs import compiled
 from ssljax._linalg import chunks
 from ssljax._linalg.chunks import Chunks
 
@@ -57,7 +58,7 @@ def _lanes_in_sequence(dense: jax.Array, *arrays: jax.Array, size: int) -> jax.A
     return result.reshape(*lanes, size, k)
 
 
-@functools.partial(jax.jit, static_argnames="size")
+@functools.partial(compiled, work=None)
 def _evaluate(*operands: jax.Array, size: int) -> jax.Array:
     return _product.bind(*operands, size=size)
 

@@ -1,6 +1,5 @@
 """Truncated singular value decomposition of a dense or sparse matrix."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 
 from ssljax._base import checks
 from ssljax._base.numerics import full_precision
+from ssljax._base.programs import compiled
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sparse import SparseMatrix
@@ -73,12 +73,14 @@ def truncated_svd(
     width = rank + checks.integer("oversample", oversample, at_least=0)
     width = min(width + -width % _COLUMNS_PER_PASS, *x.shape)
     iterations = checks.integer("iterations", iterations, at_least=0)
-    return _decompose(x, checks.random_key(key), rank, width, iterations)
+    return _decompose(
+        x, checks.random_key(key), rank=rank, width=width, iterations=iterations
+    )
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+@compiled
 def _decompose(
-    x: Matrix, key: jax.Array, rank: int, width: int, iterations: int
+    x: Matrix, key: jax.Array, *, rank: int, width: int, iterations: int
 ) -> SVD:
     def next_image(_: int, image: jax.Array) -> jax.Array:
         return _multiply(x, basis_from(image))

@@ -24,7 +24,8 @@ class AutoModel(Model):
 
     Attributes:
         scaling: A `TfIdf` or a `Standardize`, which gives the `"scaled"` rows.
-        projection: A `Projection` of those, which gives the `"reduced"` rows.
+        projection: A `Projection` of those, which gives the `"reduced"` rows; `None`
+            if no member takes them.
         members: The models.
         inputs: The rows that each takes: `"raw"`, `"scaled"` or `"reduced"`.
         sharpness: What multiplies each one's logits, `[members]`.
@@ -48,7 +49,8 @@ class AutoModel(Model):
         if isinstance(self.scaling, Standardize):
             x = matrix.to_dense(x)
         rows = {"raw": x, "scaled": self.scaling(x)}
-        rows["reduced"] = self.projection(rows["scaled"])
+        if self.projection is not None:
+            rows["reduced"] = self.projection(rows["scaled"])
         pairs = zip(self.members, self.inputs, strict=True)
         logits = jnp.stack([member.logits(rows[name]) for member, name in pairs])
         each = jax.nn.softmax(self.sharpness[:, None, None] * logits)

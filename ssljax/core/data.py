@@ -164,7 +164,7 @@ class Data:
         data = _build(
             "labels", x if isinstance(source, tuple) else x[0], targets, classes, weight
         )
-        is_target = jnp.asarray(np.arange(len(codes)) >= _num_rows(source))
+        is_target = jax.device_put(np.arange(len(codes)) >= _num_rows(source))
         return dataclasses.replace(data, is_target=is_target)
 
     @property
@@ -180,7 +180,8 @@ class Data:
     @property
     def labeled(self) -> jax.Array:
         """Which rows have a target, `[n]`."""
-        return (self.targets > 0).any(-1)
+        targets = checks.namespace(self.targets).asarray(self.targets)
+        return checks.on_device((targets > 0).any(-1))
 
     @property
     def schema(self) -> Schema:
@@ -190,9 +191,86 @@ class Data:
     def with_labeled(self, mask: Any) -> "Data":
         """Hide the labels outside a boolean `[n]` mask. Works under tracing."""
         mask = self._per_row(mask, lambda size: checks.row_mask("mask", mask, size))
+        xp = checks.namespace(mask, self.targets) if self.layout is None else jnp
         with self.on_mesh():
-            targets = jnp.where(mask[:, None], self.targets, 0)
-        return dataclasses.replace(self, targets=targets)
+            targets = xp.where(xp.asarray(mask)[:, None], self.targets, 0)
+        return dataclasses.replace(self, targets=checks.on_device(targets))
+
+    def take(self, rows: Any) -> "Data":
+        """The given rows, with their labels, weights, groups, domains and edges.
+
+        The classes stay, even where no chosen row has one. It runs on the host: under
+        tracing, give rows weight 0 instead.
+
+        Args:
+            rows: Row numbers, in any order and with any repeats; a boolean mask; or a
+                slice.
+
+        Examples:
+            >>> data = Data.from_labels([[0], [1], [9]], ["low", None, "high"])
+            >>> data.take([2, 1]).x.tolist(), data.take([2, 1]).labeled.tolist()
+            ([[9.0], [1.0]], [True, False])
+        """
+        rows = self._row_numbers("take", rows)
+        if not len(rows):
+            raise ValueError("rows selects no row. Choose at least one.")
+        rest = dataclasses.replace(self, x=None, graph=None)
+        rest = jax.tree.map(lambda array: np.asarray(array)[rows], rest)
+        groups, graph = rest.groups, self.graph
+        if groups is not None:
+            groups = np.unique(groups, return_inverse=True)[1].astype(np.int32)
+        if graph is not None:
+            graph = as_matrix(matrix.to_host(graph)[rows][:, rows])
+        x = matrix.map_views(
+            lambda view: matrix.to_device(matrix.to_host(view)[rows]), self.x
+        )
+        return checks.on_device(
+            dataclasses.replace(rest, x=x, graph=graph, groups=groups)
+        )
+
+    def with_labels(self, rows: Any, labels: Any) -> "Data":
+        """Label some rows, on the host. The features are shared, not converted again.
+
+        Args:
+            rows: As in `take`, but each row at most once.
+            labels: One for each of those rows. It replaces the row's label, and a
+                missing one removes it. A new label joins the classes.
+
+        Examples:
+            >>> data = Data.from_labels([[0], [5], [9]], ["low", None, "high"])
+            >>> data.with_labels([1], ["middle"]).classes
+            ('high', 'low', 'middle')
+        """
+        rows = self._row_numbers("with_labels", rows)
+        if len(np.unique(rows)) < len(rows):
+            raise ValueError("rows names a row twice. Give each row one label.")
+        if (shape := np.asarray(labels, object).shape) != rows.shape:
+            raise ValueError(
+                f"labels has shape {shape}, but rows selects {len(rows)}. Pass a list "
+                "with one label for each."
+            )
+        found, codes = label_codes.encode(
+            "labels", labels, len(rows), known=self.classes
+        )
+        classes = label_codes.sort_classes("labels", {*self.classes} | {*found})
+        position = {label: i for i, label in enumerate(classes)}
+        targets = np.zeros((self.num_rows, len(classes)), self.targets.dtype)
+        targets[:, [position[label] for label in self.classes]] = self.targets
+        codes = np.array([*map(position.get, found), -1])[codes]
+        targets[rows] = codes[:, None] == np.arange(len(classes))
+        return dataclasses.replace(
+            self, targets=jax.device_put(targets), classes=classes
+        )
+
+    def _row_numbers(self, method: str, rows: Any) -> np.ndarray:
+        if self.layout is not None:
+            raise ValueError(f"data is sharded. Call {method} first, and then shard.")
+        if checks.is_traced((self, rows)):
+            raise TypeError(
+                f"{method} runs on the host. Under jit or vmap, use data.with_labeled "
+                "or data.replace, which keep the shapes."
+            )
+        return checks.row_numbers("rows", rows, self.num_rows)
 
     def replace(
         self, *, x: Any = None, targets: Any = None, weight: Any = None
@@ -261,7 +339,7 @@ class Data:
         """Check an array that has one entry per row, and lay it out as the rows are."""
         layout = self.layout
         if layout is None:
-            return jnp.asarray(check(self.num_rows))
+            return checks.on_device(check(self.num_rows))
         if checks.is_traced(given):
             is_padded = len(given) == layout.padded_rows
             if is_padded or layout.mesh.is_multi_process:
@@ -317,8 +395,8 @@ def _build(
         checks.enforce(checks.label_requirements(label_name, weight @ targets > 0))
     return Data(
         x=x,
-        targets=jnp.asarray(targets),
-        weight=jnp.asarray(weight),
+        targets=checks.on_device(targets),
+        weight=checks.on_device(weight),
         classes=classes,
         groups=None if groups is None else _groups(groups, num_rows),
         graph=None if graph is None else _graph(graph, num_rows),
@@ -352,7 +430,7 @@ def _groups(groups: Any, num_rows: int) -> jax.Array:
     found, codes = label_codes.factorize("groups", groups, np.ones(num_rows, bool))
     missing = codes < 0
     codes[missing] = len(found) + np.arange(missing.sum())
-    return jnp.asarray(codes, jnp.int32)
+    return jax.device_put(codes.astype(np.int32))
 
 
 def _graph(graph: Any, num_rows: int) -> Matrix:

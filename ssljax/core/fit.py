@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ssljax._base import checks
-from ssljax._base.pytree import Lanes, pytree
+from ssljax._base.pytree import Lanes, per_row, pytree
 
 M = TypeVar("M")
 
@@ -46,7 +46,7 @@ class Fit(Lanes, Generic[M]):
     """
 
     model: M
-    targets: Any
+    targets: Any = per_row(2)
     status: jax.Array
     num_steps: jax.Array
     history: dict[str, jax.Array]

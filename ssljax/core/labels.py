@@ -74,9 +74,18 @@ def sort_classes(name: str, classes: Iterable[Any]) -> Classes:
 
 
 def encode(
-    name: str, y: Any, num_rows: int, *, labeled: Any = None, unlabeled: Any = None
+    name: str,
+    y: Any,
+    num_rows: int,
+    *,
+    labeled: Any = None,
+    unlabeled: Any = None,
+    known: Classes = (),
 ) -> tuple[Classes, np.ndarray]:
-    """Return the sorted classes, and each row's position in them (-1: unlabeled)."""
+    """Return the sorted classes, and each row's position in them (-1: unlabeled).
+
+    A label among the `known` classes is never taken for a mark of "no label".
+    """
     keep = np.ones(num_rows, bool)
     if checks.is_traced(labeled):
         raise TypeError(
@@ -96,7 +105,7 @@ def encode(
     else:
         kept = found
     if labeled is None:
-        _refuse_ambiguous(name, kept)
+        _refuse_ambiguous(name, [label for label in kept if label not in known])
     classes = sort_classes(name, kept)
     position = {label: i for i, label in enumerate(classes)}
     return classes, np.array([*(position.get(label, -1) for label in found), -1])[codes]

@@ -2,6 +2,8 @@
 
 import abc
 import dataclasses
+import functools
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,14 +11,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks
+from ssljax._base import checks, programs
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import all_finite, full_precision
+from ssljax._base.programs import compiled
+from ssljax._base.pytree import has_users_code
 from ssljax._base.settings import Settings, setting_requirements
 from ssljax._linalg import matrix, sharding
+from ssljax.core import padding
 from ssljax.core.data import Data, data_requirements
 from ssljax.core.fit import Fit, Status
 from ssljax.core.model import Model
+
+_USUAL_STEPS = 30
+# Past these, a fit would lose more by running slowly than it gains in compiling.
+_MOST_QUICK_ROWS, _MOST_QUICK_PASSES = 4096, 128
 
 
 class Learner(Settings, abc.ABC):
@@ -37,11 +46,14 @@ class Learner(Settings, abc.ABC):
             ValueError: If concrete input is invalid. Traced input that is invalid
                 gives `Status.INVALID_INPUT` instead.
         """
-        data = self._visible(data)
-        valid = check_fit(self, data)
-        learner, data = as_working_type((self, data))
+        check_data(data)
+        learner, given = as_working_type((self, self._visible(data)))
+        data = padding.pad(given) if _may_pad(learner, given) else given
+        valid = check_fit(learner, data)
         with data.on_mesh():
             fit = compiled_fit(learner, data, checks.random_key(key), valid)
+        if data is not given:
+            return padding.trim(fit, given.num_rows)
         if data.layout is None or checks.is_traced(fit):
             return fit
         # Each process can then predict and save without the others.
@@ -95,6 +107,14 @@ class Learner(Settings, abc.ABC):
     def _reads_graph(self) -> bool:
         return any(learner._reads_graph for learner in self._nested_learners())
 
+    @property
+    def _data_passes(self) -> int:
+        """Roughly how often a fit reads the data, to weigh against compiling."""
+        own = min(getattr(self, "max_steps", 1), _USUAL_STEPS)
+        return max(own, 1) * max(
+            sum(n._data_passes for n in self._nested_learners()), 1
+        )
+
     def _nested_learners(self) -> list["Learner"]:
         return [nested for nested in self._nested() if isinstance(nested, Learner)]
 
@@ -109,22 +129,30 @@ def check_base(name: str, base: Any) -> None:
 
 
 def refuse_graph(learner: Learner, data: Data) -> None:
-    """For a wrapper that asks its base's model, which knows no graph."""
+    """For wherever a graph learner's model is asked, since that knows no graph."""
     if data.graph is not None and learner._reads_graph:
+        while readers := [n for n in learner._nested_learners() if n._reads_graph]:
+            learner = readers[0]
+        name = type(learner).__name__
         raise ValueError(
-            f"data has a graph, but {type(learner).__name__} asks its base's model, "
-            "which goes by the features and would ignore that graph. Fit the graph "
-            "learner on its own, or leave out graph=."
+            f"data has a graph, but the learner around {name} asks its base's model, "
+            f"which goes by the features and would ignore that graph. Fit {name} on "
+            "its own, or leave out graph=."
         )
 
 
-def check_fit(learner: Learner, data: Data) -> Any:
-    """Raise for invalid concrete input; return whether traced input is valid."""
+def check_data(data: Any) -> None:
+    """Refuse anything but a `Data`."""
     if not isinstance(data, Data):
         raise TypeError(
             f"data must be an ssljax.Data, got {type(data).__name__}. Build one with "
             "ssljax.Data.from_labels(x, y)."
         )
+
+
+def check_fit(learner: Learner, data: Data) -> Any:
+    """Raise for invalid concrete input; return whether traced input is valid."""
+    check_data(data)
     if data.layout is not None and not learner.can_shard:
         raise ValueError(
             f"{learner!r} cannot fit sharded data: it needs more of the rows than "
@@ -177,7 +205,26 @@ def _prepare(learner: Learner, data: Data) -> Data:
     return dataclasses.replace(data, x=matrix.side_by_side(data.x))
 
 
-@jax.jit
+def _may_pad(learner: Learner, data: Data) -> bool:
+    return (
+        programs.is_eager()
+        and data.layout is None
+        and np.ndim(data.weight) == 1
+        and not has_users_code(jax.tree.structure((learner, data)))
+    )
+
+
+def fit_work(learner: Learner, data: Data, *_: Any) -> float:
+    """How large a fit is, for `programs.compiled`. A user's code may be any size."""
+    if data.num_rows > _MOST_QUICK_ROWS or has_users_code(jax.tree.structure(learner)):
+        return math.inf
+    matrices = *matrix.views(data.x), *([] if data.graph is None else [data.graph])
+    entries = sum(matrix.stored_values(part).size for part in matrices)
+    one_pass = (entries + sum(data.schema.columns)) * len(data.classes)
+    return one_pass * max(learner._data_passes / _MOST_QUICK_PASSES, 1)
+
+
+@functools.partial(compiled, work=programs.one_pass)
 def _requirements(learner: Learner, data: Data) -> list[Requirement]:
     with full_precision():
         return [
@@ -187,8 +234,7 @@ def _requirements(learner: Learner, data: Data) -> list[Requirement]:
         ]
 
 
-@jax.jit
-def compiled_fit(learner: Learner, data: Data, key: jax.Array, valid: Any) -> Fit[Any]:
+def checked_fit(learner: Learner, data: Data, key: jax.Array, valid: Any) -> Fit[Any]:
     """`Learner.fit` after its checks; `valid` is what `check_fit` returned."""
     with full_precision():
         fit = learner.train(_prepare(learner, data), key)
@@ -201,3 +247,6 @@ def compiled_fit(learner: Learner, data: Data, key: jax.Array, valid: Any) -> Fi
             model, sharding.replicated(data.layout.mesh)
         )
     return fit.replace(model=model, status=status)
+
+
+compiled_fit = compiled(checked_fit, work=fit_work)

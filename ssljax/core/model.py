@@ -2,6 +2,8 @@
 
 import abc
 import dataclasses
+import functools
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,13 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks
+from ssljax._base import checks, programs
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import full_precision
-from ssljax._base.pytree import Record, pytree, static
-from ssljax._linalg import matrix
+from ssljax._base.pytree import Record, has_users_code, pytree, static
+from ssljax._linalg import batch, matrix
 from ssljax._linalg.matrix import Features
-from ssljax.core import labels
+from ssljax.core import labels, padding
 from ssljax.core.data import Schema
 from ssljax.core.fit import Status, has_failed
 
@@ -68,16 +70,17 @@ class Model(Record, abc.ABC):
 
     def predict_index(self, x: Any) -> jax.Array:
         """Each row's position in `classes`, `[n]`; -1 where there is no prediction."""
-        return self._predict(x, must_succeed=False)[0]
+        return checks.on_device(self._predict(x, must_succeed=False)[0])
 
     def predict_proba(self, x: Any) -> jax.Array:
         """Class probabilities, `[n, K]`.
 
         Where `predict` would raise, so does this; under tracing it gives NaN.
         """
-        return self._predict(x, must_succeed=True)[1]
+        return checks.on_device(self._predict(x, must_succeed=True)[1])
 
-    def _predict(self, x: Any, *, must_succeed: bool) -> tuple[jax.Array, jax.Array]:
+    def _predict(self, x: Any, *, must_succeed: bool) -> tuple[Any, Any]:
+        """The indices and the probabilities: NumPy arrays, unless they are traced."""
         if np.ndim(self.status):
             raise ValueError(
                 "This model has a leading axis of lanes. Select one with "
@@ -85,11 +88,21 @@ class Model(Record, abc.ABC):
             )
         if must_succeed and not checks.is_traced(self.status):
             self._check_status()
-        x = matrix.as_matrix(x)
+        x = matrix.read(x)
         self._check_columns(x)
+        count = matrix.views(x)[0].shape[0]
+        is_local = programs.is_eager() and checks.namespace(*jax.tree.leaves(x)) is np
+        if is_local:
+            # A user's network may take statistics of its batch.
+            x = batch.pack(x, add_rows=not has_users_code(jax.tree.structure(self)))
+        else:
+            x = matrix.map_views(matrix.to_device, x)
         index, probabilities, requirements = _predict(self, x)
         checks.enforce(requirements)
-        if must_succeed and not checks.is_traced(index) and np.min(index) < 0:
+        if is_local:
+            index, probabilities = np.asarray(index), np.asarray(probabilities)
+            index, probabilities = index[:count], probabilities[:count]
+        if must_succeed and not checks.is_traced(index) and index.min() < 0:
             raise ValueError(
                 f"Row {np.argmin(index)} of x overflows the model's scores. Scale x as "
                 "the training data was scaled."
@@ -120,11 +133,20 @@ class Model(Record, abc.ABC):
             )
 
 
-@jax.jit
+def _batch_work(model: Model, x: Any) -> float:
+    if has_users_code(jax.tree.structure(model)):
+        return math.inf
+    rows = matrix.views(x)[0].shape[0]
+    searched = rows * programs.size_of(list(padding.stored_rows(model))) / 16
+    return programs.size_of(x) * len(model.classes) / 2 + searched
+
+
+@functools.partial(programs.compiled, work=_batch_work)
 def _predict(
     model: Model, x: Features
 ) -> tuple[jax.Array, jax.Array, list[Requirement]]:
-    x = jax.lax.optimization_barrier(x)  # XLA is very slow to fold large constants.
+    # XLA is very slow to fold large constants.
+    x = batch.unpack(jax.lax.optimization_barrier(x))
     if len(model.schema.columns) == 1:
         x = matrix.side_by_side(x)
     requirements = [

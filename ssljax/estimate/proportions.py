@@ -75,6 +75,7 @@ def proportion_requirements(setting: Any, data: Data) -> Iterator[Requirement]:
         )
 
 
+@jax.jit  # Traced once for all the learners that hold rows of one shape.
 def hold_proportions(
     logits: jax.Array,
     weight: jax.Array,

@@ -10,11 +10,11 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from ssljax._base import checks
+from ssljax._base import checks, programs
 from ssljax._linalg import matrix
 from ssljax.core import labels
 from ssljax.core.data import Data
-from ssljax.core.fit import Fit, Status
+from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, check_base
 from ssljax.experiment.comparison import Comparison
 
@@ -87,7 +87,7 @@ def compare(
             "test=(x, y) with labeled rows of the target domain."
         )
     if has_domains and labels_per_class is None and num_labels is None:
-        num_labels = int((data.labeled & (data.weight > 0)).sum())
+        num_labels = int(_has_label(data).sum())
         draws = 1 if draws is None else draws
     draws = checks.integer("draws", 10 if draws is None else draws, at_least=1)
     prefix = "source-only" if has_domains else "supervised"
@@ -102,11 +102,12 @@ def compare(
         draw_key, fit_key = jax.random.split(jax.random.fold_in(key, draw))
         mask = sampler.draw(draw_key, budget)
         visible = data.with_labeled(mask)
-        alone = visible.replace(weight=data.weight * mask)
+        alone = visible.replace(weight=np.asarray(data.weight) * mask)
         scores: dict[str | None, float] = {}
         for name, learner in {**baselines, **learners}.items():
-            fit = learner.fit(alone if name in baselines else visible, key=fit_key)
-            scores[name] = accuracy(fit, mask)
+            with programs.repeated(len(runs)):
+                fit = learner.fit(alone if name in baselines else visible, key=fit_key)
+                scores[name] = accuracy(fit, mask)
             reference = baseline_of.get(name)
             rows.append(
                 {
@@ -121,6 +122,10 @@ def compare(
                 }
             )
     return Comparison(rows, measured_on)
+
+
+def _has_label(data: Data) -> np.ndarray:
+    return np.asarray(data.labeled) & (np.asarray(data.weight) > 0)
 
 
 def _baselines(
@@ -171,7 +176,7 @@ class _Sampler:
                 "Pass either labels_per_class or num_labels, such as "
                 "labels_per_class=[1, 5, 15]."
             )
-        known = np.asarray(data.labeled & (data.weight > 0))
+        known = _has_label(data)
         truth = np.where(known, np.asarray(data.targets).argmax(1), -1)
         counts = np.bincount(truth[known], minlength=len(data.classes))
         present = int(np.count_nonzero(counts))
@@ -247,6 +252,8 @@ def _scorer(
 
 def _transduce(fit: Fit[Any], data: Data) -> np.ndarray:
     """The fit's own labeling of its rows, and its model's where it gave none."""
-    predicted = np.asarray(fit.model.predict_index(data.x))
     targets = np.asarray(fit.targets)
+    if targets.any(1).all() and not has_failed(int(fit.status)):
+        return targets.argmax(1)
+    predicted = np.asarray(fit.model.predict_index(data.x))
     return np.where(targets.any(1) & (predicted >= 0), targets.argmax(1), predicted)

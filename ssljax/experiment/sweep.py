@@ -10,6 +10,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ssljax._base import checks
+from ssljax._base.programs import compiled
 from ssljax._linalg import sharding
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
@@ -17,14 +18,17 @@ from ssljax.core.learner import (
     Learner,
     as_working_type,
     check_base,
+    check_data,
     check_fit,
-    compiled_fit,
+    checked_fit,
 )
 
 # One fit already fills a CPU's cores and cache; an accelerator wants several.
 _ACCELERATOR_BATCH_SIZE = 16
 
-_fit_batch = jax.jit(jax.vmap(compiled_fit, (0, None, None, 0)))
+# Many lanes repay a full compilation.
+_fit_lane = compiled(checked_fit, work=None)
+_fit_batch = compiled(jax.vmap(checked_fit, (0, None, None, 0)), work=None)
 
 
 def sweep(
@@ -72,6 +76,7 @@ def sweep(
     if batch_size is None:
         batch_size = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH_SIZE
     size = min(count, checks.integer("batch_size", batch_size, at_least=1))
+    check_data(data)
     data = learners._visible(data)
     # Raises for what is wrong in every lane, such as the data.
     valid = jax.vmap(lambda learner: check_fit(learner, data))(learners)
@@ -85,7 +90,7 @@ def sweep(
 
     def fit_lane(lane: Any) -> Any:
         learner, is_valid = lane
-        return reduce(compiled_fit(learner, data, key, is_valid))
+        return reduce(_fit_lane(learner, data, key, is_valid))
 
     def fit_batch(lanes: Any) -> Any:
         batch, is_valid = lanes
@@ -149,7 +154,7 @@ def _on_each_device(
         own_key = jax.random.wrap_key_data(bits, impl=jax.random.key_impl(key))
 
         def fit(lane: Any) -> Any:
-            return reduce(compiled_fit(lane[0], data, own_key, lane[1]))
+            return reduce(_fit_lane(lane[0], data, own_key, lane[1]))
 
         size = len(lanes[1])
         return jax.lax.map(fit, lanes, batch_size=None if size == 1 else size)
@@ -161,8 +166,8 @@ def _on_each_device(
         out_specs=split.spec,
         check_vma=False,
     )
-    compiled = jax.jit(spread, out_shardings=whole)
-    return lambda lanes: compiled(jax.device_put(lanes, split), *shared)
+    program = jax.jit(spread, out_shardings=whole)
+    return lambda lanes: program(jax.device_put(lanes, split), *shared)
 
 
 def _allocate(count: int, batch_axes: int, leaf: jax.Array) -> np.ndarray:

@@ -42,8 +42,15 @@ class Projection:
         *,
         unit_length: bool = False,
         key: jax.Array | None = None,
+        among: jax.Array | None = None,
     ) -> "Projection":
-        """Fit to all the rows of `x`. The rank is cut down to what `x` can have."""
+        """Fit to the rows in the mask `among`, or to all.
+
+        The rank is cut down to what `x` can have.
+        """
+        counted = None if among is None else among[:, None]
+        if among is not None:
+            x = matrix.map_entries(lambda v, row, _: jnp.where(among[row], v, 0), x)
         _, values, vt = truncated_svd(x, min(rank, *x.shape), key=key, iterations=4)
         # Past the rank of x the directions are arbitrary, yet new rows would use them.
         basis = vt.T * (values > 1e-5 * values[0])
@@ -51,8 +58,8 @@ class Projection:
             basis, jnp.zeros_like(values), jnp.ones_like(values[0]), unit_length
         )
         rows = plain(x)
-        factor = safe_divide(1, jnp.sqrt(rows.var(0).sum()))
-        return cls(basis, rows.mean(0), factor, unit_length)
+        factor = safe_divide(1, jnp.sqrt(rows.var(0, where=counted).sum()))
+        return cls(basis, rows.mean(0, where=counted), factor, unit_length)
 
     def __call__(self, x: Matrix) -> jax.Array:
         rows = x @ self.basis

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._base import checks
+from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
-from ssljax._linalg.sparse import SparseMatrix
 
 # Features with a smaller share of nonzero entries are treated as words are.
 _SPARSE_BELOW = 0.25
@@ -41,7 +41,7 @@ class TfIdf:
         """The smoothed inverse document frequencies of the rows of positive weight."""
         rows = (weight > 0).astype(x.dtype)
         counts = rows @ matrix.map_entries(lambda v, _, __: v != 0, x)
-        return cls(1 + jnp.log((1 + rows.sum()) / (1 + counts)))
+        return cls(checks.on_device(_idf(rows.sum(), counts)))
 
     def __call__(self, x: Matrix) -> Matrix:
         def weighted(values: jax.Array, _: jax.Array, column: jax.Array) -> jax.Array:
@@ -77,52 +77,52 @@ class Standardize:
     @classmethod
     def of(cls, x: Matrix, weight: jax.Array) -> "Standardize":
         """The moments of the rows under `weight`."""
-        dense, share = matrix.to_dense(x), weight / weight.sum()
+        dense = matrix.to_dense(x)
+        xp = checks.namespace(dense, weight)
+        dense, share = xp.asarray(dense), xp.asarray(weight) / xp.asarray(weight).sum()
         center = share @ dense
         center += share @ (dense - center)  # Makes a constant column exactly 0.
-        sizes = jnp.where(weight[:, None] > 0, abs(dense - center), 0)
+        sizes = xp.where(share[:, None] > 0, abs(dense - center), 0)
         largest = sizes.max(0)
-        sizes = safe_divide(sizes, largest)  # So that no cube overflows.
+        sizes = safe_divide(sizes, largest, xp)  # So that no cube overflows.
         variance = share @ sizes**2
-        inverse = safe_divide(variance, share @ sizes**3)
-        total = jnp.sqrt(variance @ inverse**2)
-        return cls(center, safe_divide(inverse, largest * total))
+        inverse = safe_divide(variance, share @ (sizes**2 * sizes), xp)
+        total = xp.sqrt(variance @ inverse**2)
+        return cls(
+            *checks.on_device((center, safe_divide(inverse, largest * total, xp)))
+        )
 
     def __call__(self, x: Matrix) -> jax.Array:
         return (matrix.to_dense(x) - self.center) * self.factor
 
 
-def choose_scaling(x: Matrix, weight: jax.Array) -> TfIdf | Standardize:
-    """The scaling that suits concrete features.
+def choose_scaling(x: Any, weight: Any) -> TfIdf | Standardize:
+    """The scaling that suits a NumPy or CSR matrix, fitted on the host.
 
     Sparse whole numbers get tf-idf. Other sparse values are taken to be weighted
     already, and only get unit length. A measurement that stands beside them, such as a
     price, is scaled down to their size. Anything else is standardized.
     """
-    rows = matrix.to_host(x)[np.flatnonzero(weight)]
-    count = rows.nnz if isinstance(x, SparseMatrix) else np.count_nonzero(rows)
+    weight = np.asarray(weight)
+    rows = x if weight.all() else x[np.flatnonzero(weight)]
+    is_csr = scipy.sparse.issparse(x)
+    count = rows.nnz if is_csr else np.count_nonzero(rows)
     if count >= _SPARSE_BELOW * rows.shape[0] * rows.shape[1]:
-        return _fit(Standardize, x, weight)
+        return Standardize.of(rows.toarray() if is_csr else rows, weight[weight > 0])
     rows = abs(scipy.sparse.csr_array(rows))
     counts = np.bincount(rows.indices, minlength=x.shape[1])
     is_common = counts > rows.shape[0] / 2
     rare = rows.data[~is_common[rows.indices]]
     are_whole = bool((rare == rare.round()).all())
-    scaling = TfIdf(jnp.ones(x.shape[1], x.dtype), sublinear=False)
-    if are_whole:
-        scaling = _fit(TfIdf, x, weight)
+    idf = _idf(rows.shape[0], counts) if are_whole else np.ones(x.shape[1])
     sizes = (
         rows.sum(0) / np.maximum(counts, 1) / (np.median(rare) if len(rare) else np.inf)
     )
     is_large = is_common & (sizes > _MEASUREMENT_SIZE)
-    if not is_large.any():
-        return scaling
     sizes = np.where(is_large, sizes, 1)
     sizes = 1 + np.log(sizes) if are_whole else sizes
-    return TfIdf(scaling.idf / sizes.astype(x.dtype), are_whole)
+    return TfIdf((idf / sizes).astype(x.dtype), are_whole)
 
 
-@jax.jit(static_argnums=0)
-def _fit(kind: Any, x: Matrix, weight: jax.Array) -> Any:
-    with full_precision():
-        return kind.of(x, weight)
+def _idf(num_rows: Any, counts: Any) -> Any:
+    return 1 + checks.namespace(counts).log((1 + num_rows) / (1 + counts))

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-VERSION = 1
+from ssljax.saving import migrations
 
 _DOCUMENT = "ssljax.json"
 _DTYPES = frozenset(
@@ -40,7 +40,9 @@ def can_store(dtype: np.dtype) -> bool:
 def write(file: IO[bytes], model: Any, arrays: Sequence[np.ndarray]) -> None:
     """Write the JSON form of a model, and the arrays that it refers to by number."""
     # Escaped, two lone surrogates in a row would come back as one character.
-    text = json.dumps({"version": VERSION, "model": model}, ensure_ascii=False)
+    text = json.dumps(
+        {"version": migrations.current_version(), "model": model}, ensure_ascii=False
+    )
     with zipfile.ZipFile(file, "w") as archive:
         # A bare ZipInfo has a fixed date, so equal models give equal files.
         archive.writestr(
@@ -56,7 +58,7 @@ class Archive:
     """An open file, from which no more bytes can be read than it holds.
 
     Attributes:
-        model: The JSON form of the model.
+        model: The JSON form of the model, brought up to the current format.
     """
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -82,14 +84,15 @@ class Archive:
         with _refusing(f"{_DOCUMENT} is damaged"):
             document = json.loads(self._zip.read(self._unread.pop(_DOCUMENT)))
         version = document.get("version") if isinstance(document, dict) else None
-        if type(version) is int and version > VERSION:
+        if type(version) is int and version > migrations.current_version():
             raise ValueError(
                 f"it has format {version}, and this ssljax reads up to format "
-                f"{VERSION}. Upgrade ssljax."
+                f"{migrations.current_version()}. Upgrade ssljax."
             )
         if type(version) is not int or version < 1 or "model" not in document:
             raise ValueError(f"{_DOCUMENT} lacks a valid version or a model.")
-        self.model = document["model"]
+        with _refusing(f"{_DOCUMENT} is damaged"):
+            self.model = migrations.upgrade(document["model"], version)
 
     def array(self, number: Any) -> np.ndarray:
         """Read an array. Each can be read once, so that none multiplies in memory."""

@@ -1,7 +1,8 @@
 """The classes that a file may name, and the fields that it holds for each.
 
-The names and fields here are the file format: they never change. If a class does,
-convert to and from the fields listed here, so that the kept files still load.
+The names and fields here are the file format. To change one, add a step to
+`migrations`. A new model needs only `Kind.of("name", Class)` in `LIBRARY_KINDS`; list
+its fields with rules where tracing its `logits` would not show a damaged file.
 """
 
 import dataclasses
@@ -63,6 +64,15 @@ class Kind:
     cls: type
     rules: Mapping[str, Rule]
     check: Callable[[Any], None] = _one_view
+
+    @classmethod
+    def of(cls, name: str, record: type) -> "Kind":
+        """A kind with the fields of its class, checked by tracing if a model."""
+        names = [field.name for field in dataclasses.fields(record) if field.init]
+        if issubclass(record, Model):
+            inherited = {field.name for field in dataclasses.fields(Model)}
+            names = [field for field in names if field not in inherited]
+        return cls(name, record, dict.fromkeys(names, anything), _check_by_tracing)
 
     @property
     def is_users(self) -> bool:
@@ -131,7 +141,9 @@ def _check_pivots(saved: Any) -> None:
 def _check_auto(saved: AutoModel) -> None:
     _one_view(saved)
     require(type(saved.scaling) in (TfIdf, Standardize), "scaling is of no known kind.")
-    require(type(saved.projection) is Projection, "projection is of no known kind.")
+    is_needed = saved.projection is not None or "reduced" in saved.inputs
+    is_known = type(saved.projection) is Projection
+    require(is_known or not is_needed, "projection is of no known kind.")
     count = len(saved.weights)
     require(
         len(saved.members) == len(saved.inputs) == count, "a member lacks a weight."
@@ -143,7 +155,7 @@ def _unchecked(saved: Any) -> None:
     """Its constructor, or the model that holds it, checks the rest."""
 
 
-def _check_users(saved: Any) -> None:
+def _check_by_tracing(saved: Any) -> None:
     if isinstance(saved, Model):
         check_logits(saved)
 
@@ -214,9 +226,7 @@ LIBRARY_KINDS = (
         _check_decision_list,
     ),
     Kind("knn", KNNModel, {**_NEIGHBORS, "weighting": one_of("uniform", "distance")}),
-    Kind(
-        "gradient", GradientModel, {"params": anything, "apply": anything}, check_logits
-    ),
+    Kind.of("gradient", GradientModel),
     Kind(
         "mixture",
         MixtureModel,
@@ -348,8 +358,4 @@ def register_model(cls: type, name: str) -> None:
     other = BY_NAME[name].cls if name in BY_NAME else cls
     if (other.__module__, other.__qualname__) != (cls.__module__, cls.__qualname__):
         raise ValueError(f"{name!r} already names {other!r}. Choose another name.")
-    names = [field.name for field in dataclasses.fields(cls) if field.init]
-    if issubclass(cls, Model):
-        names = [field for field in names if field not in ("schema", "status")]
-    kind = Kind(name, cls, dict.fromkeys(names, anything), _check_users)
-    BY_NAME[name] = BY_CLASS[cls] = kind
+    BY_NAME[name] = BY_CLASS[cls] = Kind.of(name, cls)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from ssljax._base import checks
 from ssljax._base.numerics import safe_divide
+from ssljax._base.programs import compiled
 from ssljax._linalg import matrix
 from ssljax._linalg.chunks import Chunks
 from ssljax._linalg.matrix import Matrix
@@ -54,18 +55,29 @@ def neighbor_graph(
     return connect(x, None, neighbors=neighbors, metric=metric)
 
 
-@functools.partial(jax.jit, static_argnames=("neighbors", "metric"))
+def _work(x: Matrix, *_: Any, **__: Any) -> float:
+    return x.shape[0] * (x.shape[0] + matrix.stored_values(x).size / 64) / 16
+
+
+@functools.partial(compiled, work=_work)
 def connect(
-    x: Matrix, among: jax.Array | None, *, neighbors: int, metric: str
+    x: Matrix,
+    among: jax.Array | None,
+    wanted: jax.Array | None = None,
+    *,
+    neighbors: int,
+    metric: str,
 ) -> SparseMatrix:
-    """`neighbor_graph` without checks, with edges only to the rows in `among`."""
+    """`neighbor_graph` without checks, with edges from `wanted` to `among` alone."""
     size = x.shape[0]
     if size * (min(neighbors, size) + 2 * _CHUNK_WIDTH) >= 2**31:
         raise ValueError(
             f"neighbors={neighbors} on {size} rows gives a graph with too many edges: "
             "they must number under 2**31. Use fewer neighbors."
         )
-    found = nearest(x, x, neighbors, metric=metric, among=among, skip_self=True)
+    found = nearest(
+        x, x, neighbors, metric=metric, wanted=wanted, among=among, skip_self=True
+    )
     weights = edge_weights(found.distances, metric)
     parts = _by_row(found.indices, weights), _by_column(found.indices, weights)
     return SparseMatrix(*parts, (size, size))

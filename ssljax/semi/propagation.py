@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from ssljax._base import settings
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide
-from ssljax._base.pytree import pytree
+from ssljax._base.pytree import per_row, pytree
 from ssljax._base.settings import Real
 from ssljax._linalg.neighbors import METRICS
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
-from ssljax.core.learner import Learner
+from ssljax.core.learner import Learner, refuse_graph
 from ssljax.core.model import Model
 from ssljax.estimate.proportions import (
     labeled_proportions,
@@ -48,7 +48,7 @@ class GraphFit(Fit[GraphModel]):
             frequencies as their targets.
     """
 
-    reached: jax.Array
+    reached: jax.Array = per_row(1)
 
 
 class _System(NamedTuple):
@@ -85,6 +85,19 @@ class _GraphLearner(Learner):
         return KNN(1, metric=self.metric)
 
     def train(self, data: Data, key: jax.Array) -> GraphFit:
+        fit = self._label_nodes(data)
+        model = GraphModel(
+            x=data.x,
+            votes=(data.weight / data.weight.max())[:, None] * fit.targets,
+            prior=labeled_proportions(data),
+            k=self.neighbors,
+            metric=self.metric,
+            schema=data.schema,
+        )
+        return fit.replace(model=model)
+
+    def _label_nodes(self, data: Data) -> Any:
+        """The `GraphFit` without its model."""
         graph, present = data.graph, data.weight > 0
         if graph is None:
             graph = connect(
@@ -109,26 +122,12 @@ class _GraphLearner(Learner):
 
         reached, prior = targets.any(1), labeled_proportions(data)
         targets = normalize_votes(targets, prior)
-        model = GraphModel(
-            x=data.x,
-            votes=data.weight[:, None] * targets,
-            prior=prior,
-            k=self.neighbors,
-            metric=self.metric,
-            schema=data.schema,
-        )
         return GraphFit(
-            model, targets, loop.status, loop.num_steps, loop.history, reached
+            **vars(loop.replace(model=None, targets=targets)), reached=reached
         )
 
     def retrain(self, data: Data, key: jax.Array, previous: Model) -> GraphFit:
-        if data.graph is not None:
-            name = type(self).__name__
-            raise ValueError(
-                f"base is {name} and data has a graph, but a learner that relabels "
-                "rows asks its base's model, which goes by the features and would "
-                f"ignore that graph. Fit {name} on its own, or leave out graph=."
-            )
+        refuse_graph(self, data)
         return self.train(data, key)
 
     def _solve(self, laplacian: Laplacian, data: Data) -> Fit[jax.Array]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from ssljax._base.checks import Requirement
 from ssljax._base.keys import row_uniform
 from ssljax._base.numerics import safe_divide
-from ssljax._base.pytree import pytree
+from ssljax._base.pytree import per_row, pytree
 from ssljax._base.settings import Real
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, M, has_failed
@@ -36,7 +36,7 @@ class PseudoLabelFit(Fit[M]):
             it was given, and -1 if the row has none.
     """
 
-    labeled_round: jax.Array
+    labeled_round: jax.Array = per_row(1)
 
 
 def with_pseudo_labels(data: Data, labels: jax.Array, factor: Real = 1.0) -> Data:

@@ -1,5 +1,6 @@
 """Features averaged over a graph."""
 
+import functools
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 
 from ssljax._base import checks
 from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._base.programs import compiled
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
@@ -46,11 +48,16 @@ def smooth_features(
             checks.nonnegative("graph", matrix.stored_values(graph), remedy),
         ]
     )
-    return _smooth(x, graph, alpha, checks.integer("steps", steps, at_least=0), valid)
+    return smooth(x, graph, alpha, checks.integer("steps", steps, at_least=0), valid)
 
 
-@jax.jit
-def _smooth(x: Matrix, graph: Matrix, alpha: Real, steps: int, valid: Any) -> jax.Array:
+def _work(x: Matrix, graph: Matrix, *_: Any) -> float:
+    return matrix.stored_values(graph).size * x.shape[1]
+
+
+@functools.partial(compiled, work=_work)
+def smooth(x: Matrix, graph: Matrix, alpha: Real, steps: int, valid: Any) -> jax.Array:
+    """`smooth_features` after its checks; NaN unless `valid`."""
     start = jnp.pad(matrix.to_dense(x), ((0, 0), (0, 1)), constant_values=1)
     scale = safe_divide(1, jnp.sqrt(graph.sum(0) + graph.sum(1)))[:, None]
 

@@ -103,6 +103,10 @@ class AdaptedSCL(ShiftLearner):
             "they do not overlap. Use counts or presences from one vocabulary.",
         )
 
+    @property
+    def _data_passes(self) -> int:
+        return 5 * self.num_pivots
+
     def train(self, data: Data, key: jax.Array) -> Fit[AdaptedSCLModel]:
         domains, size = Domains.of(data), data.x.shape[1]
         # A wrapper that labels every row can leave no target but the source itself.

@@ -9,6 +9,7 @@ import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._base.programs import compiled
 from ssljax._linalg import matrix
 from ssljax.core.data import Data
 from ssljax.core.folds import cross_fit
@@ -67,7 +68,7 @@ def diagnose(
     data = source_labels_only(as_working_type(data))
     data = dataclasses.replace(data, x=matrix.side_by_side(data.x))
     names = columns.column_names(names, data.x.shape[1])
-    scaling = choose_scaling(data.x, data.weight)
+    scaling = choose_scaling(matrix.to_host(data.x), data.weight)
     found = jax.device_get(_measure(data, scaling, checks.random_key(key)))
 
     domains = Domains.of(data)
@@ -98,7 +99,7 @@ def diagnose(
     )
 
 
-@jax.jit
+@compiled
 def _measure(data: Data, scaling: Any, key: jax.Array) -> _Evidence:
     with full_precision():
         x = scaling(data.x)

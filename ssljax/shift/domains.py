@@ -20,7 +20,9 @@ from ssljax.core.learner import Learner
 
 def target_rows(data: Data) -> jax.Array:
     """`data.is_target`, or without it the unlabeled rows, `[n]`."""
-    return ~data.labeled if data.is_target is None else data.is_target
+    if data.is_target is not None:
+        return data.is_target
+    return ~checks.namespace(data.targets).asarray(data.labeled)
 
 
 def with_domains(data: Data) -> Data:
@@ -67,11 +69,9 @@ class Domains:
     def of(cls, data: Data) -> "Domains":
         """Split the weight of `data` by `target_rows`."""
         is_target = target_rows(data)
-        return cls(
-            data.x,
-            jnp.where(is_target, 0, data.weight),
-            jnp.where(is_target, data.weight, 0),
-        )
+        where = checks.namespace(is_target, data.weight).where
+        sides = where(is_target, 0, data.weight), where(is_target, data.weight, 0)
+        return cls(data.x, *checks.on_device(sides))
 
     @classmethod
     def joined(cls, data: Data) -> "Domains":
@@ -94,7 +94,7 @@ class Domains:
         is_target = np.arange(boundary + target.shape[0]) >= boundary
         weight = is_target.astype(source.dtype)
         x = matrix.stack_rows(source, target)
-        return cls(x, jnp.asarray(1 - weight), jnp.asarray(weight), boundary)
+        return checks.on_device(cls(x, 1 - weight, weight, boundary))  # type: ignore[arg-type]
 
     def sides(self, array: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Two parts of `[n, ...]`: one holds all source rows, one all target rows.
@@ -163,7 +163,7 @@ class ShiftLearner(Learner):
         }
 
 
-@jax.jit
 def _hide_target_labels(data: Data) -> Data:
-    targets = jnp.where(target_rows(data)[..., None], 0, data.targets)
-    return dataclasses.replace(data, targets=targets)
+    xp = checks.namespace(data.is_target, data.targets)
+    targets = xp.where(xp.asarray(data.is_target)[..., None], 0, data.targets)
+    return dataclasses.replace(data, targets=checks.on_device(targets))

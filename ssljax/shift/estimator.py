@@ -12,6 +12,7 @@ import numpy as np
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import full_precision
+from ssljax._base.programs import compiled
 from ssljax._base.settings import Settings, setting_requirements
 from ssljax._linalg import matrix
 from ssljax.core.fit import Status, has_failed
@@ -78,7 +79,7 @@ class WeightEstimator(Settings, abc.ABC):
         return ()
 
 
-@jax.jit
+@compiled
 def _weights(
     estimator: WeightEstimator, domains: Domains, key: jax.Array
 ) -> tuple[jax.Array, jax.Array, list[Requirement]]:

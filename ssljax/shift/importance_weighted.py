@@ -10,7 +10,7 @@ import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
-from ssljax._base.pytree import pytree
+from ssljax._base.pytree import per_row, pytree
 from ssljax._linalg import matrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, M, Status, has_failed
@@ -45,7 +45,7 @@ class WeightedFit(Fit[M]):
             of the rows, the source covers the target poorly.
     """
 
-    weights: jax.Array
+    weights: jax.Array = per_row(1)
     effective_sample_size: jax.Array
     raw_effective_sample_size: jax.Array
 
@@ -112,6 +112,10 @@ class ImportanceWeighted(ShiftLearner):
     def requirements(self, data: Data) -> Iterable[Requirement]:
         yield from super().requirements(data)
         yield from self.estimator.requirements(Domains.joined(data))
+
+    @property
+    def _data_passes(self) -> int:
+        return 100 + self.base._data_passes  # The estimator's, then the base's.
 
     def train(self, data: Data, key: jax.Array) -> WeightedFit[Any]:
         return self._train(data, key, self.base.train)

@@ -64,7 +64,7 @@ class Geometry:
         count = min(count, size)
         if count > _MOST_CENTERS or size * count > _MOST_ENTRIES:
             raise ValueError(
-                f"{size} rows with centers={count} are too many: the limits are "
+                "The rows and their centers are too many: the limits are "
                 f"{_MOST_CENTERS} centers, and 2**30 for rows times centers. Lower "
                 "centers, or use DomainClassifier."
             )

@@ -132,6 +132,10 @@ class LabelShift(ShiftLearner):
             warn_if_disjoint(Domains.of(data))
         return fit
 
+    @property
+    def _data_passes(self) -> int:
+        return (self.folds + 1) * self.base._data_passes
+
     def train(self, data: Data, key: jax.Array) -> LabelShiftFit[Any]:
         refuse_graph(self, data)
         source = source_labels_only(data)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from ssljax._base import checks, settings
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import full_precision, materialize, safe_divide
+from ssljax._base.programs import compiled
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real, Settings, setting_requirements
 from ssljax.core.learner import as_working_type
@@ -38,7 +39,7 @@ def effective_sample_size(weights: Any) -> jax.Array:
     return _effective_size(_checked(weights))
 
 
-@jax.jit
+@compiled
 def _effective_size(weights: jax.Array) -> jax.Array:
     weights = safe_divide(weights, weights.max())
     return safe_divide(weights.sum() ** 2, jnp.square(weights).sum())
@@ -277,7 +278,7 @@ def _transform(transform: Transform, weights: Any) -> jax.Array:
     return _apply(as_working_type(transform), weights)
 
 
-@jax.jit
+@compiled
 def _apply(transform: Transform, weights: jax.Array) -> jax.Array:
     valid = checks.enforce(setting_requirements(transform))
     mass = materialize(jnp.ones_like(weights)[:, None])

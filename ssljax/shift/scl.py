@@ -14,6 +14,7 @@ from jax.scipy.special import entr
 from ssljax._base import checks, settings
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide
+from ssljax._base.programs import compiled
 from ssljax._base.pytree import pytree, static
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
@@ -135,7 +136,7 @@ class SCLModel(Model):
         return columns.like(x, views)
 
 
-@jax.jit
+@compiled
 def _transform(model: SCLModel, x: Features) -> Features:
     has_views = len(model.schema.columns) > 1
     return model._augment(x if has_views else matrix.side_by_side(x))
@@ -217,6 +218,10 @@ class SCL(ShiftLearner):
             "domain without being so in every row. The domains may not overlap. Use "
             "counts or presences from one vocabulary, or lower min_count.",
         )
+
+    @property
+    def _data_passes(self) -> int:
+        return 2 * self.num_pivots + self.base._data_passes
 
     def train(self, data: Data, key: jax.Array) -> Fit[SCLModel]:
         model = self._represent(data)

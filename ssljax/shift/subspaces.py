@@ -139,6 +139,10 @@ class SubspaceSelection(ShiftLearner):
         check_base("base", self.base)
         super().__post_init__()
 
+    @property
+    def _data_passes(self) -> int:
+        return self.candidates * self.folds * self.base._data_passes
+
     def train(self, data: Data, key: jax.Array) -> SubspaceFit[SubspaceModel]:
         refuse_graph(self, data)
         mask_key, fold_key = jax.random.split(jax.random.fold_in(key, 1))
@@ -221,6 +225,10 @@ class RandomSubspaces(Learner):
     def __post_init__(self) -> None:
         check_base("base", self.base)
         super().__post_init__()
+
+    @property
+    def _data_passes(self) -> int:
+        return self.members * self.base._data_passes
 
     def train(self, data: Data, key: jax.Array) -> Fit[Any]:
         refuse_graph(self, data)

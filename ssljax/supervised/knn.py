@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from ssljax._base import settings
 from ssljax._base.numerics import safe_log
-from ssljax._base.pytree import pytree, static
+from ssljax._base.pytree import per_row, pytree, static
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.neighbors import METRICS, nearest
 from ssljax.core.data import Data
@@ -37,8 +37,8 @@ class NeighborModel(Model):
         metric: `"euclidean"` or `"cosine"`.
     """
 
-    x: Matrix
-    votes: jax.Array
+    x: Matrix = per_row(2)
+    votes: jax.Array = per_row(2)
     prior: jax.Array
     k: int = static()
     metric: str = static()

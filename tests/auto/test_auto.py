@@ -134,7 +134,7 @@ def test_tfidf_is_scikit_learns():
 @pytest.mark.parametrize("unit", [1, 0.37], ids=["counts", "weighted"])
 def test_a_price_beside_sparse_columns_does_not_drown_them(unit):
     x = np.c_[unit * np.eye(20), np.linspace(1e4, 9e4, 20) + 0.5]
-    x = ssljax.as_matrix(x)
+    x = x.astype(np.float32)
     assert np.diagonal(choose_scaling(x, np.ones(20, np.float32))(x)).min() > 0.45
 
 

@@ -164,3 +164,45 @@ def test_replace_checks_its_input(changes):
 )
 def test_awkward_labels_come_back_unchanged(classes):
     assert tuple(labels.as_array(classes).tolist()) == classes
+
+
+def test_take_keeps_everything_about_its_rows():
+    x, graph = np.arange(8).reshape(4, 2), np.arange(16).reshape(4, 4)
+    data = Data.from_labels(
+        (scipy.sparse.csr_array(x), x),
+        ["a", None, "b", "c"],
+        weight=[1, 2, 3, 4],
+        groups=[*"pqrr"],
+        graph=graph,
+    )
+    part = data.take([-1, 1, 2])
+    assert (
+        part.x[0].to_scipy().toarray().tolist()
+        == part.x[1].tolist()
+        == [[6, 7], [2, 3], [4, 5]]
+    )
+    assert part.targets.tolist() == [[0, 0, 1], [0, 0, 0], [0, 1, 0]]
+    assert (part.weight.tolist(), part.groups.tolist()) == ([4, 2, 3], [1, 0, 1])
+    assert part.graph.tolist() == [[15, 13, 14], [7, 5, 6], [11, 9, 10]]
+    assert data.take(data.labeled).weight.tolist() == [1, 3, 4]
+    assert data.take(slice(2)).weight.tolist() == [1, 2]
+    with pytest.raises(IndexError, match="only 4 rows"):
+        data.take([4])
+    with pytest.raises(ValueError, match="no row"):
+        data.take([])
+    with pytest.raises(TypeError, match="on the host"):
+        jax.jit(data.take)(np.arange(2))
+
+
+def test_with_labels_adds_changes_and_removes_labels():
+    data = Data.from_labels(np.eye(4), ["b", "d", None, "d"])
+    changed = data.with_labels([2, 0, 1], ["a", "d", None])
+    assert changed.classes == ("a", "b", "d")
+    assert changed.targets.tolist() == [[0, 0, 1], [0, 0, 0], [1, 0, 0], [0, 0, 1]]
+    assert changed.x is data.x
+    signs = Data.from_labels(np.eye(3), [-1, 1, None]).with_labels([2], [-1])
+    assert signs.targets[2].tolist() == [1, 0]
+    with pytest.raises(ValueError, match="twice"):
+        data.with_labels([0, 0], ["a", "b"])
+    with pytest.raises(ValueError, match="one label for each"):
+        data.with_labels([0, 1], "ab")

@@ -17,9 +17,9 @@ import scipy.sparse
 
 import ssljax
 from ssljax import embeddings
-from ssljax.saving import archive, kinds
+from ssljax.saving import kinds, migrations
 
-FOLDER = Path(__file__).parent / f"format{archive.VERSION}"
+FOLDER = Path(__file__).parent / f"format{migrations.current_version()}"
 
 
 def init(key, x):

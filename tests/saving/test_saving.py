@@ -1,3 +1,4 @@
+import dataclasses
 import datetime
 import importlib.util
 import io
@@ -12,7 +13,7 @@ import pytest
 import ssljax
 from ssljax import Data, NaiveBayes
 from ssljax.core import Model, pytree
-from ssljax.saving import archive, kinds
+from ssljax.saving import kinds, migrations
 
 HERE = Path(__file__).parent
 KEPT = sorted(HERE.glob("format*/*.npz"))
@@ -140,7 +141,7 @@ def edit(old, new):
     [
         (
             "ssljax.json",
-            edit(f'"version": {archive.VERSION}', '"version": 99'),
+            edit(f'"version": {migrations.current_version()}', '"version": 99'),
             "Upgrade",
         ),
         ("ssljax.json", edit("naive_bayes", "os.system"), "unknown kind"),
@@ -169,3 +170,22 @@ def test_a_foreign_file_and_a_wrong_argument(path):
         ssljax.load(path)
     with pytest.raises(TypeError, match=r"Pass fit\.model"):
         ssljax.save(path, NaiveBayes().fit(Data.from_labels(X, [0, 1])))
+
+
+def test_migrations_rewrite_every_record_of_a_kept_file_in_order(monkeypatch, path):
+    def rename(old, new):
+        return lambda r: r | {"kind": new} if r["kind"] == old else r
+
+    kept = HERE / "format1/voting.npz"
+    expected = json.loads(kept.with_suffix(".json").read_text())
+    steps = [rename("naive_bayes", "interim"), rename("interim", "bayes")]
+    renamed = dataclasses.replace(kinds.BY_NAME["naive_bayes"], name="bayes")
+    monkeypatch.setattr(migrations, "STEPS", migrations.STEPS + steps)
+    monkeypatch.delitem(kinds.BY_NAME, "naive_bayes")
+    monkeypatch.setitem(kinds.BY_NAME, "bayes", renamed)
+    monkeypatch.setitem(kinds.BY_CLASS, renamed.cls, renamed)
+    ssljax.save(path, ssljax.load(kept))
+    assert ssljax.load(path).predict(expected["x"]).tolist() == expected["labels"]
+    monkeypatch.undo()
+    with pytest.raises(ValueError, match="Upgrade"):
+        ssljax.load(path)

@@ -157,6 +157,8 @@ def test_the_target_is_the_numerator_at_any_sample_size(repeats):
 def test_sparse_rows_give_the_weights_of_dense_ones(estimator):
     random = np.random.default_rng(4)
     source, target = random.poisson(0.8, (60, 4)), random.poisson(1.0, (50, 4))
+    if isinstance(estimator, shift.KMM):  # Rounding decides where a loose tol stops.
+        estimator = estimator.replace(tol=1e-6, max_steps=20_000)
     np.testing.assert_allclose(
         estimator.weights(*map(scipy.sparse.csr_array, (source, target))),
         estimator.weights(source, target),

@@ -4,7 +4,8 @@ import pytest
 
 import ssljax
 from ssljax import Data, ImportanceWeighted, LabelShift, NaiveBayes, shift
-from ssljax.shift.label_shift import _black_box, estimate_proportions
+from ssljax.estimate.shares import inverted_shares
+from ssljax.shift.label_shift import estimate_proportions
 from ssljax.testing import check_learner
 
 NARROW = shift.ULSIF(bandwidth=0.1, l2=1e-4)
@@ -86,7 +87,7 @@ def test_saerens_worked_values():
 
 
 def test_black_box_worked_value():
-    fit = _black_box(jnp.array([[0.4, 0.1], [0.1, 0.4]]), jnp.array([0.35, 0.65]))
+    fit = inverted_shares(jnp.array([[0.4, 0.1], [0.1, 0.4]]), jnp.array([0.35, 0.65]))
     np.testing.assert_allclose(fit.model, [0.25, 0.75], atol=1e-6)
 
 

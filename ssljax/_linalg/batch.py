@@ -1,0 +1,74 @@
+"""Rows to predict, padded on the host so that batches of like size share a program."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ssljax._base import ladder
+from ssljax._base.pytree import pytree, static
+from ssljax._linalg import chunks
+from ssljax._linalg.chunks import Chunks
+from ssljax._linalg.matrix import Features, Matrix, map_views, views
+from ssljax._linalg.sparse import SparseMatrix
+
+# Below this many entries, one width of chunk serves every batch.
+_FEW_ENTRIES = 2**18
+_SPARSE_ROW = 64
+
+
+@pytree
+class _RowsOnly:
+    """A sparse matrix without its columns' orientation, which few models read."""
+
+    by_row: Chunks
+    shape: tuple[int, int] = static()
+
+
+def row_size(x: Features) -> int:
+    """About how many entries a row has, by the shapes alone."""
+    dense = (v.shape[1] for v in views(x) if not _is_sparse(v))
+    return max(_SPARSE_ROW, sum(dense))
+
+
+def padded_dense(x: Any, num_rows: int) -> np.ndarray:
+    """Repeat the last row. Zeros could lie far enough from the data to overflow."""
+    x = np.asarray(x)
+    if num_rows == len(x):
+        return x
+    longer = np.empty((num_rows, *x.shape[1:]), x.dtype)
+    longer[: len(x)], longer[len(x) :] = x, x[-1]
+    return longer
+
+
+def pack(x: Features, *, add_rows: bool) -> Any:
+    """Concrete features from `matrix.read`, as arguments for compiled code."""
+    num_rows = views(x)[0].shape[0]
+    if add_rows:
+        num_rows = ladder.rung(num_rows, row_size(x), at_least=4)
+
+    def one(view: Any) -> Any:
+        if not _is_sparse(view):
+            return padded_dense(view, num_rows)
+        if isinstance(view, SparseMatrix):
+            return _RowsOnly(view.by_row, (num_rows, view.shape[1]))
+        width = 8 if view.nnz < _FEW_ENTRIES else chunks.best_width(view)
+        by_row = chunks.on_ladder(chunks.cut(view, width), read_once=True)
+        return _RowsOnly(by_row, (num_rows, view.shape[1]))
+
+    return map_views(one, x)
+
+
+def unpack(x: Any) -> Features:
+    """The features again, under tracing. XLA drops the columns unless they are read."""
+
+    def one(view: Any) -> Matrix:
+        if isinstance(view, _RowsOnly):
+            return SparseMatrix(view.by_row, chunks.transposed(view.by_row), view.shape)
+        return view
+
+    return map_views(one, x)
+
+
+def _is_sparse(view: Any) -> bool:
+    return isinstance(view, SparseMatrix) or scipy.sparse.issparse(view)
