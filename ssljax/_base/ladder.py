@@ -4,7 +4,7 @@ import math
 
 # Up to so many entries, so many sizes for each doubling. Padding costs a small array
 # nothing that shows; past 2**18 entries it adds at most 9%, and past 2**22, 4.4%.
-_DENSITIES = ((2**14, 0.5), (2**17, 1), (2**18, 2), (2**22, 8), (math.inf, 16))
+_DENSITIES = ((2**14, 0.5), (2**15, 1), (2**18, 2), (2**22, 8), (math.inf, 16))
 
 
 def rung(count: int, entries_each: int, *, at_least: int) -> int:
