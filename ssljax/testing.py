@@ -1,7 +1,11 @@
 """`check_learner`: the contract that every learner meets."""
 
+import copy
 import dataclasses
 import functools
+import io
+import pickle
+import types
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,12 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from ssljax._linalg import matrix
+from ssljax._linalg import matrix, narrowing
 from ssljax.core import Data, Fit, Learner, Status, as_matrix
 from ssljax.core.fit import has_failed
+from ssljax.core.inputs import ColumnNames
 from ssljax.core.learner import check_base
 
 __all__ = ["CHECKS", "check_learner"]
+
+_COPIES = 15  # More than the neighbors of a graph learner.
 
 
 def check_learner(
@@ -135,10 +142,12 @@ def _probabilities(case: _Case) -> None:
 
 
 def _same_key(case: _Case) -> None:
-    """The same key gives the same result."""
+    """The same key gives the same result; off a CPU, up to rounding."""
     again = case.fit(case.data)
+    # An accelerator may add a sparse row's terms in any order.
+    atol = 1e-6 if jax.default_backend() == "cpu" else case.atol
     chex.assert_trees_all_close(
-        case.outputs(again), case.outputs(case.reference), atol=1e-6
+        case.outputs(again), case.outputs(case.reference), atol=atol
     )
 
 
@@ -214,6 +223,144 @@ def _no_unlabeled_rows(case: _Case) -> None:
     case.assert_close(probabilities.sum(1), np.ones(data.num_rows))
 
 
+def _columns_by_name(case: _Case) -> None:
+    """A frame's columns are matched by name, and a missing one is an error."""
+    x = np.asarray(matrix.to_dense(matrix.side_by_side(case.data.x)))
+    names = [f"column {number}" for number in range(x.shape[1])]
+    widths = np.cumsum(case.data.schema.columns)[:-1]
+    encoder = ColumnNames(
+        tuple(tuple(v.tolist()) for v in np.split(np.array(names), widths))
+    )
+    model = case.fit(dataclasses.replace(case.data, encoder=encoder)).model
+    reordered = model.predict_proba(_Frame(names[::-1], x[:, ::-1]))
+    case.assert_close(reordered, case.outputs(case.reference)[1])
+    try:
+        model.predict(_Frame(["another", *names[1:]], x))
+    except ValueError:
+        return
+    raise AssertionError("A frame that lacks a column was taken.")
+
+
+class _Frame:
+    """As much of a data frame as a model reads, so that no library is needed."""
+
+    def __init__(self, names: Any, values: np.ndarray) -> None:
+        self._names, self._values = np.asarray(names), values
+
+    @property
+    def columns(self) -> list[str]:
+        return self._names.tolist()
+
+    def __getitem__(self, index: Any) -> "_Frame":
+        return _Frame(self._names[index[1]], self._values[index])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self._values, dtype)
+
+
+def _repeated_rows(case: _Case) -> None:
+    """Many copies of an unlabeled row all get the same, informed answer."""
+    data, targets = case.data, case.outputs(case.reference)[0]
+    row = np.where(data.labeled, -1, targets.max(1)).argmax()
+    repeated = data.take(np.append(np.arange(data.num_rows), [row] * _COPIES))
+    weight = np.array(repeated.weight)
+    weight[data.num_rows :] /= _COPIES
+    fit = case.fit(repeated.replace(weight=weight))
+    answers = np.asarray(fit.model.predict_proba(repeated.x))[data.num_rows :]
+    case.assert_close(answers, np.broadcast_to(answers[0], answers.shape))
+    prior = np.asarray(data.weight) @ np.asarray(data.targets)
+    prior /= prior.sum()
+    if abs(targets[row] - prior).max() > 0.1:
+        assert abs(answers[0] - prior).max() > 0.01, "They got the class frequencies."
+
+
+def _lone_row(case: _Case) -> None:
+    """A class with one labeled row is likelier on that row than on the others' rows."""
+    data = case.data
+    labeled, classes = np.asarray(data.labeled), np.asarray(data.targets).argmax(1)
+    members = np.flatnonzero(labeled & (classes == classes[labeled][0]))
+    own = case.outputs(case.reference)[1][:, classes[members[0]]]
+    lone, others = members[own[members].argmax()], labeled.copy()
+    others[members] = False
+    fewer = data.with_labeled(others | (np.arange(data.num_rows) == lone))
+    chance = case.outputs(case.fit(fewer))[1][:, classes[lone]]
+    assert chance[lone] > chance[others].mean(), "The class was lost."
+
+
+def _extreme_absent_row(case: _Case) -> None:
+    """A row of weight 0 changes nothing, however large its values."""
+    data, labeled = case.data, np.asarray(case.data.labeled)
+    keep = np.ones(data.num_rows, bool)
+    keep[[np.flatnonzero(labeled)[1], np.flatnonzero(~labeled)[1]]] = False
+    data = data.replace(weight=data.weight * keep)
+    x = matrix.map_views(lambda v: np.where(keep[:, None], v, 1e20), data.x)
+    usual, extreme = (case.outputs(case.fit(d)) for d in (data, data.replace(x=x)))
+    case.assert_close((extreme[0][keep], extreme[1]), (usual[0][keep], usual[1]))
+
+
+def _copies(case: _Case) -> None:
+    """A learner and a fit that were pickled or copied work as before."""
+    for duplicate in copy.deepcopy, _through_pickle:
+        learner, fit = duplicate((case.learner, case.reference))
+        for each in fit, learner.fit(case.data, key=case.key):
+            case.assert_close(case.outputs(each), case.outputs(case.reference))
+
+
+def _through_pickle(value: Any) -> Any:
+    """Where the user's own functions and classes can be found again is up to them."""
+    kept: list[Any] = []
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, part: Any) -> int | None:
+            if not isinstance(part, type | types.FunctionType):
+                return None
+            if (part.__module__ or "").startswith("ssljax."):
+                return None
+            kept.append(part)
+            return len(kept) - 1
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, number: int) -> Any:
+            return kept[number]
+
+    file = io.BytesIO()
+    Pickler(file).dump(value)
+    return Unpickler(io.BytesIO(file.getvalue())).load()
+
+
+def _unused_columns(case: _Case) -> None:
+    """Sparse rows may have many unused columns, and the model keeps no dense copy."""
+
+    def widen(view: Any) -> Any:
+        rows = scipy.sparse.csr_array(matrix.to_host(view))
+        step = -(-narrowing.FEWEST_COLUMNS // view.shape[1])
+        shape = view.shape[0], view.shape[1] * step
+        return scipy.sparse.csr_array(
+            (rows.data, rows.indices * step, rows.indptr), shape
+        )
+
+    data = case.data.replace(x=matrix.map_views(widen, case.data.x))
+    fit = case.fit(data)
+    probabilities = np.asarray(fit.model.predict_proba(data.x))
+    case.assert_close(probabilities.sum(1), np.ones(data.num_rows))
+    for leaf in jax.tree.leaves(fit.model):
+        least, most = sorted([0, 0, *np.shape(leaf)])[-2:]
+        assert least != data.num_rows or most not in data.schema.columns
+
+
+def _units(case: _Case) -> None:
+    """If the learner ignores_units, one column's unit leaves most predictions alone."""
+    if not case.learner.ignores_units:
+        return
+    x = matrix.map_views(
+        lambda v: v * np.where(np.arange(v.shape[1]) == 0, 2.0**20, 1), case.data.x
+    )
+    index = case.fit(case.data.replace(x=x)).model.predict_index(x)
+    usual = case.reference.model.predict_index(case.data.x)
+    agreement = np.mean(np.asarray(index) == np.asarray(usual))
+    assert agreement >= 0.9, f"Only {agreement:.0%} stayed."
+
+
 _CHECKS = {
     check.__name__.lstrip("_"): check
     for check in (
@@ -226,6 +373,13 @@ _CHECKS = {
         _zero_weight,
         _renamed_classes,
         _no_unlabeled_rows,
+        _columns_by_name,
+        _repeated_rows,
+        _lone_row,
+        _extreme_absent_row,
+        _copies,
+        _unused_columns,
+        _units,
     )
 }
 

@@ -43,3 +43,26 @@ def test_products_keep_all_bits_and_loops_never_call_the_host(learner):
 
 def test_a_rounded_product_would_be_noticed():
     assert rounded_products(program(lambda x: x @ x, np.eye(2)))
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        ssljax.LogisticRegression(),
+        ssljax.LabelSpreading(),
+        ssljax.EM(
+            ssljax.GaussianNaiveBayes(),
+            class_proportions="labeled",
+            differentiable=True,
+        ),
+    ],
+    ids=lambda learner: type(learner).__name__,
+)
+def test_so_do_the_products_of_their_gradients(learner):
+    x = np.random.default_rng(0).normal(size=(30, 6))
+    data = ssljax.Data.from_labels(x, np.arange(30) % 2, labeled=np.arange(30) < 10)
+
+    def chance(weight):
+        return learner.fit(data.replace(weight=weight)).targets[-1, 0]
+
+    assert rounded_products(program(jax.grad(chance), data.weight)) == []

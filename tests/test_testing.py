@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+import ssljax
 from ssljax import NaiveBayes, SparseMatrix, Status
 from ssljax.core import pytree, static
 from ssljax.testing import CHECKS, check_learner
 
+MARK = object()
 CALLS = itertools.count(1)
 
 
@@ -17,6 +19,11 @@ CALLS = itertools.count(1)
 class Broken(NaiveBayes):
     fault: str = static(default="")
     exempt: tuple = static(default=())
+    mark: object = static(default=None)
+
+    @property
+    def ignores_units(self):
+        return self.fault == "units"
 
     @property
     def exempt_checks(self):
@@ -30,9 +37,25 @@ class Broken(NaiveBayes):
             "vmap": traced,
             "sparse": isinstance(data.x, SparseMatrix),
             "zero_weight": data.num_rows % 2 + data.num_rows,
+            "copies": self.mark is not MARK,
             "renamed_classes": isinstance(data.classes[0], str),
         }.get(self.fault, 0)
+        if self.fault == "lone_row":
+            sizes = data.targets.sum(0)
+            data = data.replace(weight=data.weight * (data.targets @ sizes != 1))
+        if self.fault == "units":
+            return ssljax.KNN(1).fit(data)
+        is_blinded = {
+            "repeated_rows": data.num_rows > 48,
+            "extreme_absent_row": self.fault == "extreme_absent_row"
+            and data.x.max() > 1e10,
+        }.get(self.fault)
+        faulty = 1e15 if is_blinded else faulty
         fit = NaiveBayes(alpha=1.0 + 50 * faulty).fit(data, key=key)
+        if self.fault == "unused_columns":
+            return ssljax.KNN().fit(data.replace(x=data.x.todense()))
+        if self.fault == "columns_by_name":
+            return fit.replace(model=fit.model.replace(input_encoder=None))
         if self.fault == "probabilities":
             return fit.replace(targets=2 * fit.targets)
         if self.fault == "bad_lane":
@@ -46,7 +69,7 @@ class Broken(NaiveBayes):
 def test_check_fails_for_its_fault_alone(check):
     check_learner(Broken(), checks=[check])
     with pytest.raises(AssertionError, match=f"fails the check '{check}'"):
-        check_learner(Broken(fault=check), checks=[check])
+        check_learner(Broken(fault=check, mark=MARK), checks=[check])
 
 
 def test_an_exemption_needs_a_known_check_and_a_reason():

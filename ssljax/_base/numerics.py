@@ -1,6 +1,7 @@
 """Arithmetic whose values and gradients stay right at probability zero."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -58,6 +59,17 @@ def full_precision() -> Any:
     """
     chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
     return jax.default_matmul_precision(chosen or "highest")
+
+
+def at_full_precision(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """For a derivative rule, which JAX traces after the caller's context has ended."""
+
+    @functools.wraps(rule)
+    def precise(*arguments: Any) -> Any:
+        with full_precision():
+            return rule(*arguments)
+
+    return precise
 
 
 def materialize(tree: Any) -> Any:

@@ -17,6 +17,9 @@ from typing import Any
 import jax
 import jax.extend.core
 
+from ssljax._base import interrupts
+from ssljax._base.pytree import has_users_code
+
 SMALL = 2**21
 """The most multiplications in one pass over a problem that counts as small."""
 
@@ -79,6 +82,8 @@ def compiled(
 ) -> Callable[..., Any]:
     """Like `jax.jit`. Positional arguments are traced, and keywords are static.
 
+    On a CPU an outermost call waits for its result, and Ctrl-C ends its loops.
+
     Args:
         function: A pure function.
         work: Takes the same arguments, and estimates from their shapes how large the
@@ -97,20 +102,43 @@ def compiled(
             and jax.default_backend() == "cpu"
         )
         key = call, tree, shapes, tuple(static.items()), is_quick
-        if (program := _find(key)) is not None:
-            return program(*leaves)
 
-        def flat(*leaves: Any) -> Any:
-            return function(*jax.tree.unflatten(tree, leaves), **static)
+        def run(program: Callable[..., Any]) -> Any:
+            if _can_interrupt(tree, leaves):
+                return interrupts.run(program, *leaves)
+            return program(interrupts.watched(), *leaves)
+
+        if (program := _find(key)) is not None:
+            return run(program)
+
+        def flat(flag: Any, *leaves: Any) -> Any:
+            with interrupts.watching(flag):
+                return function(*jax.tree.unflatten(tree, leaves), **static)
 
         flat.__name__ = function.__name__
         _make_room()
-        program, result = _first_call(flat, leaves, _QUICK if is_quick else {})
+        program, result = _first_call(flat, run, _QUICK if is_quick else {})
         with _lock:
             _kept[key] = program
         return result
 
     return call
+
+
+def _can_interrupt(tree: Any, leaves: list[Any]) -> bool:
+    # A user's own jit would keep the flag's tracer. Devices that saw the flag at
+    # different steps would wait for each other.
+    return (
+        is_eager()
+        and jax.default_backend() == "cpu"
+        and not has_users_code(tree, functions=False)
+        and jax.sharding.get_abstract_mesh().empty
+        and all(
+            not isinstance(leaf, jax.core.Tracer) and leaf.sharding.num_devices == 1
+            for leaf in leaves
+            if isinstance(leaf, jax.Array)
+        )
+    )
 
 
 def _find(key: Hashable) -> Any:
@@ -122,13 +150,13 @@ def _find(key: Hashable) -> Any:
 
 
 def _first_call(
-    function: Callable[..., Any], leaves: list[Any], options: dict[str, Any]
+    function: Callable[..., Any], run: Callable[[Any], Any], options: dict[str, Any]
 ) -> tuple[Any, Any]:
     while True:
         tried = dict(options)
         program = jax.jit(function, compiler_options=tried or None)
         try:
-            return program, program(*leaves)
+            return program, run(program)
         except jax.errors.JaxRuntimeError as error:
             refused = [name for name in tried if name in str(error)]
             if not refused:

@@ -91,18 +91,20 @@ def pytree(cls: type[T]) -> type[T]:
 
 
 @functools.lru_cache(256)
-def has_users_code(tree: Any) -> bool:
+def has_users_code(tree: Any, functions: bool = True) -> bool:
     """Whether a tree's structure holds a class or a function from another package."""
     if tree.node_data() is None:
         return False
     kind, fixed = tree.node_data()
-    values = fixed.values.values() if isinstance(fixed, _StaticFields) else ()
+    values = (
+        fixed.values.values() if functions and isinstance(fixed, _StaticFields) else ()
+    )
     for code in (kind, *filter(callable, values)):
         home = getattr(getattr(code, "func", code), "__module__", None) or ""
         is_plain = code in (tuple, list, dict, type(None))
         if not is_plain and not home.startswith("ssljax."):
             return True
-    return any(map(has_users_code, tree.children()))
+    return any(has_users_code(child, functions) for child in tree.children())
 
 
 class Record:

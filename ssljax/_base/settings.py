@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from ssljax._base import checks
+from ssljax._base import checks, frames
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import Lanes
 
@@ -104,15 +104,20 @@ def flag(default: bool) -> Any:
 
 
 def proportions(default: str | None) -> Any:
-    """Declare class proportions: `None`, `"labeled"`, or an array that sums to 1."""
+    """Declare class proportions: `None`, `"labeled"`, or shares that sum to 1.
+
+    Shares that come with names, in a dict or a pandas series, are kept as a dict.
+    """
 
     def convert(name: str, value: Any) -> Any:
         if value is None or (isinstance(value, str) and value == "labeled"):
             return value
-        if isinstance(value, str | dict) or not checks.floats(name, value).ndim:
+        if isinstance(value, Mapping) or frames.has_named_index(value):
+            return {key: checks.floats(name, share) for key, share in value.items()}
+        if isinstance(value, str) or not checks.floats(name, value).ndim:
             raise ValueError(
-                f'{name} must be None, "labeled", or one share per class in the order '
-                f"of data.classes; got {value!r}."
+                f'{name} must be None, "labeled", a dict from class to share, or the '
+                f"shares in the order of data.classes; got {value!r}."
             )
         return checks.floats(name, value)
 
@@ -123,6 +128,13 @@ def proportions(default: str | None) -> Any:
         )
 
     return setting(default, convert, require=require, ndim=1)
+
+
+def stacked(value: Any) -> Any:
+    """The values of a dict along a last axis. Anything else is returned as it is."""
+    if not isinstance(value, dict):
+        return value
+    return checks.namespace(*value.values()).stack(list(value.values()), -1)
 
 
 class Settings(Lanes):
@@ -147,7 +159,7 @@ class Settings(Lanes):
     def _numeric_fields(self) -> Iterator[tuple[dataclasses.Field, Any]]:
         for field, value in self._fields():
             if field.metadata.get("require") and not isinstance(value, str | None):
-                yield field, value
+                yield field, stacked(value)
 
     def _nested(self) -> list["Settings"]:
         """The settings objects that this one holds directly, alone or in tuples."""

@@ -12,7 +12,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ssljax._base import interrupts
 from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._base.programs import compiled
 from ssljax._linalg import chunks, matrix
 from ssljax._linalg.chunks import gather
 from ssljax._linalg.distances import squared_distances
@@ -46,7 +48,6 @@ class Neighbors(NamedTuple):
     distances: jax.Array
 
 
-@functools.partial(jax.jit, static_argnames=("k", "metric", "skip_self"))
 def nearest(
     queries: Matrix,
     points: Matrix,
@@ -80,6 +81,21 @@ def nearest(
     """
     if metric not in METRICS:
         raise ValueError(f"metric must be one of {METRICS}, got {metric!r}.")
+    options = {"k": k, "metric": metric, "skip_self": skip_self}
+    return _nearest(queries, points, wanted, among, **options)
+
+
+@functools.partial(compiled, work=None)
+def _nearest(
+    queries: Matrix,
+    points: Matrix,
+    wanted: jax.Array | None,
+    among: jax.Array | None,
+    *,
+    k: int,
+    metric: str,
+    skip_self: bool,
+) -> Neighbors:
     queries, points = jax.lax.stop_gradient((queries, points))
     wanted = jnp.ones(queries.shape[0], bool) if wanted is None else wanted
     among = jnp.ones(points.shape[0], bool) if among is None else among
@@ -277,8 +293,8 @@ def _search_in_blocks(
 
     shape = len(query_order) // block, block, k
     start = jnp.zeros(shape, jnp.int32), jnp.zeros(shape, points.dtype)
-    results, _ = jax.lax.fori_loop(
-        0, -(-wanted.sum() // block), one_block, (start, screen.buffers(block))
+    results, _ = interrupts.repeat(
+        -(-wanted.sum() // block), one_block, (start, screen.buffers(block))
     )
     place = jnp.cumsum(wanted) - 1
     return jax.tree.map(lambda result: result.reshape(-1, k)[place], results)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax._base import checks
+from ssljax._base import checks, interrupts
 from ssljax._base.numerics import full_precision
 from ssljax._base.programs import compiled
 from ssljax._linalg import matrix
@@ -93,7 +93,7 @@ def _decompose(
 
     with full_precision():
         image = jax.random.normal(key, (x.shape[0], width), x.dtype)
-        basis = basis_from(jax.lax.fori_loop(0, iterations, next_image, image))
+        basis = basis_from(interrupts.repeat(iterations, next_image, image))
         u, s, rotation = jnp.linalg.svd(_multiply(x, basis), full_matrices=False)
         vt = rotation[:rank] @ basis.T
     signs = jnp.sign(vt[jnp.arange(rank), abs(vt).argmax(axis=1)])

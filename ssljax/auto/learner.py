@@ -13,7 +13,7 @@ from ssljax._base import checks, settings
 from ssljax._base.numerics import full_precision
 from ssljax._base.programs import compiled, is_eager
 from ssljax._base.pytree import pytree
-from ssljax._linalg import matrix
+from ssljax._linalg import matrix, narrowing
 from ssljax.auto import report
 from ssljax.auto.candidates import Stage, candidates
 from ssljax.auto.fitting import Fitter
@@ -23,9 +23,12 @@ from ssljax.auto.weighing import Judge, Outcome
 from ssljax.core import padding
 from ssljax.core.data import Data, Schema
 from ssljax.core.fit import Fit, Status
-from ssljax.core.folds import assign_folds
+from ssljax.core.folds import spare_folds
 from ssljax.core.learner import Learner, as_working_type, check_data, check_fit
+from ssljax.core.staging import tame_absent_rows
 from ssljax.estimate.calibration import sharpness_of
+from ssljax.features.selection import Selection
+from ssljax.supervised.seed_rules import SeededData
 
 MOST_ROWS = 100_000
 _FOLDS = 5
@@ -70,9 +73,16 @@ class Auto(Learner):
         if not is_eager():
             raise TypeError(_PLANS_ON_HOST)
         check_data(data)
-        data = as_working_type(data)
+        encoder, form = data.encoder, None
+        data = tame_absent_rows(
+            as_working_type(dataclasses.replace(data, encoder=None))
+        )
         check_fit(self, data if data.layout else padding.pad(data))
-        data = dataclasses.replace(data, x=matrix.side_by_side(data.x))
+        x = matrix.side_by_side(data.x)
+        if (columns := narrowing.columns_in_use(x)) is not None:
+            form = Selection(jax.device_put(columns), x.shape[1])
+            x = form(x)
+        data = dataclasses.replace(data, x=x)
         sample_key, fold_key, fit_key = _three_keys(checks.random_key(key))
         # Supervised fits keep the absent rows, and so one shape for any labels.
         rows = np.arange(data.num_rows)
@@ -92,6 +102,9 @@ class Auto(Learner):
             predicted[rest] = model.predict_proba(data.take(rest).x)
         targets = np.where(targets.any(1, keepdims=True), targets, predicted)
         status, steps = jax.device_put((np.int32(Status.CONVERGED), np.int32(0)))
+        model = model.replace(input_encoder=encoder, input_form=form)
+        if isinstance(data, SeededData):
+            explanation = report.without_true_labels(explanation)
         return AutoFit(model, jax.device_put(targets), status, steps, {}, explanation)
 
     def baseline(self) -> Learner:
@@ -134,18 +147,13 @@ def _normalized(data: Data) -> Data:
 def _folds(data: Data, key: jax.Array) -> np.ndarray:
     """Each row's fold, or -1. A class's only label is never held out."""
     targets = np.asarray(data.targets)
-    labeled, classes = targets.any(1), targets.argmax(1)
-    spare = (
-        labeled
-        & (np.bincount(classes[labeled], minlength=targets.shape[1]) > 1)[classes]
-    )
     numbers, no_features = tuple(range(targets.shape[1])), targets[:, :1]
-    rows = Data(no_features, targets * spare[:, None], data.weight, numbers)
-    folds = _assign_folds(padding.pad(rows), key, num_folds=_FOLDS)
+    rows = Data(no_features, targets, data.weight, numbers)
+    folds = _spare_folds(padding.pad(rows), key, num_folds=_FOLDS)
     return np.asarray(folds)[: data.num_rows]
 
 
-_assign_folds = compiled(assign_folds)
+_spare_folds = compiled(spare_folds)
 
 
 @compiled

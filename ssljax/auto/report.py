@@ -1,12 +1,13 @@
 """The account that `Auto` gives of its search."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from ssljax.auto.candidates import Stage
 from ssljax.auto.forms import Forms
-from ssljax.auto.model import Trial
+from ssljax.auto.model import Explanation, Trial
 from ssljax.auto.weighing import Judge, Outcome
 
 
@@ -66,3 +67,16 @@ def verdict(
     if shifted:
         text += " They are from the source, and say little of the target."
     return helped, text
+
+
+def without_true_labels(explanation: Explanation) -> Explanation:
+    """Scores against seed rules would show only that the rules were learned."""
+    return dataclasses.replace(
+        explanation,
+        trials=tuple(t._replace(accuracy=None, loss=None) for t in explanation.trials),
+        helped=None,
+        verdict=(
+            "The labels came from seed rules, so there is no true label to score "
+            "against, and no accuracy is given. Label some random rows to measure it."
+        ),
+    )

@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks
+from ssljax._base import checks, frames
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import matrix, sharding
 from ssljax._linalg.matrix import Features, Matrix, as_matrix
 from ssljax._linalg.sharding import Layout
 from ssljax.core import labels as label_codes
+from ssljax.core.inputs import ColumnNames, Encoder, find_columns, warn_if_merged
 from ssljax.core.labels import Classes
 
 
@@ -39,6 +40,7 @@ class Data:
         graph: Nonnegative edge weights between rows, `[n, n]`, or `None`.
         is_target: Which rows are from the target domain, `[n]`, or `None`.
         layout: Where `shard` put the rows, or `None`.
+        encoder: What made `x` of the user's rows, or `None`. Models keep it.
 
     Examples:
         >>> data = Data.from_labels([[0], [1], [9]], ["low", None, "high"])
@@ -54,6 +56,8 @@ class Data:
     graph: Matrix | None = None
     is_target: jax.Array | None = None
     layout: Layout | None = static(default=None)
+    _: dataclasses.KW_ONLY
+    encoder: Encoder | None = static(default=None)
 
     @classmethod
     def from_labels(
@@ -71,10 +75,11 @@ class Data:
         """Build data from one label per row.
 
         Args:
-            x: Features in any form that `as_matrix` takes.
-            y: Strings or numbers, `[n]`. `None`, NaN and `pandas.NA` are unlabeled.
-                Labels -1 and +1 are two classes; any other use of -1 needs `labeled`
-                or `unlabeled`.
+            x: Features in any form that `as_matrix` takes. A frame's column names are
+                kept, and the model matches later frames by them.
+            y: Strings or numbers, `[n]`. `None`, NaN, `pandas.NA` and blank text are
+                unlabeled. Labels -1 and +1 are two classes; any other use of -1 needs
+                `labeled` or `unlabeled`.
             labeled: A boolean mask, `[n]`. `y` is never read outside it.
             unlabeled: A further value that marks unlabeled rows, such as -1.
             weight: Nonnegative row weights, `[n]`; 1 by default.
@@ -82,22 +87,26 @@ class Data:
                 group is missing is alone in its own.
             graph: Nonnegative edge weights, `[n, n]`, dense or sparse.
             classes: All the classes, if these rows are a part of the data and may lack
-                labels of some, or of all.
+                labels of some, or of all. No label among them draws a warning.
         """
-        x = as_matrix(x)
+        given, x = x, as_matrix(x)
+        warn_if_merged(given)
+        frames.warn_if_misaligned(
+            x=given, y=y, labeled=labeled, weight=weight, groups=groups, graph=graph
+        )
+        known = () if classes is None else label_codes.sort_classes("classes", classes)
         found, codes = label_codes.encode(
-            "y", y, _num_rows(x), labeled=labeled, unlabeled=unlabeled
+            "y", y, _num_rows(x), labeled=labeled, unlabeled=unlabeled, known=known
         )
-        ordered = (
-            found if classes is None else label_codes.sort_classes("classes", classes)
-        )
+        ordered = found if classes is None else known
         position = {label: i for i, label in enumerate(ordered)}
         if unknown := [label for label in found if label not in position]:
             raise ValueError(f"y holds {unknown[0]!r}, which is not in classes.")
         codes = np.array([*map(position.get, found), -1])[codes]
         targets = codes[:, None] == np.arange(len(ordered))
         name = "y" if classes is None else None
-        return _build(name, x, targets, ordered, weight, groups, graph)
+        data = _build(name, x, targets, ordered, weight, groups, graph)
+        return dataclasses.replace(data, encoder=ColumnNames.of(given))
 
     @classmethod
     def from_targets(
@@ -115,16 +124,29 @@ class Data:
         Args:
             targets: `[n, K]`. Each row sums to 1, or is all zero if unlabeled.
             classes: The label of each column; 0 to K - 1 by default. The classes are
-                sorted, and the columns with them.
+                sorted, and the columns with them. A frame whose columns are named
+                after the classes is matched by name.
         """
-        x, targets = as_matrix(x), checks.floats("targets", targets)
+        given, x = x, as_matrix(x)
+        warn_if_merged(given)
+        frames.warn_if_misaligned(
+            x=given, targets=targets, weight=weight, groups=groups, graph=graph
+        )
+        headers, targets = (
+            frames.column_names(targets),
+            checks.floats("targets", targets),
+        )
         if classes is None:
             classes = range(targets.shape[-1] if targets.ndim == 2 else 0)
         ordered = label_codes.sort_classes("classes", classes)
         _check_target_shape(targets, _num_rows(x), len(ordered))
         column = {label: i for i, label in enumerate(label_codes.plain_list(classes))}
-        targets = targets[:, np.array([column[label] for label in ordered], int)]
-        return _build("targets", x, targets, ordered, weight, groups, graph)
+        order = [column[label] for label in ordered]
+        names = list(map(str, ordered))
+        if headers and not frames.are_numbered(headers) and {*headers} == {*names}:
+            order = find_columns(names, headers, "targets")
+        data = _build("targets", x, targets[:, order], ordered, weight, groups, graph)
+        return dataclasses.replace(data, encoder=ColumnNames.of(given))
 
     @classmethod
     def from_domains(
@@ -143,8 +165,9 @@ class Data:
         and `unlabeled` describe the source rows, as in `from_labels`; `weight` covers
         the rows of both domains.
         """
-        source = as_matrix(source, name="source")
-        target = as_matrix(target, name="target")
+        given, (source, target, encoder) = source, read_domains(source, target)
+        warn_if_merged(given, "source")
+        frames.warn_if_misaligned(source=given, labels=labels, labeled=labeled)
         if _columns(source) != _columns(target):
             raise ValueError(
                 f"source has {list(_columns(source))} columns and target has "
@@ -165,7 +188,7 @@ class Data:
             "labels", x if isinstance(source, tuple) else x[0], targets, classes, weight
         )
         is_target = jax.device_put(np.arange(len(codes)) >= _num_rows(source))
-        return dataclasses.replace(data, is_target=is_target)
+        return dataclasses.replace(data, is_target=is_target, encoder=encoder)
 
     @property
     def num_rows(self) -> int:
@@ -275,12 +298,15 @@ class Data:
     def replace(
         self, *, x: Any = None, targets: Any = None, weight: Any = None
     ) -> "Data":
-        """Change the features, targets or weights of the rows. Works under tracing."""
+        """Change the features, targets or weights of the rows. Works under tracing.
+
+        A new `x` owes nothing to the old encoder, which is dropped.
+        """
         changes: dict[str, Any] = {}
         if x is not None:
             if self.layout is not None:
                 raise ValueError("data is sharded. Replace x first, and then shard.")
-            changes["x"] = as_matrix(x)
+            changes["x"], changes["encoder"] = as_matrix(x), ColumnNames.of(x)
             if _num_rows(changes["x"]) != self.num_rows:
                 raise ValueError(
                     f"x has {_num_rows(changes['x'])} rows, but the data has "
@@ -356,6 +382,14 @@ class Data:
     def __repr__(self) -> str:
         shapes = [view.shape for view in matrix.views(self.x)]
         return f"Data(x={', '.join(map(str, shapes))}, classes={self.classes})"
+
+
+def read_domains(source: Any, target: Any) -> tuple[Features, Features, Encoder | None]:
+    """Both samples as matrices, with the target's columns in the source's order."""
+    names = ColumnNames.of(source)
+    target = target if names is None else names.encode(target, "target")
+    both = as_matrix(source, name="source"), as_matrix(target, name="target")
+    return *both, names or ColumnNames.of(target)
 
 
 def data_requirements(data: Data) -> Iterator[Requirement]:

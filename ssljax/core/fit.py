@@ -1,7 +1,8 @@
 """What a fit returns."""
 
+import dataclasses
 import enum
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import jax
 import numpy as np
@@ -43,6 +44,8 @@ class Fit(Lanes, Generic[M]):
         history: Arrays of length `max_steps + 1`. Entry `t` is the value after `t`
             steps, and entries past `num_steps` repeat the last one. `"objective"` is
             a loss: lower is better.
+        base_results: What a wrapper's base reported beyond these fields, in its last
+            fit, or `None`. Each is also an attribute here, as `fit.labeled_round` is.
     """
 
     model: M
@@ -50,6 +53,22 @@ class Fit(Lanes, Generic[M]):
     status: jax.Array
     num_steps: jax.Array
     history: dict[str, jax.Array]
+    _: dataclasses.KW_ONLY
+    base_results: Any = None
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            results = vars(self).get("base_results")
+            if not name.startswith("_") and hasattr(results, name):
+                return getattr(results, name)
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+
+    def own_results(self) -> Any:
+        """For a wrapper's `base_results`: this fit, less what the wrapper reports."""
+        if type(self) is Fit:
+            return self.base_results
+        return self.replace(model=None, targets=None, history={})
 
     def __repr__(self) -> str:
         parts = [f"model={type(self.model).__name__}"]

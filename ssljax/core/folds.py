@@ -35,14 +35,22 @@ def assign_folds(data: Data, key: jax.Array, num_folds: int) -> jax.Array:
     return jnp.where(present, rows.at[order].set(rows % num_folds), -1)
 
 
+def spare_folds(data: Data, key: jax.Array, num_folds: int) -> jax.Array:
+    """`assign_folds`, but -1 for a class's only row: no model could do without it."""
+    present = data.labeled & (data.weight > 0)
+    classes = data.targets.argmax(1)
+    counts = jax.ops.segment_sum(present.astype(jnp.int32), classes, len(data.classes))
+    return assign_folds(data.with_labeled(counts[classes] > 1), key, num_folds)
+
+
 class CrossFitted(NamedTuple):
     """Predictions of models that never saw the row's label.
 
     Attributes:
         log_proba: `[n, K]`. A labeled row's come from the model that left out its
             fold, and any other row's from the mean probabilities of all the models. A
-            class whose labeled rows were all left out usually gets -inf.
-        folds: The result of `assign_folds`, `[n]`.
+            class's only row is never left out, so its prediction is too kind.
+        folds: As from `assign_folds`, `[n]`, but -1 for such a row.
         failed: Whether any of the fits failed.
     """
 
@@ -64,7 +72,7 @@ def cross_fit(
     their predictions are no better and no smoother than those of the labeled rows.
     """
     fold_key, fit_key = jax.random.split(key)
-    folds = assign_folds(data, fold_key, num_folds)
+    folds = spare_folds(data, fold_key, num_folds)
     turns = jnp.cumsum((folds < 0) & (data.weight > 0)) % num_folds
     owners = folds if pool else jnp.where(folds < 0, turns, folds)
 

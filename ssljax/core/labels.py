@@ -1,5 +1,9 @@
 """From the user's labels to positions in a sorted tuple of classes."""
 
+import decimal
+import re
+import unicodedata
+import warnings
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -10,7 +14,14 @@ from ssljax._base import checks
 Classes = tuple[Any, ...]
 
 # What a missing label becomes when it passes through an array of strings or a file.
-_MISSING_AS_TEXT = ("", "-1", "nan", "NaN", "None", "<NA>")
+_MISSING_AS_TEXT = ("-1", "nan", "NaN", "None", "<NA>")
+# What people type for one. Any of them could be a class, so they only draw a warning.
+_MISSING_AS_TYPED = frozenset(
+    ["", "-", "--", "?", "??", "???", "#n/a", "<na>", "n.a.", "n/a", "na", "nan", "nil",
+     "none", "null", "tbd", "todo", "unlabeled", "unlabelled"]
+)  # fmt: skip
+# With more numbers than this for classes, fractions are likelier a quantity.
+_MOST_FRACTIONS, _MOST_LONE_NUMBERS = 20, 200
 
 
 def factorize(name: str, values: Any, keep: np.ndarray) -> tuple[list[Any], np.ndarray]:
@@ -25,9 +36,7 @@ def factorize(name: str, values: Any, keep: np.ndarray) -> tuple[list[Any], np.n
             f"{name} is traced, so its values cannot be read. Build the Data outside "
             "jit or vmap, and use data.with_labeled or data.replace inside."
         )
-    # As objects, so that NumPy does not turn NaN or -1 among strings into text.
-    is_array = isinstance(values, np.ndarray)
-    array = values if is_array else np.asarray(values, dtype=object)
+    array = _as_objects(values)
     checks.one_per_row(name, array.shape, len(keep))
 
     positions: dict[Hashable, int] = {}
@@ -44,12 +53,25 @@ def factorize(name: str, values: Any, keep: np.ndarray) -> tuple[list[Any], np.n
     return list(positions), codes
 
 
+def _as_objects(values: Any) -> np.ndarray:
+    """NumPy would turn NaN among strings into text, and integers into floats."""
+    if isinstance(values, np.ndarray):
+        return values
+    for method in "to_pylist", "to_list", "tolist":
+        is_column = len(getattr(values, "shape", [0])) == 1
+        if is_column and hasattr(type(values), method):
+            return np.fromiter(getattr(values, method)(), object)
+    return np.asarray(values, dtype=object)
+
+
 def plain_list(values: Iterable[Any]) -> list[Any]:
     """NumPy and JAX scalars as Python objects."""
     return list(map(_plain, values))
 
 
 def _plain(value: Any) -> Any:
+    if hasattr(value, "as_py"):  # An Arrow scalar.
+        return value.as_py()
     return value.item() if getattr(value, "shape", None) == () else value
 
 
@@ -105,10 +127,55 @@ def encode(
     else:
         kept = found
     if labeled is None:
+        kept = [label for label in kept if label in known or not _is_blank(label)]
         _refuse_ambiguous(name, [label for label in kept if label not in known])
     classes = sort_classes(name, kept)
+    if doubts := _doubts(classes, known, marker, np.count_nonzero(codes >= 0)):
+        warnings.warn(f"{name} holds {'; and '.join(doubts)}.", stacklevel=3)
     position = {label: i for i, label in enumerate(classes)}
     return classes, np.array([*(position.get(label, -1) for label in found), -1])[codes]
+
+
+def _is_blank(label: Any) -> bool:
+    return isinstance(label, str | bytes) and not label.strip()
+
+
+def _as_meant(label: Any) -> Any:
+    """One value for all the ways in which a label can be typed."""
+    if not isinstance(label, str):
+        return label
+    text = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return decimal.Decimal(text) if re.fullmatch(r"[+-]?\d+(\.\d*)?", text) else text
+
+
+def _doubts(classes: Classes, known: Classes, marker: Any, count: int) -> list[str]:
+    """What looks like a slip among the classes of `count` rows, with the remedy."""
+    spellings: dict[Any, list[Any]] = {}
+    for label in dict.fromkeys([*known, *classes]):
+        spellings.setdefault(_as_meant(label), []).append(label)
+    new = set(classes) - set(known)
+    doubts = []
+    if alike := [each for each in spellings.values() if each[1:] and new & {*each}]:
+        doubts.append(
+            f"labels that differ only in how they are typed, and count as different "
+            f"classes: {', '.join(map(str, alike)):.400}. Spell each class one way"
+        )
+    marks = _MISSING_AS_TYPED | {_as_meant(marker)}
+    if marked := [c for c in classes if c in new and _as_meant(c) in marks]:
+        doubts.append(
+            f"{marked}, which may mean 'no label' but count as classes. Replace them "
+            "with None or pass unlabeled=, or list the true classes in classes="
+        )
+    numbers = [label for label in new if isinstance(label, int | float)]
+    if sum(label % 1 != 0 for label in numbers) > _MOST_FRACTIONS or len(numbers) > max(
+        _MOST_LONE_NUMBERS, 0.9 * count
+    ):
+        doubts.append(
+            f"{len(numbers):,} different numbers, from {min(numbers)} to "
+            f"{max(numbers)}, each of which counts as a class. If they are a quantity, "
+            "cut them into a few ranges"
+        )
+    return doubts
 
 
 def _refuse_ambiguous(name: str, found: list[Any]) -> None:

@@ -22,6 +22,7 @@ from ssljax.core import padding
 from ssljax.core.data import Data, data_requirements
 from ssljax.core.fit import Fit, Status
 from ssljax.core.model import Model
+from ssljax.core.staging import stage
 
 _USUAL_STEPS = 30
 # Past these, a fit would lose more by running slowly than it gains in compiling.
@@ -47,17 +48,18 @@ class Learner(Settings, abc.ABC):
                 gives `Status.INVALID_INPUT` instead.
         """
         check_data(data)
-        learner, given = as_working_type((self, self._visible(data)))
+        learner, given = as_working_type((self, data))
+        given, finish = stage(learner, given)
         data = padding.pad(given) if _may_pad(learner, given) else given
         valid = check_fit(learner, data)
         with data.on_mesh():
             fit = compiled_fit(learner, data, checks.random_key(key), valid)
         if data is not given:
-            return padding.trim(fit, given.num_rows)
-        if data.layout is None or checks.is_traced(fit):
-            return fit
-        # Each process can then predict and save without the others.
-        return fit.replace(model=sharding.local_copy(fit.model))
+            fit = padding.trim(fit, given.num_rows)
+        if data.layout is not None and not checks.is_traced(fit):
+            # Each process can then predict and save without the others.
+            fit = fit.replace(model=sharding.local_copy(fit.model))
+        return finish(fit)
 
     @abc.abstractmethod
     def train(self, data: Data, key: jax.Array) -> Fit[Any]:
@@ -86,6 +88,22 @@ class Learner(Settings, abc.ABC):
         return False
 
     @property
+    def preferred_form(self) -> str:
+        """How `train` wants encoded texts and tables. Plain matrices stay as they are.
+
+        `"scaled"`: tf-idf and standardized numbers. `"counts"`: nothing negative, with
+        numbers cut into ranges. `"reduced"`: scaled, dense and in few columns.
+        """
+        forms = {learner.preferred_form for learner in self._nested_learners()}
+        return next((form for form in ("counts", "reduced") if form in forms), "scaled")
+
+    @property
+    def ignores_units(self) -> bool:
+        """Whether a column's unit should hardly matter, which `check_learner` tests."""
+        nested = self._nested_learners()
+        return bool(nested) and all(learner.ignores_units for learner in nested)
+
+    @property
     def exempt_checks(self) -> Mapping[str, str]:
         """The parts of `check_learner` that cannot apply, each with the reason."""
         return {
@@ -99,9 +117,16 @@ class Learner(Settings, abc.ABC):
         base = getattr(self, "base", None)
         return base.baseline() if isinstance(base, Learner) else self
 
-    def _visible(self, data: Data) -> Data:
-        """The data without any labels that this learner must not see."""
-        return data
+    @property
+    def _may_narrow(self) -> bool:
+        """Whether unused columns change nothing, and the model has `_widened`."""
+        if has_users_code(jax.tree.structure(self)):
+            return False
+        return self._ignores_unused_columns
+
+    @property
+    def _ignores_unused_columns(self) -> bool:
+        return False
 
     @property
     def _reads_graph(self) -> bool:
@@ -194,6 +219,12 @@ def supervised_fit(model: Model, data: Data, loop: Fit[Any] | None = None) -> Fi
     return loop.replace(model=model, targets=targets)
 
 
+def loop_results(base: Learner, fit: Fit[Any]) -> Any:
+    """`own_results` for a loop's state. A user's refit may report other things."""
+    is_users = has_users_code(jax.tree.structure(base), functions=False)
+    return None if is_users else fit.own_results()
+
+
 def _prepare(learner: Learner, data: Data) -> Data:
     # XLA is very slow to fold large constants.
     data = jax.lax.optimization_barrier(data)
@@ -238,6 +269,10 @@ def checked_fit(learner: Learner, data: Data, key: jax.Array, valid: Any) -> Fit
     """`Learner.fit` after its checks; `valid` is what `check_fit` returned."""
     with full_precision():
         fit = learner.train(_prepare(learner, data), key)
+    if fit.targets is not None:  # An absent row may overflow, and fails nothing.
+        is_lost = ~jnp.isfinite(fit.targets).all(1) & (data.weight == 0)
+        uniform = 1 / len(data.classes)
+        fit = fit.replace(targets=jnp.where(is_lost[:, None], uniform, fit.targets))
     finite = all_finite((fit.model, fit.targets))
     status = jnp.where(finite, fit.status, Status.NONFINITE)
     status = jnp.where(valid, status, Status.INVALID_INPUT).astype(jnp.int32)

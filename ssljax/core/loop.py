@@ -7,6 +7,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
+from ssljax._base import interrupts
+from ssljax._base.derivatives import forward_only
 from ssljax._base.numerics import all_finite
 from ssljax._base.progress import ProgressBar
 from ssljax.core.fit import Fit, Status
@@ -61,7 +63,8 @@ def iterate(
     bar = None if progress is None else ProgressBar(progress, max_steps)
 
     def is_running(fit: Fit[S]) -> jax.Array:
-        return (fit.status == Status.MAX_STEPS) & (fit.num_steps < max_steps)
+        has_steps = (fit.num_steps < max_steps) & interrupts.may_go_on(fit.num_steps)
+        return (fit.status == Status.MAX_STEPS) & has_steps
 
     def advance(fit: Fit[S]) -> Fit[S]:
         number = fit.num_steps + 1
@@ -85,7 +88,7 @@ def iterate(
             length=max_steps,
         )
     else:
-        fit = jax.lax.while_loop(is_running, advance, fit)
+        fit = forward_only(jax.lax.while_loop(is_running, advance, fit))
     if bar:
         bar.close(fit.num_steps)
     last = jnp.minimum(jnp.arange(max_steps + 1), fit.num_steps)

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,8 @@ from ssljax._linalg.matrix import Features
 from ssljax.core import labels, padding
 from ssljax.core.data import Schema
 from ssljax.core.fit import Status, has_failed
+from ssljax.core.inputs import Encoder
+from ssljax.core.staging import apply_form
 
 
 @pytree
@@ -31,12 +33,16 @@ class Model(Record, abc.ABC):
 
     Attributes:
         schema: `data.schema` of the training data.
-        status: The status of the fit, which `Learner.fit` fills in.
+        status: The status of the fit, which `Learner.fit` fills in, like the next two.
+        input_encoder: What turns the user's rows into `x`, or `None`.
+        input_form: What turns `x` into the features that `logits` takes, or `None`.
     """
 
     _: dataclasses.KW_ONLY
     schema: Schema = static()
     status: Any = int(Status.CONVERGED)
+    input_encoder: Encoder | None = static(default=None)
+    input_form: Any = None
 
     @abc.abstractmethod
     def logits(self, x: Features) -> jax.Array:
@@ -53,6 +59,14 @@ class Model(Record, abc.ABC):
     def classes(self) -> labels.Classes:
         """The labels, in the order of the columns of `predict_proba`."""
         return self.schema.classes
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether it keeps training rows, in any form: treat it as you would the data.
+
+        A model without them still keeps statistics, which can give away a rare row.
+        """
+        return any(True for _ in padding.stored_rows(self))
 
     def predict(self, x: Any) -> np.ndarray:
         """The most probable label of each row, as a NumPy array. Runs on the host.
@@ -88,8 +102,7 @@ class Model(Record, abc.ABC):
             )
         if must_succeed and not checks.is_traced(self.status):
             self._check_status()
-        x = matrix.read(x)
-        self._check_columns(x)
+        x = self._read(x)
         count = matrix.views(x)[0].shape[0]
         is_local = programs.is_eager() and checks.namespace(*jax.tree.leaves(x)) is np
         if is_local:
@@ -97,7 +110,7 @@ class Model(Record, abc.ABC):
             x = batch.pack(x, add_rows=not has_users_code(jax.tree.structure(self)))
         else:
             x = matrix.map_views(matrix.to_device, x)
-        index, probabilities, requirements = _predict(self, x)
+        index, probabilities, requirements = _predict(self._without_encoder(), x)
         checks.enforce(requirements)
         if is_local:
             index, probabilities = np.asarray(index), np.asarray(probabilities)
@@ -108,6 +121,32 @@ class Model(Record, abc.ABC):
                 "the training data was scaled."
             )
         return index, probabilities
+
+    def _read(self, x: Any) -> Features:
+        """The user's rows, encoded and checked. What was on the host stays there."""
+        if self.input_encoder is not None:
+            x = self.input_encoder.encode(x)
+        x = matrix.read(x)
+        self._check_columns(x)
+        return x
+
+    def _features(self, x: Any) -> Features:
+        """The user's rows as `logits` takes them, but with any views still apart."""
+        x = matrix.map_views(matrix.to_device, self._read(x))
+        return x if self.input_form is None else apply_form(self.input_form, x)
+
+    def _without_encoder(self) -> Self:
+        """For compiled code, so that models of one shape share a program."""
+        return self if self.input_encoder is None else self.replace(input_encoder=None)
+
+    def _as_own(self, part: "Model") -> "Model":
+        """A nested model of the same columns, made ready for the user's rows."""
+        names = "status", "input_encoder", "input_form"
+        return part.replace(**{name: getattr(self, name) for name in names})
+
+    def _widened(self, columns: np.ndarray, width: int) -> "Model":
+        """This model of some `columns`, as one of all `width`. Subclasses add to it."""
+        return self.replace(schema=self.schema._replace(columns=(width,)))
 
     def _check_status(self) -> None:
         status = Status(int(self.status))
@@ -122,7 +161,8 @@ class Model(Record, abc.ABC):
             )
 
     def _check_columns(self, x: Features) -> None:
-        fitted = list(self.schema.columns)
+        form = self.input_form
+        fitted = list(self.schema.columns) if form is None else [form.width]
         given = [view.shape[1] for view in matrix.views(x)]
         if fitted != (given if len(fitted) > 1 else [sum(given)]):
             given_text, fitted_text = (" + ".join(map(str, c)) for c in (given, fitted))
@@ -150,10 +190,12 @@ def _predict(
     if len(model.schema.columns) == 1:
         x = matrix.side_by_side(x)
     requirements = [
-        *(checks.finite("x", matrix.stored_values(view)) for view in matrix.views(x)),
-        *model.requirements(x),
+        checks.finite("x", matrix.stored_values(view)) for view in matrix.views(x)
     ]
     with full_precision():
+        if model.input_form is not None:
+            x = model.input_form(x)
+        requirements += model.requirements(x)
         logits = model.logits(x)
     usable = checks.enforce(requirements) & ~has_failed(model.status)
     usable &= jnp.isfinite(logits.max(-1))

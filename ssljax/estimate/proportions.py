@@ -16,8 +16,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ssljax._base import interrupts
 from ssljax._base.checks import Requirement
-from ssljax._base.numerics import materialize, safe_divide
+from ssljax._base.numerics import at_full_precision, materialize, safe_divide
+from ssljax._base.settings import stacked
 from ssljax.core.data import Data
 from ssljax.core.loop import Step, iterate
 
@@ -56,6 +58,13 @@ def resolve_proportions(setting: Any, data: Data) -> jax.Array | None:
         return None
     if isinstance(setting, str):
         return labeled_proportions(data)
+    if isinstance(setting, dict):
+        if setting.keys() != set(data.classes):
+            raise ValueError(
+                f"class_proportions names {tuple(setting)}, but the classes are "
+                f"{data.classes}. Give a share for each class, and for no other."
+            )
+        setting = stacked({label: setting[label] for label in data.classes})
     if setting.shape != (len(data.classes),):
         raise ValueError(
             f"class_proportions has shape {setting.shape}, but the data has "
@@ -143,10 +152,12 @@ def _solve(
         return Step((held, softness, is_sharpening | ~repeat), {}, converged=done)
 
     first = Held(logits + start, start), jnp.ones((), logits.dtype), jnp.array(False)
-    return iterate(stage, Step(first, {}), max_steps=_MOST_STAGES).model[0]
+    with interrupts.watching(None):
+        return iterate(stage, Step(first, {}), max_steps=_MOST_STAGES).model[0]
 
 
 @_solve.defjvp
+@at_full_precision
 def _solve_jvp(primals: Any, tangents: Any) -> tuple[Held, Held]:
     held = _solve(*primals)
     _, share, _, _ = primals

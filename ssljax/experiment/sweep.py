@@ -22,6 +22,7 @@ from ssljax.core.learner import (
     check_fit,
     checked_fit,
 )
+from ssljax.core.staging import stage
 
 # One fit already fills a CPU's cores and cache; an accelerator wants several.
 _ACCELERATOR_BATCH_SIZE = 16
@@ -77,7 +78,7 @@ def sweep(
         batch_size = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH_SIZE
     size = min(count, checks.integer("batch_size", batch_size, at_least=1))
     check_data(data)
-    data = learners._visible(data)
+    data, finish = stage(learners, as_working_type(data))
     # Raises for what is wrong in every lane, such as the data.
     valid = jax.vmap(lambda learner: check_fit(learner, data))(learners)
     if keep is None and data.layout is not None and data.layout.mesh.is_multi_process:
@@ -86,7 +87,7 @@ def sweep(
             "keep= that returns nothing per row, such as lambda fit: fit.model."
         )
     learners, data = as_working_type((learners, data))
-    reduce = (lambda fit: fit) if keep is None else jax.jit(keep)
+    reduce = finish if keep is None else jax.jit(lambda fit: keep(finish(fit)))
 
     def fit_lane(lane: Any) -> Any:
         learner, is_valid = lane

@@ -68,8 +68,9 @@ class Decoder:
         keys = ["kind", "fields", *(Schema._fields if is_model else ())]
         _check_names(kind, node, keys, keys)
         require(type(node["fields"]) is dict, f"{kind.name} has no fields.")
-        stored, status = dict(node["fields"]), ["status"] if is_model else []
-        _check_names(kind, stored, [*_needed(kind), *status], [*kind.rules, *status])
+        stored = dict(node["fields"])
+        shared = ["status", *validation.INPUT_FIELDS] if is_model else []
+        _check_names(kind, stored, [*_needed(kind), *shared], [*kind.rules, *shared])
 
         network = None
         if kind.cls is GradientModel:
@@ -82,7 +83,7 @@ class Decoder:
             if network is not None:
                 fields |= self._network(*network, fields, depth)
             record = kind.cls(**_in_working_type(kind, fields))
-            kind.check(record)
+            validation.check_record(kind, record)
         except (TypeError, ValueError) as error:
             raise ValueError(f"in its {kind.name} model, {error}") from error
         return record

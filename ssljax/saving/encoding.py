@@ -75,6 +75,7 @@ class Encoder:
         node, schema = {"kind": kind.name}, {}
         if isinstance(record, Model):
             fields["status"] = np.asarray(record.status).astype(np.int32)
+            fields |= {name: getattr(record, name) for name in validation.INPUT_FIELDS}
             schema = {"schema": record.schema}
             for part, value in record.schema._asdict().items():
                 node[part] = self.value(value, f"{name}.{part}", depth)
@@ -88,7 +89,7 @@ class Encoder:
             for field, value in fields.items()
         }
         validation.check_fields(kind, fields | schema)
-        kind.check(record)
+        validation.check_record(kind, record)
         return {**node, "fields": encoded | network}
 
     def _network(self, params: Any, apply: Any, name: str, depth: int) -> Any:

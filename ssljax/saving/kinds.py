@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from ssljax.auto.model import AutoModel
+from ssljax.core.inputs import ColumnNames
 from ssljax.core.model import JointModel, Model
 from ssljax.embeddings.vectors import WordVectors
 from ssljax.features.projection import Projection
 from ssljax.features.scaling import Standardize, TfIdf
+from ssljax.features.selection import Selection
 from ssljax.saving.fields import (
     Array,
     Rule,
@@ -56,7 +58,7 @@ class Kind:
     Attributes:
         name: Its name in a file.
         cls: The class.
-        rules: Its fields, apart from a model's `schema` and `status`.
+        rules: Its fields, apart from those that every model has.
         check: Checks what involves several fields, once each has passed its rule.
     """
 
@@ -151,6 +153,16 @@ def _check_auto(saved: AutoModel) -> None:
     check_logits(saved)
 
 
+def _check_names(saved: ColumnNames) -> None:
+    for view in filter(None, saved.names):
+        require(set(map(type, view)) == {str}, "a column's name must be text.")
+
+
+def _check_selection(saved: Selection) -> None:
+    bounded = np.r_[-1, saved.columns, saved.num_columns]
+    require((np.diff(bounded) > 0).all(), "columns must ascend, within num_columns.")
+
+
 def _unchecked(saved: Any) -> None:
     """Its constructor, or the model that holds it, checks the rest."""
 
@@ -211,7 +223,13 @@ LIBRARY_KINDS = (
     Kind(
         "gaussian_naive_bayes",
         GaussianNaiveBayesModel,
-        {**_PRIOR, "mean": Array("d K"), "variance": Array("d K"), "floor": Array()},
+        {
+            **_PRIOR,
+            "mean": Array("d K"),
+            "variance": Array("d K"),
+            "floor": Array(),
+            "column_floor": Array("d", optional=True),
+        },
     ),
     Kind("linear", LinearModel, _LINEAR),
     Kind(
@@ -320,6 +338,13 @@ LIBRARY_KINDS = (
             "weights": Array("members"),
         },
         _check_auto,
+    ),
+    Kind("column_names", ColumnNames, {"names": each(anything)}, _check_names),
+    Kind(
+        "selection",
+        Selection,
+        {"columns": Array("kept", "integers"), "num_columns": integer(1)},
+        _check_selection,
     ),
     Kind(
         "word_vectors", WordVectors, dict.fromkeys(_WORD_FIELDS, anything), _unchecked

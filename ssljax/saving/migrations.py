@@ -9,7 +9,17 @@ from typing import Any
 
 Step = Callable[[dict[str, Any]], dict[str, Any]]
 
-STEPS: list[Step] = []
+
+def _add_inputs(record: dict[str, Any]) -> dict[str, Any]:
+    if "classes" not in record or type(record.get("fields")) is not dict:
+        return record
+    added = ["input_encoder", "input_form"]
+    if record["kind"] == "gaussian_naive_bayes":
+        added.append("column_floor")
+    return record | {"fields": record["fields"] | dict.fromkeys(added)}
+
+
+STEPS: list[Step] = [_add_inputs]
 """`STEPS[0]` rewrites one record of format 1 as one of format 2, and so on."""
 
 

@@ -12,7 +12,7 @@ from ssljax.saving.csr import from_csr
 from ssljax.saving.fields import require
 
 
-def check_logits(model: Model) -> None:
+def check_logits(model: Model, *, through_form: bool = False) -> None:
     """Require that the model maps rows of its columns to one logit for each class."""
     lanes = np.shape(model.status)
 
@@ -22,11 +22,19 @@ def check_logits(model: Model) -> None:
         return jax.ShapeDtypeStruct(shape[len(lanes) :], jax.numpy.result_type(leaf))
 
     lane, wanted = jax.tree.map(one_lane, model), (2, len(model.classes))
+    widths = (model.input_form.width,) if through_form else model.schema.columns
+
+    def score(model: Model, x: Any) -> jax.Array:
+        if through_form:
+            x = model.input_form(x)
+            require(x.shape[1:] == model.schema.columns, "its form gives other columns")
+        return model.logits(x)
+
     failures = []
     for rows in (_dense_rows, _sparse_rows):  # A network may take only one of them.
-        x = tuple(map(rows, model.schema.columns))
+        x = tuple(map(rows, widths))
         try:
-            logits = jax.eval_shape(type(model).logits, lane, x if x[1:] else x[0])
+            logits = jax.eval_shape(score, lane, x if x[1:] else x[0])
             require(
                 logits.shape == wanted, f"2 rows give logits of shape {logits.shape}"
             )
@@ -34,7 +42,7 @@ def check_logits(model: Model) -> None:
         except Exception as error:  # The user's code may raise anything.
             failures.append(error)
     raise ValueError(
-        f"its arrays do not fit its code, which must map {sum(model.schema.columns)} "
+        f"its arrays do not fit its code, which must map {sum(widths)} "
         f"columns to {wanted[1]} logits: {failures[0]!s:.300}"
     ) from failures[0]
 

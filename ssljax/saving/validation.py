@@ -8,11 +8,14 @@ import numpy as np
 
 from ssljax.core.data import Schema
 from ssljax.core.fit import Status, has_failed
+from ssljax.core.inputs import Encoder, Form
 from ssljax.core.model import Model
 from ssljax.saving.fields import Array, Sizes, each, integer, require
 from ssljax.saving.kinds import Kind
+from ssljax.saving.tracing import check_logits
 
 MAX_DEPTH = 64
+INPUT_FIELDS = "input_encoder", "input_form"
 
 
 def check_depth(depth: int) -> None:
@@ -33,6 +36,19 @@ def check_fields(kind: Kind, fields: Mapping[str, Any]) -> None:
     for name, rule in kind.rules.items():
         if name in fields:
             rule(name, fields[name], sizes)
+
+
+def check_record(kind: Kind, record: Any) -> None:
+    """Check what involves several fields, once each has passed its rule."""
+    if isinstance(record, Model):
+        require(
+            isinstance(record.input_encoder, Encoder | None),
+            "input_encoder is no encoder.",
+        )
+        require(isinstance(record.input_form, Form | None), "input_form is no form.")
+        if record.input_form is not None:
+            check_logits(record, through_form=True)
+    kind.check(record)
 
 
 def _check_schema(schema: Schema) -> None:

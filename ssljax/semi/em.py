@@ -14,7 +14,7 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, has_failed
-from ssljax.core.learner import Learner, check_base
+from ssljax.core.learner import Learner, check_base, loop_results
 from ssljax.core.loop import Step, iterate
 from ssljax.core.model import JointModel, Model
 from ssljax.estimate.proportions import (
@@ -40,6 +40,7 @@ class _Round(NamedTuple):
     shares: jax.Array  # [n, components]: each component's part of its class.
     offsets: jax.Array  # [K]: what holds the proportions, at temperature 1.
     objective: jax.Array | None
+    results: Any = None  # The base's own.
 
 
 @pytree
@@ -108,6 +109,10 @@ class EM(Learner):
     def can_shard(self) -> bool:
         return self.base.can_shard
 
+    @property
+    def _ignores_unused_columns(self) -> bool:
+        return self.base._ignores_unused_columns
+
     def train(
         self, data: Data, key: jax.Array, start: jax.Array | None = None
     ) -> Fit[Any]:
@@ -133,6 +138,7 @@ class EM(Learner):
             metrics = {"target_change": safe_divide(moved, unlabeled.sum())}
             if current.objective is not None:
                 metrics["objective"] = current.objective
+            current = current._replace(results=loop_results(self.base, fit))
             return Step(current, metrics, failed=has_failed(fit.status))
 
         def step(previous: _Round, number: jax.Array) -> Step[_Round]:
@@ -171,7 +177,10 @@ class EM(Learner):
         model: Any = loop.model.model
         if max(sizes) > 1:
             model = mixture.MixtureModel(model, sizes, schema=data.schema)
-        return loop.replace(model=model, targets=loop.model.targets)
+        last = loop.model
+        return loop.replace(
+            model=model, targets=last.targets, base_results=last.results
+        )
 
     def _sizes(self, data: Data) -> tuple[int, ...]:
         if isinstance(self.components, int):

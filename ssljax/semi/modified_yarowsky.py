@@ -128,6 +128,14 @@ class ModifiedYarowsky(Learner):
             "minimum. Make smoothing positive.",
         )
 
+    @property
+    def preferred_form(self) -> str:
+        return "counts"
+
+    @property
+    def ignores_units(self) -> bool:
+        return True
+
     def train(self, data: Data, key: jax.Array) -> Fit[FeatureVoteModel]:
         x, smoothing = matrix.binarize(data.x), self._smoothing()
         if data.groups is not None:

@@ -14,6 +14,7 @@ from ssljax._linalg import matrix
 from ssljax._linalg.chunks import Chunks
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.neighbors import nearest
+from ssljax._linalg.repeats import first_copies
 from ssljax._linalg.sparse import SparseMatrix
 
 _CHUNK_WIDTH = 8
@@ -35,7 +36,9 @@ def neighbor_graph(
 
     .. math:: A_{ij} = \exp\left(-2 \, \frac{d_j - d_1}{d_k - d_1}\right)
 
-    The weights depend on no scale of the features, and never underflow.
+    The weights depend on no scale of the features, and never underflow. Of rows that
+    are equal, only the first is anyone's neighbor, or they would fill each other's
+    places and be cut off from the rest.
 
     Args:
         x: Features in any form that `as_matrix` takes, `[n, d]`.
@@ -75,12 +78,22 @@ def connect(
             f"neighbors={neighbors} on {size} rows gives a graph with too many edges: "
             "they must number under 2**31. Use fewer neighbors."
         )
+    among = jnp.ones(size, bool) if among is None else among
+    among = first_copies(_directions(x) if metric == "cosine" else x, among)
     found = nearest(
         x, x, neighbors, metric=metric, wanted=wanted, among=among, skip_self=True
     )
     weights = edge_weights(found.distances, metric)
     parts = _by_row(found.indices, weights), _by_column(found.indices, weights)
     return SparseMatrix(*parts, (size, size))
+
+
+def _directions(x: Matrix) -> Matrix:
+    """Unit rows, less the last bits, in which multiples of one row can differ."""
+    return matrix.map_entries(
+        lambda values, _, __: jax.lax.reduce_precision(values, 8, 14),
+        matrix.unit_rows(x),
+    )
 
 
 def edge_weights(distances: jax.Array, metric: str) -> jax.Array:

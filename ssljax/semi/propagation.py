@@ -84,6 +84,10 @@ class _GraphLearner(Learner):
     def baseline(self) -> Learner:
         return KNN(1, metric=self.metric)
 
+    @property
+    def _ignores_unused_columns(self) -> bool:
+        return True
+
     def train(self, data: Data, key: jax.Array) -> GraphFit:
         fit = self._label_nodes(data)
         model = GraphModel(

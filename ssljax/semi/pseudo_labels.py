@@ -14,7 +14,7 @@ from ssljax._base.pytree import per_row, pytree
 from ssljax._base.settings import Real
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, M, has_failed
-from ssljax.core.learner import Learner, supervised_fit
+from ssljax.core.learner import Learner, loop_results, supervised_fit
 from ssljax.core.loop import S, Step, iterate
 from ssljax.core.model import Model
 from ssljax.estimate.proportions import proportion_requirements, resolve_proportions
@@ -71,6 +71,7 @@ class _Round(NamedTuple):
     model: Model
     labels: jax.Array  # [n]: the pseudo-labels that `model` was fitted on.
     labeled_round: jax.Array
+    results: Any  # The base's own.
 
 
 class PseudoLabeling(Learner):
@@ -135,18 +136,20 @@ class PseudoLabeling(Learner):
             when = jnp.where(has_label, number, NO_LABEL)
             when = jnp.where(changed, when, previous.labeled_round)
 
-            def refit(model: Model) -> tuple[Model, jax.Array]:
+            def refit(state: Any) -> tuple[Any, jax.Array]:
                 rows = with_pseudo_labels(data, labels, self.unlabeled_weight)
-                fit = base.retrain(rows, base_key, model)
-                return fit.model, has_failed(fit.status)
+                fit = base.retrain(rows, base_key, state[0])
+                return (fit.model, loop_results(base, fit)), has_failed(fit.status)
 
-            model, failed = refit_if(changed.any(), refit, previous.model)
+            (model, results), failed = refit_if(
+                changed.any(), refit, (previous.model, previous.results)
+            )
             converged = ~changed.any() & ~is_held_back
             converged |= follows_own_schedule & (number == self.max_steps)
             if not self.revocable:
                 converged |= (has_label == is_open).all()
             return Step(
-                _Round(model, labels, when),
+                _Round(model, labels, when, results),
                 {"num_labeled": has_label.sum(), "num_changed": changed.sum()},
                 converged=converged,
                 failed=failed | jnp.isnan(voters).any(),
@@ -155,7 +158,12 @@ class PseudoLabeling(Learner):
         first = base.train(data, base_key)
         nothing = jnp.full(data.num_rows, NO_LABEL, jnp.int32)
         start = Step(
-            _Round(first.model, nothing, jnp.where(data.labeled, 0, nothing)),
+            _Round(
+                first.model,
+                nothing,
+                jnp.where(data.labeled, 0, nothing),
+                loop_results(base, first),
+            ),
             dict.fromkeys(["num_labeled", "num_changed"], jnp.zeros((), int)),
             converged=~is_open.any(),
             failed=has_failed(first.status),
@@ -164,6 +172,7 @@ class PseudoLabeling(Learner):
         loop = iterate(step, start, max_steps=self.max_steps, progress=title)
         last = loop.model
         fit = supervised_fit(last.model, with_pseudo_labels(data, last.labels), loop)
+        fit = fit.replace(base_results=last.results)
         return PseudoLabelFit(**vars(fit), labeled_round=last.labeled_round)
 
     def _propose(

@@ -123,6 +123,10 @@ class S3VM(Learner):
     def can_shard(self) -> bool:
         return True
 
+    @property
+    def _ignores_unused_columns(self) -> bool:
+        return True
+
     def train(self, data: Data, key: jax.Array) -> Fit[LinearModel]:
         mass = self._mass(data)
         has_unlabeled = mass.unlabeled.any()

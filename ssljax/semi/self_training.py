@@ -78,6 +78,10 @@ class SelfTraining(PseudoLabeling):
     def can_shard(self) -> bool:
         return self.base.can_shard
 
+    @property
+    def _ignores_unused_columns(self) -> bool:
+        return self.base._ignores_unused_columns
+
     def train(self, data: Data, key: jax.Array) -> PseudoLabelFit[Any]:
         return self._grow(self.base, data, key)
 

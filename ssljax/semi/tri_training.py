@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ssljax._base import settings
 from ssljax._base.checks import Requirement
@@ -39,13 +40,17 @@ class VotingModel(Model):
     @property
     def members(self) -> tuple[Model, ...]:
         """Each member's own model."""
-        return tuple(part.replace(status=self.status) for part in self.parts)
+        return tuple(map(self._as_own, self.parts))
 
     def requirements(self, x: Features) -> Iterable[Requirement]:
         return [need for part in self.parts for need in part.requirements(x)]
 
     def logits(self, x: Features) -> jax.Array:
         return safe_log(_vote(jnp.stack([part.logits(x) for part in self.parts])))
+
+    def _widened(self, columns: np.ndarray, width: int) -> Model:
+        parts = tuple(part._widened(columns, width) for part in self.parts)
+        return super()._widened(columns, width).replace(parts=parts)
 
 
 def _vote(logits: jax.Array) -> jax.Array:
@@ -156,6 +161,10 @@ class TriTraining(Learner):
                     "matrix. The members see the same x, so pass three of one kind."
                 )
         super().__post_init__()
+
+    @property
+    def _ignores_unused_columns(self) -> bool:
+        return all(base._ignores_unused_columns for base in self._nested_learners())
 
     def train(self, data: Data, key: jax.Array) -> Fit[VotingModel]:
         keys = jax.random.split(key, 4)

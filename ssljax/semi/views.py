@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
 from ssljax._linalg import matrix
-from ssljax._linalg.matrix import Features, Matrix, as_matrix
+from ssljax._linalg.matrix import Features, Matrix
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
+from ssljax.core.inputs import ColumnNames
 from ssljax.core.learner import Learner, check_base, supervised_fit
 from ssljax.core.model import Model
 from ssljax.estimate.proportions import proportion_requirements
@@ -75,13 +76,17 @@ class MultiViewModel(Model):
     @property
     def views(self) -> tuple[Model, ...]:
         """Each view's own model. `views[v]` predicts from `split(x)[v]`."""
-        return tuple(part.replace(status=self.status) for part in self.parts)
+        names: Any = [None] * len(self.parts)
+        if isinstance(self.input_encoder, ColumnNames) and self.column_view is None:
+            names = [ColumnNames((view,)) for view in self.input_encoder.names]
+        return tuple(
+            part.replace(status=self.status, input_encoder=encoder)
+            for part, encoder in zip(self.parts, names, strict=True)
+        )
 
     def split(self, x: Any) -> tuple[Matrix, ...]:
         """The features of each view, from rows in any form that `predict` takes."""
-        x = as_matrix(x)
-        self._check_columns(x)
-        return _split(x, self.column_view, len(self.parts))
+        return _split(self._features(x), self.column_view, len(self.parts))
 
     def view_logits(self, x: Features) -> list[jax.Array]:
         """Each view's `logits`."""

@@ -133,6 +133,14 @@ class Yarowsky(Learner):
     def baseline(self) -> Learner:
         return DecisionList(self.smoothing)
 
+    @property
+    def preferred_form(self) -> str:
+        return "counts"
+
+    @property
+    def ignores_units(self) -> bool:
+        return True
+
     def train(self, data: Data, key: jax.Array) -> PseudoLabelFit[Any]:
         x, factor = matrix.binarize(data.x), self._setting("unlabeled_weight")
         is_open = ~data.labeled & (data.weight > 0)

@@ -7,17 +7,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ssljax._base import settings
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
-from ssljax._linalg import matrix
+from ssljax._linalg import matrix, narrowing
 from ssljax._linalg.matrix import Matrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
+from ssljax.core.model import Model
 from ssljax.estimate.proportions import hold_proportions, labeled_proportions
 from ssljax.shift import columns
 from ssljax.shift.domains import Domains, ShiftLearner, source_labels_only
@@ -54,13 +56,24 @@ class AdaptedSCLModel(LinearModel):
             if pivot >= 0
         }
 
+    def _widened(self, columns: np.ndarray, width: int) -> Model:
+        return (
+            super()
+            ._widened(columns, width)
+            .replace(
+                pivot_columns=narrowing.old_numbers(self.pivot_columns, columns),
+                heir_columns=narrowing.old_numbers(self.heir_columns, columns),
+            )
+        )
+
 
 @pytree
 class AdaptedSCL(ShiftLearner):
     """Pass a perceptron's largest weights on to the target features that go with them.
 
-    1. Keep the features that occur in both domains.
-    2. Fit an averaged perceptron on the source.
+    1. Keep the features that occur in both domains: for steps 2 and 3, and with
+       `shared_only`, as Søgaard does, for the rest too.
+    2. Fit an averaged perceptron on the labeled rows.
     3. Take the features of largest weight as pivots.
     4. On the target, predict each pivot's presence by logistic regression.
     5. Keep the pivots' weights, and divide a copy of each among its best predictors.
@@ -107,6 +120,10 @@ class AdaptedSCL(ShiftLearner):
     def _data_passes(self) -> int:
         return 5 * self.num_pivots
 
+    @property
+    def _ignores_unused_columns(self) -> bool:
+        return True
+
     def train(self, data: Data, key: jax.Array) -> Fit[AdaptedSCLModel]:
         domains, size = Domains.of(data), data.x.shape[1]
         # A wrapper that labels every row can leave no target but the source itself.
@@ -114,7 +131,7 @@ class AdaptedSCL(ShiftLearner):
         domains = dataclasses.replace(domains, target=target)
         shared, source = _shared(domains), source_labels_only(data)
         first = Perceptron().train(
-            source.replace(x=columns.keep_columns(data.x, shared)), key
+            data.replace(x=columns.keep_columns(data.x, shared)), key
         )
         weights = first.model.weights
         strength = jnp.ptp(weights, axis=1)

@@ -14,7 +14,7 @@ from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features
-from ssljax.core.data import Data
+from ssljax.core.data import Data, read_domains
 from ssljax.core.learner import Learner
 
 
@@ -83,8 +83,7 @@ class Domains:
         """Check two samples in any form that `as_matrix` takes, and join them."""
         if np.shape(matrix.views(target)[0])[:1] == (0,):
             raise ValueError("target has no rows. Pass a sample of the target domain.")
-        source = matrix.side_by_side(matrix.as_matrix(source, name="source"))
-        target = matrix.side_by_side(matrix.as_matrix(target, name="target"))
+        source, target = map(matrix.side_by_side, read_domains(source, target)[:2])
         if source.shape[1] != target.shape[1]:
             raise ValueError(
                 f"source has {source.shape[1]} columns and target has "
@@ -140,16 +139,11 @@ class Domains:
 class ShiftLearner(Learner):
     """Base of the learners that need target rows.
 
-    `fit` hides any label on a target row. Inside a wrapper such as `SelfTraining`,
-    `train` meets target rows that the wrapper has labeled. It passes those on to its
-    base, but estimates the shift from `Domains.of` or `source_labels_only`. If the data
-    has no `is_target`, the wrapper may leave no target rows, and `train` must bear it.
+    Target rows may have labels, from the user or from a wrapper such as `SelfTraining`.
+    `train` passes those on to its base, but estimates the shift from `Domains.of` or
+    `source_labels_only`. If the data has no `is_target`, a wrapper may leave no target
+    rows, and `train` must bear it.
     """
-
-    def _visible(self, data: Data) -> Data:
-        if isinstance(data, Data) and data.is_target is not None:
-            return _hide_target_labels(data)
-        return data
 
     def requirements(self, data: Data) -> Iterable[Requirement]:
         yield from domain_requirements(data)
@@ -161,9 +155,3 @@ class ShiftLearner(Learner):
             **super().exempt_checks,
             "no_unlabeled_rows": "Data without target rows is refused.",
         }
-
-
-def _hide_target_labels(data: Data) -> Data:
-    xp = checks.namespace(data.is_target, data.targets)
-    targets = xp.where(xp.asarray(data.is_target)[..., None], 0, data.targets)
-    return dataclasses.replace(data, targets=checks.on_device(targets))

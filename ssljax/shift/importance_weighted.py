@@ -59,7 +59,7 @@ class ImportanceWeighted(ShiftLearner):
     the same in both domains and the source covers the target. It always costs variance.
 
     Attributes:
-        base: Any learner. It also gets the target rows, unlabeled.
+        base: Any learner. It also gets the target rows, with any labels on them.
         estimator: One of the estimators in `ssljax.shift`.
         transform: One of the transforms in `ssljax.shift`, or `None` for the raw
             weights. The default keeps up the effective sample size.
@@ -117,6 +117,17 @@ class ImportanceWeighted(ShiftLearner):
     def _data_passes(self) -> int:
         return 100 + self.base._data_passes  # The estimator's, then the base's.
 
+    @property
+    def _ignores_unused_columns(self) -> bool:
+        if not isinstance(self.estimator, DomainClassifier):
+            return False
+        learners = self.base, self.estimator.learner
+        return all(each._ignores_unused_columns for each in learners)
+
+    @property
+    def ignores_units(self) -> bool:
+        return False
+
     def train(self, data: Data, key: jax.Array) -> WeightedFit[Any]:
         return self._train(data, key, self.base.train)
 
@@ -153,6 +164,7 @@ class ImportanceWeighted(ShiftLearner):
             status=jnp.maximum(fit.status, status).astype(jnp.int32),
             num_steps=fit.num_steps,
             history=fit.history,
+            base_results=fit.own_results(),
             weights=weights,
             effective_sample_size=effective_sample_size(labeled * weights),
             raw_effective_sample_size=effective_sample_size(labeled * raw),

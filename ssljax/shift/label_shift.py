@@ -54,6 +54,10 @@ class PriorShiftModel(Model):
     def requirements(self, x: Features) -> Iterable[Requirement]:
         return self.base.requirements(x)
 
+    def _widened(self, columns: np.ndarray, width: int) -> Model:
+        base = self.base._widened(columns, width)
+        return super()._widened(columns, width).replace(base=base)
+
 
 @pytree
 class LabelShiftFit(Fit[M]):
@@ -136,6 +140,10 @@ class LabelShift(ShiftLearner):
     def _data_passes(self) -> int:
         return (self.folds + 1) * self.base._data_passes
 
+    @property
+    def _ignores_unused_columns(self) -> bool:
+        return self.base._ignores_unused_columns
+
     def train(self, data: Data, key: jax.Array) -> LabelShiftFit[Any]:
         refuse_graph(self, data)
         source = source_labels_only(data)
@@ -165,8 +173,11 @@ class LabelShift(ShiftLearner):
             fit = self.base.train(data, key)
             # Held-out rows that show no skill leave the base as it is.
             offsets = jnp.where(slope > 0, bias, 0) + jnp.log(ratios)
-            slope = jnp.where(slope > 0, slope, 1)
-            model = PriorShiftModel(fit.model, slope, offsets, schema=data.schema)
+            # Labels on target rows have moved the base's own proportions.
+            moved = safe_divide(labeled_proportions(data), prior)
+            factor = jnp.where(slope > 0, slope, 1)
+            offsets -= factor * jnp.log(jnp.where(moved > 0, moved, 1))
+            model = PriorShiftModel(fit.model, factor, offsets, schema=data.schema)
             fit = supervised_fit(model, data, fit)
         status = jnp.where(held_out.failed, Status.NONFINITE, estimate.status)
         return LabelShiftFit(
@@ -175,6 +186,7 @@ class LabelShift(ShiftLearner):
             status=jnp.maximum(fit.status, status).astype(jnp.int32),
             num_steps=fit.num_steps,
             history=fit.history,
+            base_results=fit.own_results(),
             proportions=estimate.model,
             source_proportions=prior,
         )

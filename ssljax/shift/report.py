@@ -10,6 +10,7 @@ _CHANCE = 3
 _APART = 0.9
 _LISTED = 10
 
+_TITLES = {"none": "no bias", "distribution bias": "domains that barely overlap"}
 _READINGS = {
     "none": (
         "These tests cannot tell the domains apart.",
@@ -27,7 +28,8 @@ _READINGS = {
     ),
     "distribution bias": (
         "Much of the target lies where the source has no rows, so no weighting can "
-        "stand in for it, and the estimated class proportions may be far off.",
+        "stand in for it, and the estimated class proportions may be far off. Nothing "
+        "shows that P(Y | X) is the same there, so allow for distribution bias.",
         "ssljax.SCL, ssljax.SelfTraining with class_proportions, or ssljax.Auto.",
     ),
 }
@@ -69,7 +71,11 @@ class Diagnosis:
 
     @property
     def kind(self) -> str:
-        """`"none"`, `"class imbalance"`, `"sampling bias"` or `"distribution bias"`."""
+        """`"none"`, `"class imbalance"`, `"sampling bias"` or `"distribution bias"`.
+
+        The last means only that the domains barely overlap, so that a change in
+        P(y | x), which the term denotes, must be allowed for. No test here shows one.
+        """
         chance = 0.5 + _CHANCE * self.standard_error
         if self.domain_accuracy >= _APART and self.remaining_accuracy >= _APART:
             return "distribution bias"
@@ -101,10 +107,11 @@ class Diagnosis:
             + ", ".join(differences),
         ]
         verdict = [
-            f"The evidence fits: {self.kind.replace('none', 'no bias')}. {reading}",
+            f"The evidence fits: {_TITLES.get(self.kind, self.kind)}. {reading}",
             f"Try: {advice}",
-            "A change in P(Y | X) cannot be seen without target labels, so problem "
-            "bias is never ruled out. Label a few target rows to check.",
+            "A change in P(Y | X) cannot be seen without target labels, so "
+            "distribution bias and problem bias are neither shown nor ruled out. Label "
+            "a few target rows to check.",
         ]
         return "\n".join(
             textwrap.fill(line, 88, subsequent_indent="  ")

@@ -17,19 +17,15 @@ from ssljax._base.numerics import safe_divide
 from ssljax._base.programs import compiled
 from ssljax._base.pytree import pytree, static
 from ssljax._base.settings import Real
-from ssljax._linalg import matrix
+from ssljax._linalg import matrix, narrowing
 from ssljax._linalg.matrix import Features, Matrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, check_base
 from ssljax.core.model import Model
-from ssljax.semi.modified_yarowsky import ModifiedYarowsky
-from ssljax.semi.yarowsky import Yarowsky
 from ssljax.shift import columns
 from ssljax.shift.domains import Domains, ShiftLearner
 from ssljax.supervised.centered import Centered
-from ssljax.supervised.decision_list import DecisionList
-from ssljax.supervised.naive_bayes import BernoulliNaiveBayes, NaiveBayes
 
 # A sparse product's working memory grows with its width, so pivots go in passes.
 _PIVOTS_PER_PASS = 32
@@ -39,13 +35,6 @@ _RIDGE_STEPS = 100
 _RANK_TOL = 1e-5
 # A feature belongs to a domain if it is this many times as frequent there.
 _TYPICAL_RATIO = 3
-_COUNT_LEARNERS = (
-    NaiveBayes,
-    BernoulliNaiveBayes,
-    DecisionList,
-    Yarowsky,
-    ModifiedYarowsky,
-)
 
 
 @pytree
@@ -80,9 +69,7 @@ class SCLModel(Model):
         """What the base sees: `x`, then the new columns. Sparse input stays sparse."""
         if not checks.is_traced(self.status):
             columns.readable_names(self, None)
-        x = matrix.as_matrix(x)
-        self._check_columns(x)
-        return _transform(self, x)
+        return _transform(self._without_encoder(), self._features(x))
 
     def pivots(self, names: Any = None) -> list[Any]:
         """The pivots, the most informative first: by name, or by column number."""
@@ -122,6 +109,21 @@ class SCLModel(Model):
                 best = np.argsort(-weights, kind="stable")[:k]
                 found[names[pivot]] = [names[j] for j in best if weights[j] > 0]
         return found
+
+    def _widened(self, columns: np.ndarray, width: int) -> Model:
+        added = self.base.schema.columns[0] - len(columns)
+        of_base = np.append(columns, np.arange(width, width + added, dtype=np.int32))
+        return (
+            super()
+            ._widened(columns, width)
+            .replace(
+                base=self.base._widened(of_base, width + added),
+                projection=narrowing.spread(self.projection, columns, width),
+                center=narrowing.spread(self.center, columns, width),
+                pivot_columns=narrowing.old_numbers(self.pivot_columns, columns),
+                frequencies=narrowing.spread(self.frequencies.T, columns, width).T,
+            )
+        )
 
     def _augment(self, x: Features) -> Features:
         # Each view gets the projection of its own columns, so that views stay apart.
@@ -223,6 +225,14 @@ class SCL(ShiftLearner):
     def _data_passes(self) -> int:
         return 2 * self.num_pivots + self.base._data_passes
 
+    @property
+    def _ignores_unused_columns(self) -> bool:
+        return self.base._ignores_unused_columns
+
+    @property
+    def ignores_units(self) -> bool:
+        return False
+
     def train(self, data: Data, key: jax.Array) -> Fit[SCLModel]:
         model = self._represent(data)
         fit = self.base.train(_augmented(model, data), key)
@@ -234,7 +244,9 @@ class SCL(ShiftLearner):
 
     @property
     def _splits_signs(self) -> bool:
-        return _takes_counts(self) if self.nonnegative is None else self.nonnegative
+        if self.nonnegative is None:
+            return self.preferred_form == "counts"
+        return self.nonnegative
 
     def _sizes(self, data: Data) -> tuple[int, int]:
         num_pivots = min(self.num_pivots, max(1, sum(data.schema.columns) // 2))
@@ -276,11 +288,6 @@ class SCL(ShiftLearner):
             nonnegative=self._splits_signs,
             schema=data.schema,
         )
-
-
-def _takes_counts(learner: Learner) -> bool:
-    nested = learner._nested_learners()
-    return isinstance(learner, _COUNT_LEARNERS) or any(map(_takes_counts, nested))
 
 
 def _augmented(model: SCLModel, data: Data) -> Data:

@@ -143,6 +143,10 @@ class SubspaceSelection(ShiftLearner):
     def _data_passes(self) -> int:
         return self.candidates * self.folds * self.base._data_passes
 
+    @property
+    def ignores_units(self) -> bool:
+        return False
+
     def train(self, data: Data, key: jax.Array) -> SubspaceFit[SubspaceModel]:
         refuse_graph(self, data)
         mask_key, fold_key = jax.random.split(jax.random.fold_in(key, 1))
@@ -174,6 +178,7 @@ class SubspaceSelection(ShiftLearner):
             status=fit.status,
             num_steps=fit.num_steps,
             history=fit.history,
+            base_results=fit.own_results(),
             errors=errors,
             divergences=divergences,
             chosen=chosen,

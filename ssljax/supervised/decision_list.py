@@ -97,8 +97,7 @@ class DecisionListModel(Model):
         self, x: Any, feature_names: Iterable[Any] | None = None
     ) -> list[Rule | None]:
         """The rule that decides each row of `x`; `None` where no rule matches."""
-        x = matrix.side_by_side(matrix.as_matrix(x))
-        self._check_columns(x)
+        x = matrix.side_by_side(self._features(x))
         columns, rules = self._ranked(feature_names)
         matches = scipy.sparse.coo_array(matrix.to_host(x)[:, columns] > 0)
         first = np.full(x.shape[0], len(rules))
@@ -162,6 +161,14 @@ class DecisionList(Learner):
     """
 
     smoothing: Real = real(0.1, above=0)
+
+    @property
+    def preferred_form(self) -> str:
+        return "counts"
+
+    @property
+    def ignores_units(self) -> bool:
+        return True
 
     def train(self, data: Data, key: jax.Array) -> Fit[DecisionListModel]:
         counts = matrix.binarize(data.x).T @ class_mass(data)

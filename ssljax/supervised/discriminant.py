@@ -1,5 +1,7 @@
 """Linear discriminant analysis."""
 
+from collections.abc import Mapping
+
 import jax
 import jax.numpy as jnp
 
@@ -43,6 +45,18 @@ class LinearDiscriminant(Learner):
     """
 
     shrinkage: Real = settings.real(0.1, at_least=0, at_most=1)
+
+    @property
+    def preferred_form(self) -> str:
+        return "reduced"
+
+    @property
+    def ignores_units(self) -> bool:
+        return bool(self.shrinkage == 0)
+
+    @property
+    def exempt_checks(self) -> Mapping[str, str]:
+        return {"unused_columns": "It works on few, dense columns."}
 
     def train(self, data: Data, key: jax.Array) -> Fit[LinearModel]:
         size = data.x.shape[1]

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ssljax._base.numerics import safe_divide, safe_log
+from ssljax._base.numerics import at_full_precision, safe_divide, safe_log
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real, real
 from ssljax._linalg.matrix import Matrix
@@ -26,6 +26,9 @@ from ssljax.supervised.naive_bayes import (
     joint_fit,
 )
 
+# Features whose variances lie further apart than this are taken to differ in unit.
+_UNIT_RATIO = 1e6
+
 
 @pytree
 class GaussianNaiveBayesModel(ClassConditionalModel):
@@ -33,13 +36,15 @@ class GaussianNaiveBayesModel(ClassConditionalModel):
 
     Attributes:
         mean: `[d, K]`.
-        variance: `[d, K]`, at least `floor`.
-        floor: The least variance allowed.
+        variance: `[d, K]`.
+        floor: The least variance allowed to a feature of the usual size.
+        column_floor: That of each feature, `[d]`; `None` if it is `floor` for all.
     """
 
     mean: jax.Array
     variance: jax.Array
     floor: jax.Array
+    column_floor: jax.Array | None = None
 
     def log_likelihood(self, x: Matrix) -> jax.Array:
         return _log_densities(x, self.mean, self.variance, self.variance > 0)
@@ -48,11 +53,12 @@ class GaussianNaiveBayesModel(ClassConditionalModel):
         # A feature that was constant in training adds the same term to every class.
         # Its variance is at the floor, so on any other value that term is huge.
         mean, variance = self.mean[:, :1], self.variance[:, :1]
-        is_shared = ((self.mean == mean) & (variance <= self.floor)).all(1)
+        floor = self.floor if self.column_floor is None else self.column_floor[:, None]
+        is_shared = ((self.mean == mean) & (variance <= floor)).all(1)
         is_shared &= (self.variance == variance).all(1)
         shared = _log_densities(x, mean, variance, is_shared[:, None])[:, 0]
         # Some classes may share such a term. Summed apart, it cancels between them.
-        is_sharp = (self.variance <= self.floor) & ~is_shared[:, None]
+        is_sharp = (self.variance <= floor) & ~is_shared[:, None]
         own = _log_densities(
             x, self.mean, self.variance, ~is_sharp & ~is_shared[:, None]
         )
@@ -90,10 +96,11 @@ class GaussianNaiveBayes(Learner):
     .. math::
         \sigma^2_{cv} = \max\left(
             \frac{\sum_i \beta_i t_{ic} (x_{iv} - \mu_{cv})^2}{\sum_i \beta_i t_{ic}},
-            \epsilon \max_v \mathrm{Var}\, x_v \right)
+            \epsilon \min(\max_u \mathrm{Var}\, x_u,\ 10^6\, \mathrm{Var}\, x_v) \right)
 
-    The floor follows the scale of the data. It clips rather than adds, and stays
-    fixed through the rounds of `EM`, so that no round can worsen the objective.
+    The floor follows the scale of the data, but never drowns a feature that is small
+    only by its unit. It clips rather than adds, and stays fixed through the rounds of
+    `EM`, so that no round can worsen the objective.
 
     Attributes:
         variance_floor: :math:`\epsilon`, relative to the largest variance of a feature
@@ -114,18 +121,31 @@ class GaussianNaiveBayes(Learner):
     def can_shard(self) -> bool:
         return True
 
+    @property
+    def preferred_form(self) -> str:
+        return "reduced"
+
+    @property
+    def ignores_units(self) -> bool:
+        return True
+
     def train(self, data: Data, key: jax.Array) -> Fit[GaussianNaiveBayesModel]:
-        _, variance = _moments(data.x, data.weight * data.labeled)
+        mean, variance = _moments(data.x, data.weight * data.labeled)
         scale = jnp.where(variance.max() > 0, variance.max(), 1)
-        floor = jnp.maximum(self.variance_floor * scale, jnp.finfo(scale.dtype).tiny)
-        return self._estimate(data, floor)
+        varies = jnp.sqrt(variance) > 100 * jnp.finfo(scale.dtype).eps * abs(mean)
+        own = jnp.where(varies, jnp.minimum(scale, _UNIT_RATIO * variance), scale)
+        tiny = jnp.finfo(scale.dtype).tiny
+        floors = (jnp.maximum(self.variance_floor * s, tiny) for s in (scale, own))
+        return self._estimate(data, *floors)
 
     def retrain(
         self, data: Data, key: jax.Array, previous: Any
     ) -> Fit[GaussianNaiveBayesModel]:
-        return self._estimate(data, previous.floor)
+        return self._estimate(data, previous.floor, previous.column_floor)
 
-    def _estimate(self, data: Data, floor: jax.Array) -> Fit[GaussianNaiveBayesModel]:
+    def _estimate(
+        self, data: Data, floor: jax.Array, column_floor: jax.Array
+    ) -> Fit[GaussianNaiveBayesModel]:
         mass = class_mass(data)
         # A class without rows takes the pooled moments, which keep its scores finite.
         filled = jnp.where(mass.any(0), mass, mass.sum(1, keepdims=True))
@@ -134,8 +154,9 @@ class GaussianNaiveBayes(Learner):
             prior=class_prior(mass, self.prior_alpha),
             prior_alpha=self.prior_alpha,
             mean=mean.T,
-            variance=jnp.maximum(variance.T, floor),
+            variance=jnp.maximum(variance, column_floor).T,
             floor=floor,
+            column_floor=column_floor,
             schema=data.schema,
         )
         return joint_fit(model, data)
@@ -155,7 +176,7 @@ def _class_moments(x: Matrix, mass: jax.Array) -> tuple[jax.Array, jax.Array]:
         share, own = (mass / mass.sum(0)).T, mass.argmax(1)
         mean = share @ x
         mean += share @ (x - mean[own])
-        return mean, share @ jnp.square(x - mean[own])
+        return mean, share @ _power(x - mean[own], 2, mass.any(1)[:, None])
 
     # Where each row has one class, it needs centering once, not once for every class.
     is_hard = ((mass > 0).sum(1) <= 1).all()
@@ -163,6 +184,7 @@ def _class_moments(x: Matrix, mass: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 @_class_moments.defjvp
+@at_full_precision
 def _class_moments_jvp(primals: Any, tangents: Any) -> Any:
     # The shortcut would miss the effect of giving a row some mass in a second class.
     return jax.jvp(_moments_by_class, primals, tangents)
@@ -175,9 +197,11 @@ def _moments(x: Matrix, weight: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     def moment(center: jax.Array, power: int) -> jax.Array:
         if not isinstance(x, SparseMatrix):
-            return share @ (x - center) ** power
+            return share @ _power(x - center, power, share[:, None] > 0)
         stored = x.map_entries(lambda v, _, j: v - center[j])
-        stored = stored.map_rows(lambda gaps, share: share * gaps**power, share)
+        stored = stored.map_rows(
+            lambda gaps, share: share * _power(gaps, power, share > 0), share
+        )
         return stored.sum(0) + at_zeros * (-center) ** power
 
     mean = share @ x
@@ -185,6 +209,12 @@ def _moments(x: Matrix, weight: jax.Array) -> tuple[jax.Array, jax.Array]:
     # the floor, its rounding error would otherwise decide the class.
     mean += moment(mean, 1)
     return mean, moment(mean, 2)
+
+
+def _power(gaps: jax.Array, power: int, counts: jax.Array) -> jax.Array:
+    """An overflow in a row that does not count is dropped: 0 times it would be NaN."""
+    fits = abs(gaps) < jnp.sqrt(jnp.finfo(gaps.dtype).max) / 2
+    return jnp.where(counts | fits, gaps, 0) ** power
 
 
 def _sum_at_zeros(x: SparseMatrix, terms: jax.Array) -> jax.Array:

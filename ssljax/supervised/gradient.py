@@ -115,7 +115,10 @@ class Gradient(Learner):
 
     @property
     def exempt_checks(self) -> Mapping[str, str]:
-        return {"renamed_classes": "A random start treats the classes differently."}
+        return {
+            "renamed_classes": "A random start treats the classes differently.",
+            "unused_columns": "The network decides which widths it takes.",
+        }
 
     @property
     def _is_log_loss(self) -> bool:

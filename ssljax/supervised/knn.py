@@ -2,14 +2,17 @@
 
 import abc
 from dataclasses import KW_ONLY
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from ssljax._base import settings
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import per_row, pytree, static
+from ssljax._linalg import narrowing
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.neighbors import METRICS, nearest
 from ssljax.core.data import Data
@@ -58,6 +61,14 @@ class NeighborModel(Model):
 
     def logits(self, x: Matrix) -> jax.Array:
         return safe_log(self.poll(x))
+
+    def _widened(self, columns: np.ndarray, width: int) -> Model:
+        x: Any = self.x
+        return (
+            super()
+            ._widened(columns, width)
+            .replace(x=narrowing.widen(x, columns, width))
+        )
 
 
 @pytree
@@ -109,6 +120,10 @@ class KNN(Learner):
     _: KW_ONLY
     metric: str = settings.choice(*METRICS)
     weighting: str = settings.choice("uniform", "distance")
+
+    @property
+    def _ignores_unused_columns(self) -> bool:
+        return True
 
     def train(self, data: Data, key: jax.Array) -> Fit[KNNModel]:
         votes = data.weight[:, None] * data.targets

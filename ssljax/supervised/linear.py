@@ -5,12 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.numerics import full_precision
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
-from ssljax._linalg import matrix
+from ssljax._linalg import matrix, narrowing
 from ssljax._linalg.matrix import Matrix
 from ssljax.core.data import Data
 from ssljax.core.fit import has_failed
@@ -48,8 +49,7 @@ class LinearModel(Model):
         """
         if not checks.is_traced(self.status):
             self._check_status()
-        x = matrix.as_matrix(x)
-        self._check_columns(x)
+        x = self._features(x)
         with full_precision():
             scores = self.scores(matrix.side_by_side(x))
         return jnp.where(has_failed(self.status), jnp.nan, scores)
@@ -60,6 +60,10 @@ class LinearModel(Model):
 
     def logits(self, x: Matrix) -> jax.Array:
         return jnp.where(self.seen, self.sharpness * self.scores(x), -jnp.inf)
+
+    def _widened(self, columns: np.ndarray, width: int) -> Model:
+        weights = narrowing.spread(self.weights, columns, width)
+        return super()._widened(columns, width).replace(weights=weights)
 
 
 def linear_model(

@@ -15,7 +15,12 @@ import optax
 from jax.scipy.sparse.linalg import cg
 from jax.tree_util import Partial
 
-from ssljax._base.numerics import all_finite, materialize, safe_divide
+from ssljax._base.numerics import (
+    all_finite,
+    at_full_precision,
+    materialize,
+    safe_divide,
+)
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax.core.fit import Fit
@@ -186,6 +191,7 @@ def _follow_minimum(
 
 
 @_follow_minimum.defjvp
+@at_full_precision
 def _follow_minimum_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     params, zero = _follow_minimum(*primals)
     problem = primals[0]

@@ -60,6 +60,14 @@ class LogisticRegression(Learner):
     def can_shard(self) -> bool:
         return True
 
+    @property
+    def _ignores_unused_columns(self) -> bool:
+        return True
+
+    @property
+    def ignores_units(self) -> bool:
+        return bool(self.l2 == 0)
+
     def train(self, data: Data, key: jax.Array) -> Fit[LinearModel]:
         return self._solve(data, None)
 

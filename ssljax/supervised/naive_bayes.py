@@ -21,6 +21,9 @@ from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.model import JointModel
 from ssljax.objectives.em import complete_log_likelihood
 
+# Stands for log 0, since a model holds only finite numbers. Its exponential is 0.
+_NEVER = -1e4
+
 
 @pytree
 class ClassConditionalModel(JointModel):
@@ -141,6 +144,10 @@ class NaiveBayes(Learner):
     def can_shard(self) -> bool:
         return True
 
+    @property
+    def preferred_form(self) -> str:
+        return "counts"
+
     def train(self, data: Data, key: jax.Array) -> Fit[NaiveBayesModel]:
         mass = class_mass(data)
         counts = data.x.T @ _scale_rows(mass, data.x, self.document_length) + self.alpha
@@ -170,8 +177,21 @@ class BernoulliNaiveBayesModel(ClassConditionalModel):
     alpha: Real
 
     def log_likelihood(self, x: Matrix) -> jax.Array:
-        log_odds = self.log_present - self.log_absent
-        return matrix.binarize(x) @ log_odds + self.log_absent.sum(0)
+        present = matrix.binarize(x)
+
+        def total(if_present: jax.Array, if_absent: jax.Array) -> jax.Array:
+            return present @ (if_present - if_absent) + if_absent.sum(0)
+
+        logs = jnp.stack([self.log_present, self.log_absent])
+        is_never = logs <= _NEVER
+        possible = total(*jnp.where(is_never, 0, logs))
+
+        def rule_out() -> jax.Array:
+            is_out = total(*is_never.astype(logs.dtype)) > 0
+            is_lost = (is_out | (self.prior == 0)).all(1, keepdims=True)
+            return jnp.where(is_lost, 0, jnp.where(is_out, -jnp.inf, possible))
+
+        return jax.lax.cond(is_never.any(), rule_out, lambda: possible)
 
     def log_parameter_prior(self) -> jax.Array:
         smoothing = self.alpha * (self.log_present + self.log_absent).sum()
@@ -187,7 +207,8 @@ class BernoulliNaiveBayes(Learner):
                            {2\alpha + \sum_i \beta_i t_{ic}}
 
     Attributes:
-        alpha: The pseudo-count :math:`\alpha` of presence, and of absence.
+        alpha: The pseudo-count :math:`\alpha` of presence, and of absence. At 0, one
+            feature can rule a class out; a row that no class allows gets the prior.
         prior_alpha: The pseudo-count of each class.
 
     Examples:
@@ -200,7 +221,7 @@ class BernoulliNaiveBayes(Learner):
         classification.
     """
 
-    alpha: Real = real(1.0, above=0)
+    alpha: Real = real(1.0, at_least=0)
     _: KW_ONLY
     prior_alpha: Real = real(0.0, at_least=0)
 
@@ -208,16 +229,31 @@ class BernoulliNaiveBayes(Learner):
     def can_shard(self) -> bool:
         return True
 
+    @property
+    def preferred_form(self) -> str:
+        return "counts"
+
+    @property
+    def ignores_units(self) -> bool:
+        return True
+
     def train(self, data: Data, key: jax.Array) -> Fit[BernoulliNaiveBayesModel]:
         mass = class_mass(data)
         present = matrix.binarize(data.x).T @ mass
-        absent = jnp.maximum(mass.sum(0) - present, 0)
+        absent = mass.sum(0) - present
+        # Unsmoothed, what rounding leaves of a count of 0 would pass for a chance.
+        rounding = (self.alpha == 0) * 8 * jnp.finfo(mass.dtype).eps * present
+        absent = jnp.where(absent > rounding, absent, 0)
         total = present + absent + 2 * self.alpha
+
+        def log_share(count: jax.Array) -> jax.Array:
+            return jnp.maximum(safe_log(safe_divide(count + self.alpha, total)), _NEVER)
+
         model = BernoulliNaiveBayesModel(
             prior=class_prior(mass, self.prior_alpha),
             prior_alpha=self.prior_alpha,
-            log_present=jnp.log((present + self.alpha) / total),
-            log_absent=jnp.log((absent + self.alpha) / total),
+            log_present=log_share(present),
+            log_absent=log_share(absent),
             alpha=self.alpha,
             schema=data.schema,
         )

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import sequential_vmap
 
 from ssljax._base import settings
+from ssljax._base.derivatives import lane_by_lane
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
@@ -87,8 +87,12 @@ class OnlineLearner(Learner):
     def _averages(self) -> bool:
         return False
 
+    @property
+    def _ignores_unused_columns(self) -> bool:
+        return True
+
     def train(self, data: Data, key: jax.Array) -> Fit[LinearModel]:
-        loop = sequential_vmap(_run)(self, data, key)
+        loop = lane_by_lane(_run)(self, data, key)
         weights, intercept = loop.model
         model = linear_model(weights, intercept, data, sharpness=1.0)
         sharpness = margin_sharpness(len(data.classes), self._gap(model, data))

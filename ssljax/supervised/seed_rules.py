@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ssljax._base import frames
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import matrix
 from ssljax.core import labels
@@ -53,7 +54,8 @@ def seed_data(
     Args:
         x: Features, `[n, d]`. A rule matches the rows in which its feature is positive.
         rules: Maps a feature to a label, as in `{"life": "biology"}`.
-        feature_names: The name of each column. Without it, features are column numbers.
+        feature_names: The name of each column. Without it, features are column
+            numbers, or the column names of a frame.
         weight: As in `Data.from_labels`.
         groups: As in `Data.from_labels`.
 
@@ -71,8 +73,10 @@ def seed_data(
             "rules must map each seed feature to its label, as in {'life': 'biology', "
             f"'manufacturing': 'factory'}}; got {rules!r}."
         )
-    x = matrix.as_matrix(x)
-    joined = matrix.side_by_side(x)
+    headers = frames.column_names(x)
+    if feature_names is None and headers and {*rules} <= {*headers}:
+        feature_names = headers
+    joined = matrix.side_by_side(matrix.as_matrix(x))
     names = column_names(feature_names, joined.shape[1])
     classes, class_of = _classes(rules)
     columns = [_column(feature, names) for feature in rules]

@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import sequential_vmap
 
 from ssljax._base import settings
+from ssljax._base.derivatives import lane_by_lane
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
@@ -87,6 +87,10 @@ class LinearSVM(Learner):
     def can_shard(self) -> bool:
         return self.solver in ("auto", "multipliers")
 
+    @property
+    def _ignores_unused_columns(self) -> bool:
+        return True
+
     def train(self, data: Data, key: jax.Array) -> Fit[LinearModel]:
         targets = free_columns(data.targets).T
         weight = jnp.where(data.labeled, data.weight, 0) / (2 * self.l2)
@@ -97,7 +101,7 @@ class LinearSVM(Learner):
         if self.solver == "multipliers" or data.layout is not None:
             fits = multipliers(data.x, costs, **self._options)
         else:
-            fits = sequential_vmap(LinearSVM._solve)(self, data.x, costs, key)
+            fits = lane_by_lane(LinearSVM._solve)(self, data.x, costs, key)
         model = linear_model(
             fits.model[:, :-1].T,
             fits.model[:, -1] + has_positive - has_negative,

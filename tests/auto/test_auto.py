@@ -54,9 +54,18 @@ def test_text_gains_and_finds_proportions_that_the_labels_hide(tmp_path):
         ssljax.load(tmp_path / "auto.npz").predict_proba(test[0]),
         fit.model.predict_proba(test[0]),
     )
-    if "naive Bayes" in [t.name for t in fit.explanation.trials if t.weight]:
-        with pytest.raises(ValueError, match="negative"):
-            fit.model.predict(-test[0])
+    with pytest.raises(ValueError, match="negative"):
+        fit.model.predict(-test[0])
+    assert (
+        fit.model.holds_rows
+    )  # These counts are too dense for naive Bayes to stand in.
+
+
+def test_seed_rules_are_no_truth_to_score_against():
+    x, _ = documents(1, 0.5)
+    fit = Auto(use_unlabeled=False).fit(ssljax.seed_data(x, {0: "a", 1: "b"}))
+    assert {trial.accuracy for trial in fit.explanation.trials} == {None}
+    assert "no true label to score against" in fit.explanation.verdict
 
 
 def test_one_label_a_class_follows_a_clear_gap_in_any_units():
@@ -65,6 +74,7 @@ def test_one_label_a_class_follows_a_clear_gap_in_any_units():
     fit = Auto().fit(Data.from_labels(x, y, labeled=labeled))
     predicted = jax.jit(lambda model: model.predict_index(x))(fit.model)
     assert np.mean(predicted == y) > 0.97
+    assert fit.model.holds_rows
     assert fit.explanation.helped is None
     assert "no evidence" in str(fit)
 

@@ -60,7 +60,6 @@ def test_x64_keeps_double_precision(x64):
         ({"y": [1, 1, None, 1]}, "only one class"),
         ({"y": [0, -1, -1, 1]}, "unlabeled=-1.*labeled="),
         ({"y": np.array(["a", np.nan, "b", "b"])}, "unlabeled='nan'"),
-        ({"y": ["a", "", "b", "b"]}, "unlabeled=''"),
         ({"y": np.array(["a", np.nan, "b", -1]), "unlabeled": -1}, "holds 'nan'"),
         ({"y": [0, 1, -1, -2], "unlabeled": [-1, -2]}, "unlabeled must be one value"),
         ({"x": pd.DataFrame(X).astype(pd.SparseDtype(float))}, "fill value"),

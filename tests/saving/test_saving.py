@@ -1,8 +1,11 @@
 import dataclasses
 import datetime
+import decimal
 import importlib.util
 import io
 import json
+import typing
+import uuid
 import zipfile
 from pathlib import Path
 
@@ -71,6 +74,8 @@ def test_every_model_has_a_kind_and_every_kind_a_kept_file():
         ("1", 'a\0"\n猫'),
         (b"\x00", b"\xff"),
         (datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)),
+        (decimal.Decimal("1.10"), decimal.Decimal("2")),
+        (uuid.UUID(int=1), uuid.UUID(int=2)),
     ],
     ids=ascii,
 )
@@ -93,6 +98,35 @@ def test_a_network_needs_its_own_apply():
         ssljax.load(kept)
     with pytest.raises(ValueError, match="do not fit its code"):
         ssljax.load(kept, apply=lambda params, x: x)
+
+
+def test_a_network_of_bfloat16_in_its_own_containers_needs_init(path):
+    class Layer(typing.NamedTuple):
+        weights: jax.Array
+
+    def init(key, x):
+        return Layer(jax.numpy.zeros((x.shape[1], 2)))
+
+    def apply(params, x):
+        return x @ params.weights
+
+    model = ssljax.Gradient(init, apply).fit(Data.from_labels(X, [0, 1])).model
+    weights = jax.numpy.array([[0.1, -3], [-2, 1e30]], "bfloat16")
+    ssljax.save(path, model.replace(params=Layer(weights)))
+    with pytest.raises(ValueError, match="Pass init="):
+        ssljax.load(path, apply=apply)
+    params = ssljax.load(path, apply=apply, init=init).params
+    assert (type(params), params.weights.dtype) == (Layer, "bfloat16")
+    assert params.weights.tolist() == weights.tolist()
+
+
+@pytest.mark.parametrize("kept", KEPT, ids=lambda p: f"{p.parent.name}/{p.stem}")
+def test_a_model_says_whether_it_holds_rows(kept):
+    model = ssljax.load(kept, apply=keep.apply)
+    if isinstance(model, Model):
+        # Each was fitted on 30 rows, and has no other axis of that length.
+        shapes = [leaf.shape for leaf in jax.tree.leaves(model)]
+        assert model.holds_rows == any(30 in shape for shape in shapes)
 
 
 def test_only_registered_classes_are_saved_and_a_failure_keeps_the_old_file(path):

@@ -280,3 +280,25 @@ def test_the_baseline_is_the_nearest_labeled_row():
 def test_refuses_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
+@pytest.mark.parametrize("learner", [LabelSpreading(), LabelPropagation()], ids=repr)
+def test_repeated_rows_do_not_cut_the_graph(learner, form):
+    x, y = np.repeat([0.0, 1, 100, 101], 20)[:, None], [None] * 80
+    y[19], y[59] = "a", "b"
+    fit = learner.fit(Data.from_labels(form(x), y))
+    assert fit.reached.all()
+    assert fit.targets.argmax(1).tolist() == [0] * 40 + [1] * 40
+    assert fit.model.predict([[1], [101]]).tolist() == ["a", "b"]
+
+
+def test_by_cosine_multiples_of_a_row_are_repeats():
+    x = np.array([[1, 3], [3, 9], [7, 21], [1, 1]])
+    graph = neighbor_graph(x, 2, metric="cosine").todense()
+    assert (graph > 0).astype(int).tolist() == [
+        [0, 0, 0, 1],
+        [1, 0, 0, 1],
+        [1, 0, 0, 1],
+        [1, 0, 0, 0],
+    ]

@@ -119,11 +119,27 @@ def test_wrappers_that_would_ignore_a_graph_refuse_it():
             wrapper(ssljax.LabelSpreading()).fit(data)
 
 
-def test_a_sweep_reads_no_target_label_either():
-    learner = ImportanceWeighted(NaiveBayes(), estimator=NARROW, transform=None)
-    leaked = tiny().replace(targets=np.eye(2)[[0, 0, 0, 1, 0, 0, 0, 0]])
-    fits = ssljax.sweep(ssljax.grid(learner, {"base.alpha": [1.0]}), leaked)
-    np.testing.assert_allclose(fits[0].model.prior, [0.25, 0.75], atol=1e-3)
+def test_a_class_too_rare_for_the_folds_is_kept():
+    rows = np.array([[6, 1, 0], [0, 6, 1], [1, 0, 6]])
+    data = Data.from_domains(
+        source=rows.repeat([10, 9, 1], 0),
+        labels=np.repeat(list("abc"), [10, 9, 1]),
+        target=rows.repeat([4, 12, 4], 0),
+    )
+    fit = LabelShift(NaiveBayes()).fit(data)
+    np.testing.assert_allclose(fit.proportions, [0.2, 0.6, 0.2], atol=0.06)
+    assert fit.model.predict(rows).tolist() == list("abc")
+
+
+def test_a_wrapper_keeps_the_results_of_its_base():
+    inner = ssljax.SelfTraining(NaiveBayes(), threshold=0.0)
+    fit = ImportanceWeighted(inner, estimator=NARROW).fit(tiny())
+    assert fit.labeled_round.tolist() == [0] * 4 + [1] * 4
+    weighted = ImportanceWeighted(NaiveBayes(), estimator=NARROW)
+    for outer in ssljax.SelfTraining(weighted), ssljax.EM(weighted):
+        np.testing.assert_allclose(outer.fit(tiny()).weights, fit.weights, atol=1e-5)
+    with pytest.raises(AttributeError, match="WeightedFit has no attribute 'reached'"):
+        _ = fit.reached
 
 
 def test_a_singular_confusion_matrix_is_an_error():
@@ -143,13 +159,16 @@ SHIFT_LEARNERS = [
 
 
 @pytest.mark.parametrize("learner", SHIFT_LEARNERS, ids=lambda x: type(x).__name__)
-def test_target_labels_are_never_read_and_target_rows_are_needed(learner):
+def test_target_labels_are_used_and_target_rows_are_needed(learner):
     (source, y), (target, truth) = counts(0, [20] * 3), counts(1, [30, 10, 5])
     data = Data.from_domains(source=source, labels=y, target=target)
-    leaked = data.replace(targets=np.eye(3)[np.r_[y, truth]])
-    np.testing.assert_array_equal(
-        learner.fit(leaked).targets, learner.fit(data).targets
-    )
+    # Labels that contradict the source's, on half of the target.
+    more = data.with_labels(60 + np.arange(0, 45, 2), (truth[::2] + 1) % 3)
+    alone, informed = (learner.fit(d).model.predict_proba(target) for d in (data, more))
+    assert abs(informed - alone).max() > 0.05
+    if isinstance(learner, ssljax.SCL):
+        wrapped = ssljax.SelfTraining(learner, max_steps=0).fit(more).model
+        np.testing.assert_allclose(wrapped.predict_proba(target), informed, atol=1e-4)
     with pytest.raises(ValueError, match="no target rows"):
         learner.fit(data.replace(weight=~data.is_target))
 

@@ -130,3 +130,24 @@ def test_gaussian_survives_a_new_value_of_a_constant_feature(form):
     x = form(np.array([[0, 0.7], [2, 0.7], [4, 0.7], [6, 0.7]]))
     actual = probabilities(GaussianNaiveBayes(), x, [0, 0, 1, 1], form([[2.5, 3]]))
     np.testing.assert_allclose(actual, [[0.880797, 0.119203]], atol=1e-5)
+
+
+def test_unsmoothed_bernoulli_gives_the_numbers_of_the_slides():
+    x, y = [[0, 1, 0], [1, 0, 0], [0, 0, 1]], ["spam", "non-spam", "non-spam"]
+    data = Data.from_labels(x, y, weight=[0.6, 0.2, 0.3])
+    model = BernoulliNaiveBayes(alpha=0).fit(data).model
+    np.testing.assert_allclose(model.prior, [0.5 / 1.1, 0.6 / 1.1], rtol=1e-6)
+    np.testing.assert_allclose(np.exp(model.log_absent[0]), [0.3 / 0.5, 1], rtol=1e-6)
+    # No class allows the last row.
+    np.testing.assert_allclose(
+        model.predict_proba([*x, [1, 1, 1]]),
+        [[0, 1], [1, 0], [1, 0], model.prior],
+        rtol=1e-6,
+    )
+
+
+def test_a_large_unit_in_one_column_does_not_drown_the_others():
+    x = np.array([[0, 1e8], [1, -1e8], [9, 1e8], [10, -1e8]])
+    model = GaussianNaiveBayes().fit(Data.from_labels(x, list("aabb"))).model
+    np.testing.assert_allclose(model.variance[0], [0.25, 0.25], rtol=1e-5)
+    assert "".join(model.predict(x)) == "aabb"

@@ -1,0 +1,44 @@
+"""Finding repeated rows under tracing."""
+
+import jax
+import jax.numpy as jnp
+
+from ssljax._linalg import chunks
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.sparse import SparseMatrix
+
+
+def first_copies(x: Matrix, among: jax.Array) -> jax.Array:
+    """The rows in the mask `among` that equal no earlier one of it, `[n]`.
+
+    Rows are compared by a hash of 64 bits.
+    """
+    rows = jnp.arange(x.shape[0], dtype=jnp.int32)
+    *keys, order = jax.lax.sort((~among, *_hashes(x).T, rows), num_keys=3)
+    differs = jnp.stack([key[1:] != key[:-1] for key in keys]).any(0)
+    return among & jnp.zeros_like(among).at[order].set(jnp.append(True, differs))
+
+
+def _hashes(x: Matrix) -> jax.Array:
+    """`[n, 2]`. Sums of integers are exact in any order, and zeros add nothing."""
+    if isinstance(x, SparseMatrix):
+        per_chunk = _hash_entries(x.by_row.values, x.by_row.indices)
+        return chunks.sum_by_row(x.by_row, per_chunk, x.shape[0])
+    return _hash_entries(x, jnp.arange(x.shape[1]))
+
+
+def _hash_entries(values: jax.Array, columns: jax.Array) -> jax.Array:
+    words = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(values), jnp.uint32)
+    words = words.reshape(*values.shape, -1)  # Two for a float64.
+    salts = jnp.array([0x9E3779B9, 0x7F4A7C15], jnp.uint32)
+    hashed = _mix(columns.astype(jnp.uint32)[..., None] + salts)
+    for word in range(words.shape[-1]):
+        hashed = _mix(hashed ^ words[..., word, None])
+    return jnp.where(values[..., None] != 0, hashed, 0).sum(1, dtype=jnp.uint32)
+
+
+def _mix(bits: jax.Array) -> jax.Array:
+    """The finalizer of MurmurHash3."""
+    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)

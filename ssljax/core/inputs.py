@@ -1,0 +1,150 @@
+"""What stands between the user's rows and the matrix that a learner takes."""
+
+import abc
+import dataclasses
+import difflib
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ssljax._base import checks, frames
+from ssljax._linalg import matrix
+
+_SAMPLED_ROWS = 256
+# Closer values than this, beside their size, differ by the rounding of float64.
+_LEAST_GAP = 1e-13
+
+
+class Encoder(abc.ABC):
+    """Turns rows, as the user has them, into `x`. It goes from the data to the model.
+
+    It works on the host. To JAX it is part of a tree's structure, so it never changes.
+    """
+
+    @abc.abstractmethod
+    def encode(self, rows: Any, name: str = "x") -> Any:
+        """What `as_matrix` takes. An array of numbers is taken as encoded already."""
+
+    def form(self, kind: str, x: Any, weight: Any) -> Any:
+        """The `Form` that gives `x` a learner's `preferred_form`, or `None`."""
+        return None
+
+
+class Form(abc.ABC):
+    """A pytree that maps `x`, under tracing, to the features that a model takes."""
+
+    @property
+    @abc.abstractmethod
+    def width(self) -> int:
+        """How many columns it takes."""
+
+    @abc.abstractmethod
+    def __call__(self, x: Any) -> Any:
+        """The features, from one dense or sparse matrix."""
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnNames(Encoder):
+    """Matches the columns of a frame by name. Arrays stay positional.
+
+    Attributes:
+        names: For each view, the names of its columns, or `None` if it had none.
+    """
+
+    names: tuple[tuple[str, ...] | None, ...]
+
+    @classmethod
+    def of(cls, x: Any) -> "ColumnNames | None":
+        """The names in one frame or a tuple of views; `None` if there are none."""
+        names = tuple(map(frames.column_names, matrix.views(x)))
+        return cls(names) if any(names) else None
+
+    def encode(self, rows: Any, name: str = "x") -> Any:
+        given = matrix.views(rows)
+        if len(given) == len(self.names):
+            views = [
+                _by_name(*pair, name) for pair in zip(given, self.names, strict=True)
+            ]
+            return tuple(views) if isinstance(rows, tuple) else views[0]
+        found = tuple(map(frames.column_names, given))
+        if not all(found + self.names) or _joined(found) == _joined(self.names):
+            return rows
+        if len(given) == 1:
+            return tuple(_by_name(given[0], names, name) for names in self.names)
+        raise ValueError(
+            f"The {len(given)} frames in {name} have other columns than the training "
+            "data, or another order. Join them into one frame."
+        )
+
+
+def _joined(views: Sequence[Any]) -> list[str]:
+    return [name for names in views for name in names]
+
+
+def _by_name(frame: Any, wanted: tuple[str, ...] | None, name: str) -> Any:
+    found = frames.column_names(frame)
+    if found is None or wanted is None or found == wanted:
+        return frame
+    is_unnamed = frames.are_numbered(found) or frames.are_numbered(wanted)
+    if is_unnamed and not {*wanted} <= {*found}:
+        return frame
+    return frames.select(frame, find_columns(wanted, found, name))
+
+
+def find_columns(wanted: Sequence[str], found: Sequence[str], name: str) -> list[int]:
+    """The position in `found` of each wanted name, which must be there exactly once."""
+    positions: dict[str, list[int]] = {}
+    for position, column in enumerate(found):
+        positions.setdefault(column, []).append(position)
+    if missing := [column for column in wanted if column not in positions]:
+        spare = {c.casefold().strip(): c for c in positions if c not in wanted}
+        near = difflib.get_close_matches(missing[0].casefold(), spare)
+        hint = f"Its columns are {list(found)!s:.300}."
+        if near:
+            hint = f"Did you mean {' or '.join(repr(spare[c]) for c in near)}?"
+        raise ValueError(
+            f"{name} has no column {', '.join(map(repr, missing)):.300}. {hint}"
+        )
+    if repeated := [column for column in wanted if positions[column][1:]]:
+        raise ValueError(
+            f"{name} has several columns named {repeated[0]!r}. Give each its own name."
+        )
+    return [positions[column][0] for column in wanted]
+
+
+def warn_if_merged(x: Any, name: str = "x") -> None:
+    """Warn the caller's caller of columns whose values float32 cannot tell apart."""
+    if checks.float_dtype() != np.float32 or checks.is_traced(x):
+        return
+    for view in matrix.views(x):
+        rows, columns = _sample(view)
+        exact = np.sort(rows, 0)
+        gaps = np.diff(exact, axis=0) > _LEAST_GAP * abs(exact[1:])
+        kept = np.diff(exact.astype(np.float32), axis=0) > 0
+        if len(merged := columns[2 * kept.sum(0) < gaps.sum(0)]):
+            names = frames.column_names(view)
+            shown = [names[column] if names else int(column) for column in merged]
+            warnings.warn(
+                f"float32 cannot tell apart most values in column "
+                f"{', '.join(map(repr, shown)):.200} of {name}: they differ too little "
+                "beside their size. Subtract a typical value, turn on JAX's x64 mode, "
+                "or use Data.from_table, which centers numbers first.",
+                stacklevel=3,
+            )
+
+
+def _sample(view: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows in float64, and the numbers of their columns that may lose digits."""
+    if scipy.sparse.issparse(view):
+        entries = scipy.sparse.csr_array(view)
+        columns = np.unique(entries.indices[abs(entries.data) > 2**24])
+        rows = entries[:: view.shape[0] // _SAMPLED_ROWS + 1][:, columns].toarray()
+        return rows.astype(float), columns
+    is_dense_frame = frames.column_names(view) and not hasattr(view, "sparse")
+    if not (isinstance(view, np.ndarray | list) or is_dense_frame):
+        return np.zeros((0, 0)), np.arange(0)
+    rows = np.asarray(view[:: len(view) // _SAMPLED_ROWS + 1], float)
+    return rows, np.arange(rows.shape[1])

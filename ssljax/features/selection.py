@@ -1,0 +1,23 @@
+"""A few of the columns."""
+
+import jax
+
+from ssljax._base.pytree import pytree, static
+from ssljax._linalg import narrowing
+from ssljax._linalg.matrix import Matrix
+from ssljax.core.inputs import Form
+
+
+@pytree
+class Selection(Form):
+    """Keeps `columns`, which ascend, of the `num_columns` that it is given."""
+
+    columns: jax.Array
+    num_columns: int = static()
+
+    @property
+    def width(self) -> int:
+        return self.num_columns
+
+    def __call__(self, x: Matrix) -> Matrix:
+        return narrowing.narrow(x, self.columns)
