@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,8 @@ from ssljax.embeddings.search import Space
 from ssljax.embeddings.streams import FilePath
 
 _MAX_LINE = 1 << 16
+# Like gensim, look no further than this for an answer that is not a given word.
+_CANDIDATES = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,12 +78,12 @@ class Evaluator:
     def __init__(
         self, words: Sequence[str], vectors: np.ndarray, metric: str, ignore_case: bool
     ) -> None:
-        self._ignore_case = ignore_case
-        rows: dict[str, int] = {}
-        for row, word in enumerate(words):
-            rows.setdefault(self._normalize(word), row)
-        self._index = {word: position for position, word in enumerate(rows)}
-        self._space = Space(vectors[list(rows.values())], metric)
+        # gensim's rule. `lower` and `casefold` would group some words differently.
+        self._fold = str.upper if ignore_case else str
+        folded = list(map(self._fold, words))
+        self._rows = vocabulary.first_rows(folded)
+        self._first_forms = [self._rows[word] for word in folded]
+        self._space = Space(vectors, metric)
 
     def similarity(self, path: FilePath) -> SimilarityReport:
         """Correlate similarities with the ratings in a file."""
@@ -107,12 +110,12 @@ class Evaluator:
         self._space.check_method(method)
         asked = list(_read_questions(path))
         questions, covered = self._look_up(path, [words for words, _ in asked])
-        answers = [
-            np.where(scores.max(axis=1) > -np.inf, scores.argmax(axis=1), -1)
-            for scores in self._space.analogies(questions[:, :3], method)
-        ]
+        scores = itertools.chain.from_iterable(
+            self._space.analogies(questions[:, :3], method)
+        )
+        answers = list(map(self._answer, scores, questions[:, :3].tolist()))
         correct = covered.copy()
-        correct[covered] = np.concatenate(answers) == questions[:, 3]
+        correct[covered] = questions[:, 3] == answers
         names = np.array([section for _, section in asked])
 
         def report(
@@ -129,8 +132,21 @@ class Evaluator:
         sections = {name: report(names == name, {}) for name in named}
         return report(np.ones(len(asked), bool), sections)
 
-    def _normalize(self, word: str) -> str:
-        return vocabulary.composed(word.casefold() if self._ignore_case else word)
+    def _answer(self, scores: np.ndarray, given: list[int]) -> int:
+        """The first form of the best word that is no form of a given one, or -1."""
+        for _ in range(_CANDIDATES):
+            best = scores.argmax()
+            if self._first_forms[best] not in given:
+                return self._first_forms[best]
+            scores[best] = -np.inf
+        return -1
+
+    def _row(self, word: str) -> int:
+        """The row of a word, or else of the word without padding, or -1."""
+        for form in (word, word.strip()):
+            if (row := vocabulary.find(self._rows, self._fold(form))) is not None:
+                return row
+        return -1
 
     def _look_up(
         self, path: FilePath, items: list[list[str]]
@@ -138,9 +154,7 @@ class Evaluator:
         """The word numbers of the items that have vectors, and which those are."""
         if not items:
             raise ValueError(f"{path} holds nothing to evaluate.")
-        ids = np.array(
-            [[self._index.get(self._normalize(w), -1) for w in item] for item in items]
-        )
+        ids = np.array([list(map(self._row, item)) for item in items])
         covered = ids.min(axis=1) >= 0
         if not covered.any():
             raise ValueError(
@@ -183,10 +197,11 @@ def _read_ratings(path: FilePath) -> Iterator[tuple[list[str], float]]:
 def _read_questions(path: FilePath) -> Iterator[tuple[list[str], str]]:
     section = ""
     for number, line in _content_lines(path):
-        if line.startswith(":"):
-            section = line[1:].strip()
-        elif len(words := line.split()) == 4:
+        words = line.split()
+        if len(words) == 4 and words[0] != ":":
             yield words, section
+        elif line.startswith(":"):
+            section = line[1:].strip()
         else:
             raise ValueError(
                 f"{path}, line {number}: expected four words or ': section', got "

@@ -215,6 +215,7 @@ class WordVectors(Record):
             path: Lines of two words and a rating, separated by tabs, semicolons,
                 commas or spaces. Column names and `#` lines are skipped.
             ignore_case: Words that differ only in case share the first one's vector.
+                They are compared in upper case, as in gensim.
         """
         return self._evaluator(ignore_case, None).similarity(path)
 
@@ -232,7 +233,8 @@ class WordVectors(Record):
             path: Lines `a b c answer`, under optional lines `: section`.
             method: As in `analogy`.
             max_words: Use only this many of the first words, in questions and answers.
-            ignore_case: Words that differ only in case share the first one's vector.
+            ignore_case: As in `evaluate_similarity` for the three given words. The
+                answer is right in any case, and each form competes by its own vector.
         """
         if max_words is not None:
             max_words = checks.integer("max_words", max_words, at_least=1)
@@ -359,17 +361,12 @@ class WordVectors(Record):
 
     @functools.cached_property
     def _rows(self) -> dict[str, int]:
-        rows = {word: row for row, word in enumerate(self.words)}
-        for row, word in enumerate(self.words):
-            rows.setdefault(vocabulary.composed(word), row)
-        return rows
+        return vocabulary.first_rows(self.words)
 
     def _find(self, word: Any) -> int | None:
-        """The row of a word as it is, or else with its accents composed."""
         if not isinstance(word, str):
             raise TypeError(f"A word must be a string, got {word!r:.60}.")
-        row = self._rows.get(word)
-        return self._rows.get(vocabulary.composed(word)) if row is None else row
+        return vocabulary.find(self._rows, word)
 
     @functools.cached_property
     def _space(self) -> search.Space:
@@ -380,7 +377,7 @@ class WordVectors(Record):
         return [(self.words[row], float(scores[row])) for row in rows]
 
     def _evaluator(self, ignore_case: bool, max_words: int | None) -> Evaluator:
-        vectors = np.asarray(self.vectors)
+        vectors = np.asarray(self.vectors)[:max_words]
         return Evaluator(self.words[:max_words], vectors, self.metric, ignore_case)
 
     def _context_table(self) -> jax.Array:

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,21 @@ SLICE = 1 << 20
 def composed(text: str) -> str:
     """Unicode's form NFC, so that an accent is the same however it was typed."""
     return unicodedata.normalize("NFC", text)
+
+
+def first_rows(words: Sequence[str]) -> dict[str, int]:
+    """The first position of each word, and of its composed form, for `find`."""
+    rows: dict[str, int] = {}
+    for spellings in (words, map(composed, words)):
+        for row, word in enumerate(spellings):
+            rows.setdefault(word, row)
+    return rows
+
+
+def find(rows: Mapping[str, int], word: str) -> int | None:
+    """The row of a word as it is, or else with its accents composed."""
+    row = rows.get(word)
+    return rows.get(composed(word)) if row is None else row
 
 
 def new_numbering() -> dict[str, int]:

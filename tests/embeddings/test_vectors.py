@@ -133,6 +133,57 @@ def test_analogy_report_agrees_with_gensim(peer, questions):
     assert report.sections["one"].correct == len(sections[0]["correct"])
 
 
+def test_an_answer_is_not_lost_to_an_earlier_word_that_folds_alike(tmp_path):
+    words = ["masse", "bild", "bilder", "maß", "maße", "baum"]
+    table = [[0, -1], [1, 0], [1, 1], [-1, 0], [-1, 1], [0, 1]]
+    (tmp_path / "file").write_text("bild bilder maß maße", encoding="utf-8")
+    assert WordVectors(words, table).evaluate_analogies(tmp_path / "file").accuracy == 1
+
+
+@pytest.mark.parametrize("ignore_case", [True, False])
+@pytest.mark.parametrize("max_words", [99, 20])
+def test_case_is_treated_as_in_gensim(tmp_path, ignore_case, max_words):
+    random = np.random.default_rng(0)
+    groups = [
+        "maße masse Masse MASSE MAẞE",
+        "ılık ilik İlik ILIK",
+        "us US Us uS",
+        "οδος οδοσ ΟΔΟΣ",
+        "caf\xe9 cafe\u0301 CAF\xc9",
+        "\u212a k K",
+        "ﬁn fin :) :(",
+    ]
+    # The forms of a word lie close, so that they crowd out the answer.
+    entries = [
+        (word, center + random.normal(0, 0.3, 4))
+        for group, center in zip(groups, random.normal(size=(7, 4)), strict=True)
+        for word in group.split()
+    ]
+    random.shuffle(entries)
+    words, table = map(list, zip(*entries, strict=True))
+    ours = WordVectors(words, np.array(table, "f4"))
+    peer = pytest.importorskip("gensim.models").KeyedVectors(4)
+    peer.add_vectors(words, table)
+    drawn = [random.choice(words, 4, replace=False) for _ in range(600)]
+    drawn = [four for four in drawn if len(set(map(str.upper, four))) == 4]
+    path = tmp_path / "file"
+
+    text = "".join(f": {i}\n{' '.join(four)}\n" for i, four in enumerate(drawn))
+    path.write_text(text, encoding="utf-8")
+    _, sections = peer.evaluate_word_analogies(str(path), max_words, ignore_case)
+    report = ours.evaluate_analogies(path, max_words=max_words, ignore_case=ignore_case)
+    assert report.correct > 0
+    assert [one.correct for one in report.sections.values()] == [
+        len(one["correct"]) for one in sections[:-1]
+    ]
+
+    text = "".join(f"{a}\t{b}\t{i % 7}\n" for i, (a, b, _, _) in enumerate(drawn))
+    path.write_text(text, encoding="utf-8")
+    pearson, _, _ = peer.evaluate_word_pairs(str(path), case_insensitive=ignore_case)
+    report = ours.evaluate_similarity(path, ignore_case=ignore_case)
+    assert report.pearson == pytest.approx(pearson[0], abs=1e-6)
+
+
 @pytest.mark.parametrize("method", ["add", "mul"])
 def test_analogy_report_agrees_with_single_queries(questions, method):
     report = VECTORS.evaluate_analogies(questions, method=method)
