@@ -70,24 +70,28 @@ class Corpus:
         min_count: int = 5,
         max_words: int | None = None,
         tokenize: Callable[[str], Iterable[str]] = str.split,
+        errors: str = "strict",
     ) -> "Corpus":
         """Read UTF-8 text with one sentence or paragraph a line, of any length.
 
         The text is put in Unicode's composed form, NFC.
 
         Args:
-            path: The file; compressed if its name ends in `.gz` or `.xz`.
+            path: The file; compressed if its name ends in `.gz`, `.bz2` or `.xz`.
             min_count: Words that occur fewer times are dropped.
             max_words: Keep at most this many of the most frequent words.
             tokenize: Maps text to its tokens. It is given a very long line in parts,
                 cut at whitespace. The default changes neither case nor punctuation.
+            errors: What to do with bytes that are not UTF-8, as in `bytes.decode`.
+                `"strict"` also refuses NUL, the sign of UTF-16 or of a binary file.
 
         Raises:
             ValueError: If the file is damaged or not UTF-8, naming the line, or if
                 no word is frequent enough.
         """
-        parts = _file_parts(path, tokenize)
-        return cls._build(os.fspath(path), parts, min_count, max_words)
+        with streams.open_lines(path, _PIECE, errors) as lines:
+            parts = _file_parts(lines, tokenize)
+            return cls._build(os.fspath(path), parts, min_count, max_words)
 
     @classmethod
     def from_sentences(
@@ -322,7 +326,7 @@ def _sentence_parts(
 
 
 def _file_parts(
-    path: FilePath, tokenize: Callable[[str], Iterable[str]]
+    lines: streams.Lines, tokenize: Callable[[str], Iterable[str]]
 ) -> Iterator[tuple[Iterable[str], bool]]:
     def tokens(text: str) -> Iterable[str]:
         result = tokenize(vocabulary.composed(text))
@@ -330,9 +334,9 @@ def _file_parts(
         return result
 
     unfinished: list[str] = []  # The start of a word that the next piece completes.
-    for _, piece in streams.read_lines(path, _PIECE):
-        if piece[-1] == "\n":
-            yield tokens("".join([*unfinished, piece[:-1]])), True
+    for _, piece in lines:
+        if piece[-1] in "\r\n":
+            yield tokens("".join([*unfinished, piece.rstrip("\r\n")])), True
             unfinished = []
         elif whole_words := _THROUGH_LAST_SPACE.match(piece):
             yield tokens("".join([*unfinished, whole_words[0]])), False

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,6 +16,8 @@ from ssljax.embeddings.streams import FilePath
 _MAX_LINE = 1 << 16
 # Like gensim, look no further than this for an answer that is not a given word.
 _CANDIDATES = 5
+_RATING_COLUMNS = ("score", "rating", "similarity", "SimLex999", "Human (mean)")
+_QUOTED = re.compile(r'"(.+)"')
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,11 +88,12 @@ class Evaluator:
         self._first_forms = [self._rows[word] for word in folded]
         self._space = Space(vectors, metric)
 
-    def similarity(self, path: FilePath) -> SimilarityReport:
+    def similarity(self, path: FilePath, errors: str) -> SimilarityReport:
         """Correlate similarities with the ratings in a file."""
         import scipy.stats  # Slow to import, and needed nowhere else.
 
-        rated = list(_read_ratings(path))
+        with streams.open_lines(path, _MAX_LINE, errors) as lines:
+            rated = list(_read_ratings(path, lines))
         pairs, covered = self._look_up(path, [pair for pair, _ in rated])
         ratings = np.array([rating for _, rating in rated])[covered]
         similarities = self._space.between(*pairs.T).astype(float)
@@ -105,10 +109,11 @@ class Evaluator:
             pearson=float(np.corrcoef(ratings, similarities)[0, 1]),
         )
 
-    def analogies(self, path: FilePath, method: str) -> AnalogyReport:
+    def analogies(self, path: FilePath, method: str, errors: str) -> AnalogyReport:
         """Answer the questions in a file."""
         self._space.check_method(method)
-        asked = list(_read_questions(path))
+        with streams.open_lines(path, _MAX_LINE, errors) as lines:
+            asked = list(_read_questions(path, lines))
         questions, covered = self._look_up(path, [words for words, _ in asked])
         scores = itertools.chain.from_iterable(
             self._space.analogies(questions[:, :3], method)
@@ -164,44 +169,80 @@ class Evaluator:
         return ids[covered], covered
 
 
-def _content_lines(path: FilePath) -> Iterator[tuple[int, str]]:
-    for number, line in streams.read_lines(path, _MAX_LINE):
+def _content_lines(path: FilePath, lines: streams.Lines) -> streams.Lines:
+    for number, line in lines:
         if len(line) == _MAX_LINE:
             raise ValueError(f"{path}, line {number}: too long for a line of words.")
         if line.strip() and not line.lstrip().startswith("#"):
-            yield number, line.strip()
+            yield number, line.rstrip("\r\n")
 
 
-def _read_ratings(path: FilePath) -> Iterator[tuple[list[str], float]]:
-    for position, (number, line) in enumerate(_content_lines(path)):
-        delimiter = next((mark for mark in "\t;," if mark in line), " ")
-        fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        fields = [field.strip() for field in fields]
+def _read_ratings(
+    path: FilePath, lines: streams.Lines
+) -> Iterator[tuple[list[str], float]]:
+    width, columns = 3, [0, 1, 2]
+    for position, (number, line) in enumerate(_content_lines(path, lines)):
+        if position == 0:
+            names = _fields(line.rstrip())
+            if named := _named_columns(names):
+                width, columns = len(names), named
+                continue
+        fields = _fields(line.strip())
         if not any(fields):
             continue
+        if len(fields) < width:  # What looked like padding was an outer field.
+            fields = _fields(line)
         try:
-            first, second, text = fields
-            rating = float(text)
+            rating = float(fields[columns[2]]) if len(fields) == width else math.nan
         except ValueError:
-            if position == 0 and len(fields) == 3 and fields[2][:1].isalpha():
-                continue  # The names of the columns.
+            if position == 0 and fields[2][:1].isalpha():
+                continue  # Three columns may have any names.
             rating = math.nan
         if not math.isfinite(rating):
             raise ValueError(
-                f"{path}, line {number}: expected two words and a rating such as 7.5, "
-                f"got {line!r:.60}. Start a comment with #."
+                f"{path}, line {number}: expected two words and a rating such as 7.5 "
+                f"in {width} columns, got {line!r:.60}. Start a comment with #. With "
+                "more than three columns, name them all in the first line, including "
+                f"word1, word2 and one of {', '.join(_RATING_COLUMNS)}."
             )
-        yield [first, second], rating
+        yield [fields[columns[0]], fields[columns[1]]], rating
 
 
-def _read_questions(path: FilePath) -> Iterator[tuple[list[str], str]]:
+def _fields(line: str) -> list[str]:
+    if "\t" not in line:
+        delimiter = next((mark for mark in ";," if mark in line), " ")
+        fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        return [field.strip(" ") for field in fields]
+    # A tab always divides, so that a word may hold a lone quotation mark.
+    fields = [field.strip(" ") for field in line.split("\t")]
+    return [f[1:-1].replace('""', '"') if _QUOTED.fullmatch(f) else f for f in fields]
+
+
+def _named_columns(header: list[str]) -> list[int] | None:
+    """Where a header puts the two words and the rating, if it names them."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"[\W_]", "", name).lower()
+
+    names = list(map(plain, header))
+    for rating in _RATING_COLUMNS:
+        if set(wanted := ["word1", "word2", plain(rating)]) <= set(names):
+            return list(map(names.index, wanted))
+    return None
+
+
+def _read_questions(
+    path: FilePath, lines: streams.Lines
+) -> Iterator[tuple[list[str], str]]:
     section = ""
-    for number, line in _content_lines(path):
-        words = line.split()
+    for number, line in _content_lines(path, lines):
+        words = re.findall(r"[^ \t]+", line)  # A word may hold a non-breaking space.
+        if len(words) != 4:
+            words = line.split()
         if len(words) == 4 and words[0] != ":":
             yield words, section
-        elif line.startswith(":"):
-            section = line[1:].strip()
+        elif line.lstrip().startswith(":"):
+            section = line.lstrip()[1:].strip()
         else:
             raise ValueError(
                 f"{path}, line {number}: expected four words or ': section', got "

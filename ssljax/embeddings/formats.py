@@ -19,39 +19,51 @@ MAX_DIM = 1 << 16
 MAX_WORD_BYTES = 1 << 16
 _MAX_LINE = MAX_WORD_BYTES + 32 * MAX_DIM
 _HEADER = re.compile(rb"\s*(\d{1,30})\s+(\d{1,30})\s*")
-_SURPLUS_NUMBER = re.compile(rb"\s[-+]?(\.?\d|(nan|inf)\b)", re.IGNORECASE)
+_SPACED_NUMBER = re.compile(rb"\s[-+]?(\.?\d|(nan|inf)\b)", re.IGNORECASE)
 _SEPARATOR = re.compile(r"[\s\0]", re.ASCII)
+_NOT_ASCII_TEXT = re.compile(rb"[\0\x80-\xff]")
+_OTHER_ARCHIVES = (".7z", ".br", ".lz4", ".lzma", ".tgz", ".z", ".zip", ".zst")
 _FLOAT32 = np.dtype("<f4")
 
 
 class _Entry(NamedTuple):
     place: str  # "line 3" or "byte 812", for messages
-    word: str
+    word: bytes
     values: bytes  # little-endian float32
 
 
 def read_vectors(
-    path: FilePath, *, binary: bool, header: bool | None, limit: int | None
+    path: FilePath, *, binary: bool, header: bool | None, limit: int | None, errors: str
 ) -> tuple[list[str], np.ndarray]:
     """Read distinct words and their vectors, keeping the first of any repeats.
 
     Memory grows with the entries that are really there, whatever a header claims.
     """
     _check_header_option(binary, header)
+    streams.check_errors(errors)
     words: dict[str, None] = {}
     values, repeats = bytearray(), []
     entries = _binary_entries(path) if binary else _text_entries(path, header)
     with contextlib.closing(entries):
         for entry in itertools.islice(entries, limit):
+            try:
+                word = entry.word.decode(errors=errors)
+            except UnicodeDecodeError:
+                cause = "expected a UTF-8 word" if binary else "this is not UTF-8"
+                raise ValueError(
+                    f"{path}, {entry.place}: {cause}, got {entry.word[:60]!r}. If a "
+                    'word was cut inside a character, pass errors="replace". Otherwise '
+                    "the file is damaged, or in another encoding."
+                ) from None
             if not np.isfinite(np.frombuffer(entry.values, _FLOAT32)).all():
                 raise ValueError(
-                    f"{path}, {entry.place}: the vector of {entry.word!r:.60} holds "
+                    f"{path}, {entry.place}: the vector of {word!r:.60} holds "
                     "NaN, infinity or a number too large for float32."
                 )
-            if entry.word in words:
-                repeats.append(f"{entry.word!r:.60} at {entry.place}")
+            if word in words:
+                repeats.append(f"{word!r:.60} at {entry.place}")
             else:
-                words[entry.word] = None
+                words[word] = None
                 values += entry.values
     if not words:
         raise ValueError(f"{path}, line 1: the file holds no vectors.")
@@ -77,6 +89,12 @@ def write_vectors(
     with np.errstate(over="ignore"):
         vectors = vectors.astype(_FLOAT32, copy=False)
     _check_writable(words, vectors)
+    if Path(path).suffix.lower() in _OTHER_ARCHIVES:
+        warnings.warn(
+            f"{path} will not be compressed, despite its name. For that, end path in "
+            f"{streams.SUFFIXES}.",
+            stacklevel=3,
+        )
     # Nine significant digits give every float32 back exactly. The sign "#" keeps
     # the decimal point, so that no row can be taken for a header.
     row_format = " ".join(["%#.9g"] * vectors.shape[1])
@@ -151,18 +169,26 @@ def _parse_header(
 
 
 def _text_entries(path: FilePath, header: bool | None) -> Generator[_Entry, None, None]:
+    # Bytes are kept as they are, for `read_vectors` to decode each word.
+    with streams.open_lines(path, _MAX_LINE, "surrogateescape") as lines:
+        yield from _parse_text(path, _filled_lines(path, lines), header)
+
+
+def _parse_text(
+    path: FilePath, lines: Iterator[tuple[int, bytes]], header: bool | None
+) -> Iterator[_Entry]:
     hint = " If the file has no header, pass header=False."
-    lines = _filled_lines(path)
     first = next(lines, None)
     if first is None:
         return
     number, line = first
     if not (_HEADER.fullmatch(line) if header is None else header):
-        dim = len(line.split()) - 1
+        dim = _count_values(line)
         if not 0 < dim <= MAX_DIM:
             raise ValueError(
                 f"{path}, line {number}: expected a header, or a word and 1 to "
-                f"{MAX_DIM} numbers with spaces between, got {line.decode()!r:.60}."
+                f"{MAX_DIM} numbers with spaces between, got {_show(line)}."
+                + _not_text_hint(line)
             )
         yield from _parse_rows(path, itertools.chain([first], lines), dim)
         return
@@ -185,43 +211,67 @@ def _text_entries(path: FilePath, header: bool | None) -> Generator[_Entry, None
         )
 
 
-def _filled_lines(path: FilePath) -> Iterator[tuple[int, bytes]]:
+def _filled_lines(path: FilePath, lines: streams.Lines) -> Iterator[tuple[int, bytes]]:
     """Yield lines as bytes, which split at ASCII whitespace alone, as words need."""
-    try:
-        for number, text in streams.read_lines(path, _MAX_LINE):
-            if len(text) == _MAX_LINE:
-                raise ValueError(
-                    f"{path}, line {number}: the line is too long for a word vector "
-                    f"({_MAX_LINE} characters or more)."
-                )
-            if line := text.encode().strip():
-                yield number, line
-    except streams.NotTextError as error:
-        raise ValueError(f"{error} For a binary file, pass binary=True.") from None
+    line, ends_in_cr, joined = b"", False, 0
+    for number, text in lines:
+        piece = text.encode(errors="surrogateescape")
+        line += piece
+        if len(line) >= _MAX_LINE:
+            raise ValueError(
+                f"{path}, line {number - joined}: the line is too long for a word "
+                f"vector ({_MAX_LINE} bytes or more).{_not_text_hint(line)}"
+            )
+        # A CR before the first number is part of the word, unless CR ends the lines.
+        if text[-1] == "\r" and not ends_in_cr and not _SPACED_NUMBER.search(piece):
+            joined += 1
+            continue
+        if line := line.rstrip():
+            yield number - joined, line
+        line, ends_in_cr = b"", text[-1] == "\r"
+    if line := line.rstrip():
+        yield number - joined + 1, line
+
+
+def _count_values(line: bytes) -> int:
+    word, *fields = line.split(b" ")
+    if fields and all(map(_is_number, fields)) and not _SPACED_NUMBER.search(word):
+        return len(fields)
+    return len(line.split()) - 1
 
 
 def _parse_rows(
     path: FilePath, lines: Iterable[tuple[int, bytes]], dim: int
 ) -> Iterator[_Entry]:
     for number, line in lines:
-        # Counting from the right lets a word hold spaces, as some of GloVe's do.
-        word, *fields = line.rsplit(None, dim)
-        if len(fields) != dim or _SURPLUS_NUMBER.search(word):
-            raise ValueError(
-                f"{path}, line {number}: expected a word and {dim} numbers, got "
-                f"{len(line.split())} fields: {line.decode()!r:.60}."
-            )
+        # In the plain layout the word is whatever precedes the first space.
+        word, *fields = line.split(b" ")
+        if len(fields) != dim or not all(fields):
+            # Counting from the right lets a word hold spaces, as some of GloVe's do.
+            word, *fields = line.lstrip().rsplit(None, dim)
+            if len(fields) != dim or _SPACED_NUMBER.search(word):
+                raise ValueError(
+                    f"{path}, line {number}: expected a word and {dim} numbers, got "
+                    f"{len(line.split())} fields: {_show(line)}.{_not_text_hint(line)}"
+                )
         try:
             values = array.array("f", map(float, fields))
         except ValueError:
             field = next(itertools.filterfalse(_is_number, fields))
             raise ValueError(
-                f"{path}, line {number}: {field.decode()!r:.60} is not a number. "
-                f"Expected a word and {dim} numbers such as -0.25."
+                f"{path}, line {number}: {_show(field)} is not a number. Expected a "
+                f"word and {dim} numbers such as -0.25.{_not_text_hint(field)}"
             ) from None
-        yield _Entry(
-            f"line {number}", word.decode(), np.asarray(values, _FLOAT32).tobytes()
-        )
+        yield _Entry(f"line {number}", word, np.asarray(values, _FLOAT32).tobytes())
+
+
+def _show(text: bytes) -> str:
+    return f"{text.decode(errors='replace')!r:.60}"
+
+
+def _not_text_hint(text: bytes) -> str:
+    hint = f" Is it binary? Pass binary=True. Is it text? {streams.TEXT_REMEDY}"
+    return hint if _NOT_ASCII_TEXT.search(text) else ""
 
 
 def _is_number(field: bytes) -> bool:
@@ -249,15 +299,15 @@ def _binary_entries(path: FilePath) -> Generator[_Entry, None, None]:
                 head = _read_through_space(stream)
                 values = stream.read(4 * dim)
                 # Some writers end each vector with a newline, and some do not.
-                word = head.removeprefix(b"\n")[:-1].decode(errors="surrogateescape")
+                word = head.lstrip(b"\n")[:-1]
                 if len(values) < 4 * dim:
                     raise ValueError(
                         f"{path}, byte {offset}: the file ends after {found} of the "
                         f"{count} words that its header promises.{hint}"
                     )
-                if not (head.endswith(b" ") and _is_word(word)):
+                if not head.endswith(b" "):
                     raise ValueError(
-                        f"{path}, byte {offset}: expected a UTF-8 word and a space, "
+                        f"{path}, byte {offset}: expected a word and a space, "
                         f"got {head[:40]!r}. The file is damaged.{hint}"
                     )
                 is_text = is_text and not values.translate(None, b"0123456789.e+- \r\n")
@@ -274,11 +324,7 @@ def _binary_entries(path: FilePath) -> Generator[_Entry, None, None]:
                     f"that its header promises.{hint}"
                 )
         except streams.DECOMPRESSION_ERRORS as error:
-            raise streams.damaged_archive(path, f"byte {offset}", error) from error
-
-
-def _is_word(word: str) -> bool:
-    return bool(word) and not {"\n", "\0"} & set(word) and streams.is_encodable(word)
+            streams.raise_read_error(path, f"byte {offset}", error)
 
 
 def _read_through_space(stream: Any) -> bytes:

@@ -39,7 +39,6 @@ _DAMAGE_ERRORS = (
     *DECOMPRESSION_ERRORS,
     zipfile.BadZipFile,
     KeyError,
-    OSError,
     RuntimeError,
     TypeError,
     ValueError,

@@ -207,17 +207,20 @@ class WordVectors(Record):
         return self._best(next(self._space.analogies(question, method))[0], k)
 
     def evaluate_similarity(
-        self, path: FilePath, *, ignore_case: bool = True
+        self, path: FilePath, *, ignore_case: bool = True, errors: str = "strict"
     ) -> SimilarityReport:
         """Correlate `similarity` with ratings, over the pairs that have vectors.
 
         Args:
             path: Lines of two words and a rating, separated by tabs, semicolons,
-                commas or spaces. Column names and `#` lines are skipped.
+                commas or spaces. Column names and `#` lines are skipped. A file of more
+                columns, such as SimLex-999, must name `word1`, `word2` and a `score`,
+                `rating`, `similarity`, `SimLex999` or `Human (mean)`.
             ignore_case: Words that differ only in case share the first one's vector.
                 They are compared in upper case, as in gensim.
+            errors: What to do with bytes that are not UTF-8, as in `bytes.decode`.
         """
-        return self._evaluator(ignore_case, None).similarity(path)
+        return self._evaluator(ignore_case, None).similarity(path, errors)
 
     def evaluate_analogies(
         self,
@@ -226,6 +229,7 @@ class WordVectors(Record):
         method: str = "add",
         max_words: int | None = None,
         ignore_case: bool = True,
+        errors: str = "strict",
     ) -> AnalogyReport:
         """Score `analogy` on the questions whose four words have vectors.
 
@@ -235,10 +239,11 @@ class WordVectors(Record):
             max_words: Use only this many of the first words, in questions and answers.
             ignore_case: As in `evaluate_similarity` for the three given words. The
                 answer is right in any case, and each form competes by its own vector.
+            errors: What to do with bytes that are not UTF-8, as in `bytes.decode`.
         """
         if max_words is not None:
             max_words = checks.integer("max_words", max_words, at_least=1)
-        return self._evaluator(ignore_case, max_words).analogies(path, method)
+        return self._evaluator(ignore_case, max_words).analogies(path, method, errors)
 
     def embed_documents(
         self,
@@ -319,7 +324,7 @@ class WordVectors(Record):
         """Write `words` and `vectors` as float32. If that fails, `path` is untouched.
 
         Args:
-            path: The file; compressed if its name ends in `.gz` or `.xz`.
+            path: The file; compressed if its name ends in `.gz`, `.bz2` or `.xz`.
             binary: Use word2vec's binary format rather than its text.
             header: Start with the line of sizes. GloVe's text has none.
 
@@ -337,17 +342,20 @@ class WordVectors(Record):
         *,
         header: bool | None = None,
         max_words: int | None = None,
+        errors: str = "strict",
     ) -> "WordVectors":
         """Read word2vec's text or binary format, or GloVe's text.
 
         A word that is repeated keeps its first vector, with one warning for the file.
 
         Args:
-            path: The file; compressed if its name ends in `.gz` or `.xz`.
+            path: The file; compressed if its name ends in `.gz`, `.bz2` or `.xz`.
             binary: Whether it is in the binary format.
             header: Whether a text file starts with the line of sizes. By default it
                 does if its first line is two whole numbers.
             max_words: Read no more than this many entries.
+            errors: What to do with bytes that are not UTF-8, as in `bytes.decode`.
+                `"replace"` reads the words that word2vec cuts inside a character.
 
         Raises:
             ValueError: If the file is damaged, naming the line or byte.
@@ -355,7 +363,7 @@ class WordVectors(Record):
         if max_words is not None:
             max_words = checks.integer("max_words", max_words, at_least=1)
         words, vectors = formats.read_vectors(
-            path, binary=binary, header=header, limit=max_words
+            path, binary=binary, header=header, limit=max_words, errors=errors
         )
         return cls(tuple(words), vectors)
 

@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import lzma
 import re
@@ -34,6 +35,7 @@ def lines_of(corpus):
         ("unfinished.txt", TEXT.strip().encode()),
         ("spaced.txt", TEXT.replace(" ", " \t\xa0").replace("\n", " \n\n").encode()),
         ("text.gz", gzip.compress(TEXT.encode())),
+        ("text.bz2", bz2.compress(TEXT.encode())),
         ("text.XZ", lzma.compress(TEXT.encode())),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -43,14 +45,14 @@ def test_reads_files_as_people_save_them(tmp_path, name, content):
     assert lines_of(Corpus.from_file(tmp_path / name, min_count=1)) == LINES
 
 
-@hypothesis.given(st.text("ab é\n", max_size=60), st.integers(1, 9))
+@hypothesis.given(st.text("ab é\r\n", max_size=60), st.integers(1, 9))
 def test_where_a_long_line_is_cut_changes_nothing(tmp_path_factory, text, piece):
     path = tmp_path_factory.mktemp("corpus") / "text"
-    path.write_text(text := "a " + text, encoding="utf-8")
+    path.write_text(text := "a " + text, encoding="utf-8", newline="")
     with mock.patch.multiple(corpus_module, _PIECE=piece, SLICE=piece):
         corpus = Corpus.from_file(path, min_count=1)
     assert lines_of(corpus) == [
-        line.split() for line in text.split("\n") if line.split()
+        line.split() for line in text.splitlines() if line.split()
     ]
 
 
@@ -67,6 +69,15 @@ def test_one_long_line_is_held_as_numbers(tmp_path):
     tracemalloc.stop()
     assert corpus.counts.tolist() == [size // 2] * 2
     assert peak < 6 * size
+
+
+@pytest.mark.parametrize("errors", ["replace", "ignore"])
+def test_stray_bytes_go_to_the_codec(tmp_path, errors):
+    content = b"caf\xc3 au lait\na\0b \xe7\x8b c"
+    (tmp_path / "text").write_bytes(content)
+    corpus = Corpus.from_file(tmp_path / "text", min_count=1, errors=errors)
+    lines = content.decode(errors=errors).splitlines()
+    assert lines_of(corpus) == [line.split() for line in lines]
 
 
 def test_tokenize(tmp_path):
@@ -88,6 +99,9 @@ def test_tokenize(tmp_path):
         ("packed.txt", gzip.compress(b"red fox"), r"\.gz"),
         ("cut.gz", gzip.compress(b"red fox\n")[:-9], r"line \d+: cannot decompress"),
         ("cut.xz", lzma.compress(b"red fox\n")[:-9], r"line \d+: cannot decompress"),
+        ("cut.bz2", bz2.compress(b"red fox\n")[:-9], r"line \d+: cannot decompress"),
+        ("plain.bz2", b"red fox", "not really a .bz2"),
+        ("mixed.txt", b"a\r\nb\rc\n\xc3", 'line 4.*errors="replace"'),
         ("plain.gz", b"red fox", "not really a .gz"),
         ("blank.txt", b" \n\n", "vocabulary is empty.*holds no words"),
         ("rare.txt", b"a b a", "min_count=5.*'a', occurs 2"),

@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 import struct
 import tracemalloc
 import warnings
@@ -37,6 +39,10 @@ def load(tmp_path_factory):
         (TEXT, {}),
         (b"sun 1 2\nsea 3 4\n", {}),
         (b"2 2\r\nsun 1 2 \r\nsea 3 4 \r\n", {}),
+        (b"2 2\rsun\t1\t2\r\rsea 3 4\r", {}),
+        (b"2 2\r\r\nsun 1 2\r\r\nsea 3 4\r\r\n", {}),
+        (b"sun\t1 2\nsea\t3 4\n", {}),
+        (bz2.compress(BINARY), {"name": "vectors.bz2", "binary": True}),
         (b"\xef\xbb\xbf" + TEXT, {}),
         (b"\xef\xbb\xbfsun 1 2\nsea 3 4", {}),
         (b"\n2\t2\n\nsun\t1.0  +2\n  sea 3e0 4.\n\n", {}),
@@ -82,6 +88,9 @@ def test_glove_words_may_hold_spaces_or_be_numbers(load):
         (TEXT + b"sky 5 6\n", False, "line 4: the file goes on"),
         (b"1 2\ncaf\xe9 1 2\n", False, "line 2: this is not UTF-8"),
         (BINARY, False, "line 2.*binary=True"),
+        (TEXT.decode().encode("utf-16"), False, "line 1.*Save the file as UTF-8"),
+        (b"s\run 1 2\nsea 3\n", False, "line 2: expected a word and 2 numbers"),
+        (b"sun 1 2\nsea\r", False, "line 2: expected a word and 2 numbers"),
         (b"", True, "byte 0: expected a header"),
         (BINARY[:-3], True, "byte 16: the file ends after 1 of the 2"),
         (BINARY + b"sky", True, "byte 29: the file goes on"),
@@ -143,12 +152,11 @@ def test_fuzzed_files_load_or_say_where_they_are_wrong(load, original, edits, fo
         except ValueError as error:
             outcome = str(error)
         else:
-            assert all(vectors.words)
             assert np.isfinite(vectors.vectors).all()
     assert "line " in outcome or "byte " in outcome
 
 
-@pytest.mark.parametrize("name", ["v", "v.gz", "v.xz"])
+@pytest.mark.parametrize("name", ["v", "v.gz", "v.bz2", "v.xz"])
 @pytest.mark.parametrize(
     ("binary", "header"), [(False, True), (False, False), (True, True)]
 )
@@ -200,3 +208,61 @@ def test_gzip_records_no_name_or_time(tmp_path):
     WordVectors(WORDS, VALUES).save_word2vec(tmp_path / "v.gz")
     # RFC 1952: byte 3 holds the flag for a name, and the next four hold the time.
     assert (tmp_path / "v.gz").read_bytes()[3:8] == bytes(5)
+
+
+def odd_file(words, layout):
+    """The vector of word number `i` is `(i, 0.5)`."""
+    rows = (
+        struct.pack("<2f", i, 0.5) if layout == "binary" else b"%d 0.5" % i
+        for i in range(len(words))
+    )
+    lines = [b"%b %b\n" % entry for entry in zip(words, rows, strict=True)]
+    return b"%d 2\n" % len(words) * (layout != "glove") + b"".join(lines)
+
+
+def assert_read_as_by_gensim(path, words, layout, errors="strict"):
+    path.write_bytes(odd_file(words, layout))
+    binary, header = layout == "binary", layout != "glove"
+    peer = pytest.importorskip("gensim.models").KeyedVectors.load_word2vec_format(
+        str(path), binary=binary, no_header=not header, unicode_errors=errors
+    )
+    ours = WordVectors.load_word2vec(path, binary, errors=errors)
+    assert ours.words == tuple(peer.key_to_index)
+    np.testing.assert_array_equal(ours.vectors, peer.vectors[: len(ours)])
+
+
+@pytest.mark.parametrize("layout", ["text", "glove", "binary"])
+def test_odd_words_are_read_as_by_gensim(tmp_path, layout):
+    marks = "\t\r\v\f\0\x1c\x85\xa0\u2028\u2029\u3000"
+    odd = ["", *(f.format(m) for m in marks for f in ("{}", "a{}", "{}a", "a{}b"))]
+    odd = [word.encode() for word in odd] + [b"a\nb"] * (layout == "binary")
+    for word in odd:
+        assert_read_as_by_gensim(tmp_path / "v", [word, b"sun"], layout)
+    odd += [b"a\t1", "\ufeffa".encode()]
+    assert_read_as_by_gensim(tmp_path / "v", [b"sun", *odd], layout)
+
+
+@pytest.mark.parametrize("layout", ["text", "glove", "binary"])
+def test_words_cut_inside_a_character(tmp_path, layout):
+    words = [b"caf\xc3", b"sun", b"\xe7\x8b", b"caf\xe7\x8b", b"sea"]
+    for errors in ("replace", "ignore"):
+        with pytest.warns(UserWarning, match="1 entries repeat"):
+            assert_read_as_by_gensim(tmp_path / "v", words, layout, errors)
+    assert_read_as_by_gensim(tmp_path / "v", words, layout, "surrogateescape")
+    with pytest.raises(ValueError, match=r'caf.*errors="replace"'):
+        WordVectors.load_word2vec(tmp_path / "v", layout == "binary")
+    with pytest.raises(ValueError, match=r"errors must name.*'skip'"):
+        WordVectors.load_word2vec(tmp_path / "v", layout == "binary", errors="skip")
+
+
+@pytest.mark.parametrize(
+    ("name", "module"), [("v.gz", gzip), ("v.txt.bz2", bz2), ("v.XZ", lzma)]
+)
+def test_the_name_decides_the_compression(tmp_path, name, module):
+    WordVectors(["sun", "sea"], [[1, 2], [3, 4]]).save_word2vec(tmp_path / name, True)
+    assert module.decompress((tmp_path / name).read_bytes()) == BINARY
+
+
+def test_a_compression_that_is_not_offered_warns(tmp_path):
+    with pytest.warns(UserWarning, match=r"not be compressed.*\.bz2"):
+        WordVectors(WORDS, VALUES).save_word2vec(tmp_path / "v.zst")

@@ -97,7 +97,15 @@ def test_cosines_of_zero_tiny_and_huge_vectors():
 
 
 @pytest.mark.parametrize(
-    "template", ["{}\t{}\t{}", "{} {}  {}", '"{}","{}",{}\r', "{}; {}; {}"]
+    "template",
+    [
+        "{}\t{}\t{}",
+        "{} {}  {}",
+        '"{}","{}",{}\r',
+        '"{}"\t"{}"\t{}\t',
+        "{}\xa0\t{}\t{}",
+        "{}; {}; {}",
+    ],
 )
 def test_similarity_report_agrees_with_gensim(peer, tmp_path, template):
     pairs = itertools.combinations([*WORDS[:5], "W5", "absent"], 2)
@@ -115,6 +123,47 @@ def test_similarity_report_agrees_with_gensim(peer, tmp_path, template):
     assert (
         VECTORS.evaluate_similarity(tmp_path / "ours", ignore_case=False).covered == 10
     )
+
+
+@pytest.mark.parametrize(
+    ("header", "template"),
+    [
+        (
+            "word1\tword2\tPOS\tSimLex999\tconc(w1)\tconc(w2)\tconcQ\tAssoc(USF)\t"
+            "SimAssoc333\tSD(SimLex)",
+            "{}\t{}\tA\t{}\t2.72\t2.81\t2\t7.25\t1\t0.41",
+        ),
+        ("Word 1,Word 2,Human (mean),1,2", "{},{},{},9,6"),
+        ("\tword_1\tword_2\tcount\tscore\tnote", "7\t{}\t{}\t4\t{}\t"),
+    ],
+    ids=["SimLex-999", "WordSim-353", "pandas"],
+)
+def test_ratings_are_found_by_column_name(peer, tmp_path, header, template):
+    rows = [("w0", "w1", 1.58), ("w0", "w2", 9.2), ("w3", "w4", 4), ("w5", "w6", 5)]
+    lines = [header, *(template.format(*row) for row in rows)]
+    (tmp_path / "file").write_text("\r\n".join(lines))
+    pairs = [(peer.similarity(a, b), rating) for a, b, rating in rows]
+    report = VECTORS.evaluate_similarity(tmp_path / "file")
+    assert report.total == 4
+    assert report.pearson == pytest.approx(np.corrcoef(pairs, rowvar=False)[0, 1], 1e-5)
+
+
+@pytest.mark.parametrize(
+    "word", ["", '"', '"a', "a\xa0b", "\xa0", "a\u2028b", "a\x85", "a\0", "caf\udcc3"]
+)
+def test_odd_words_in_evaluation_files(tmp_path, word):
+    def write(text):
+        (tmp_path / "file").write_bytes(text.encode(errors="surrogateescape"))
+        return tmp_path / "file"
+
+    vectors = WordVectors([word.replace("\udcc3", "\ufffd"), *WORDS[1:]], TABLE)
+    ratings = "{0}\tw1\t1\nw2\t{0}\t5\nw3\tw4\t2"
+    expected = VECTORS.evaluate_similarity(write(ratings.format("w0")))
+    path = write(ratings.format(word))
+    assert vectors.evaluate_similarity(path, errors="replace") == expected
+    if word:
+        path = write(f"{word} w1 w2 w3\nw1 w2 w3 {word}")
+        assert vectors.evaluate_analogies(path, errors="replace").covered == 2
 
 
 @pytest.fixture
@@ -201,6 +250,8 @@ def test_analogy_report_agrees_with_single_queries(questions, method):
     [
         ("evaluate_similarity", "w1 w2 3\nw1 w3\n", "line 2: expected two words"),
         ("evaluate_similarity", "w1\tw2\t3,5\n", "line 1: expected two words"),
+        ("evaluate_similarity", "w1,w2,3,5\n", "line 1.*name them all"),
+        ("evaluate_similarity", "word1 word2 n score\nw1 w2 3", "line 2.*4 columns"),
         ("evaluate_similarity", "w1 w2 3\nw1 w3 3\n", "no correlation"),
         ("evaluate_similarity", "w1 x 3\n", "no vector, such as 'x'"),
         ("evaluate_analogies", ": s\nw1 w2 w3\n", "line 2: expected four words"),
