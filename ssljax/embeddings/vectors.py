@@ -150,6 +150,12 @@ class WordVectors(Record):
     def __len__(self) -> int:
         return len(self.words)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # What queries have cached is larger than the vectors, and quick to rebuild.
+        return {
+            field.name: vars(self)[field.name] for field in dataclasses.fields(self)
+        }
+
     def __repr__(self) -> str:
         return f"WordVectors({len(self):,} words, {self.dim} dimensions)"
 
