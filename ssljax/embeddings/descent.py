@@ -75,9 +75,10 @@ def descend(
     chunk: Batch,
     learning_rate: float,
     decays: jax.Array,
-    num_steps: int,
+    stop: int,
+    start: int = 0,
 ) -> tuple[Tables, jax.Array]:
-    """Take the first `num_steps` steps of `chunk`; return the tables and summed loss.
+    """Take steps `start` to `stop` of `chunk`; return the tables and summed loss.
 
     At step `t` a row moves by `min(learning_rate * decays[t], sqrt(decays[t]) / load)`
     times its direction. The cap falls more slowly than the rate, so it lets go as
@@ -110,13 +111,13 @@ def descend(
         tables, tallies = (Tables(*parts) for parts in zip(*moved, strict=True))
         # Slicing the next batch now keeps the slice out of the objective's fused
         # loops, which XLA would otherwise fail to vectorize.
-        following = batch_at(jnp.minimum(index + 1, num_steps - 1))
+        following = batch_at(jnp.minimum(index + 1, stop - 1))
         return tables, tallies, following, loss + sum(lane.loss for lane in lanes)
 
     dtype = tables.words.dtype
     tallies = Tables(*(jnp.zeros(len(table), dtype) for table in tables))
-    start = tables, tallies, batch_at(0), jnp.zeros(2, dtype)
-    tables, _, _, loss = jax.lax.fori_loop(0, num_steps, step, start)
+    state = tables, tallies, batch_at(start), jnp.zeros(2, dtype)
+    tables, _, _, loss = jax.lax.fori_loop(start, stop, step, state)
     return tables, loss
 
 

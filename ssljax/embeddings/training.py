@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import warnings
 import zipfile
@@ -31,6 +32,8 @@ STEPS_PER_CHUNK = 256
 BLOCK = 32
 # Below this many examples an epoch, wide steps would be too few to learn from.
 _WIDE_FROM = 500_000
+# Ctrl-C cannot stop a compiled call, so one gathers at most about this many numbers.
+_WORK_PER_CALL = 1 << 27
 _LEAST_DECAY = 1e-4
 _STEPS_FOR_FIRST_LOSS = 16
 _BAR_FORMAT = "{l_bar}{bar}| {n:.2f}/{total} epochs [{elapsed}<{remaining}{postfix}]"
@@ -191,7 +194,7 @@ def _start(plan: Plan, key: jax.Array | None) -> tuple[Tables, list[float]]:
     if first := next(plan.chunks(sampling.generator(key, 2)), None):
         decays = np.zeros(STEPS_PER_CHUNK, checks.float_dtype())
         steps = min(first[1], _STEPS_FOR_FIRST_LOSS)
-        tables, loss = descend(plan.objective, tables, first[0], 0.0, decays, steps)
+        tables, loss = descend(plan.objective, tables, first[0], 0.0, decays, steps, 0)
     return tables, [_mean(loss)]
 
 
@@ -208,21 +211,29 @@ def _run_epoch(
         through = (steps_done + np.arange(STEPS_PER_CHUNK)) / plan.steps_per_epoch
         position = epoch + np.minimum(through, 1)
         decays = np.maximum(1 - position / trainer.epochs, _LEAST_DECAY)
-        tables, loss = descend(
-            plan.objective,
-            tables,
-            chunk,
-            float(trainer.learning_rate),
-            decays.astype(checks.float_dtype()),
-            steps,
-        )
-        # Waiting for the chunk before keeps the host just one chunk ahead.
-        total += np.asarray(running)
-        running, steps_done = loss, steps_done + steps
+        decays = decays.astype(checks.float_dtype())
+        rate = float(trainer.learning_rate)
+        for start, stop in _calls(tables, chunk, steps):
+            tables, loss = descend(
+                plan.objective, tables, chunk, rate, decays, stop, start
+            )
+            # Waiting for the call before keeps the host just one call ahead.
+            total += np.asarray(running)
+            running = loss
+        steps_done += steps
         bar.update(position[0] - bar.n)
     total += np.asarray(running)
     bar.update(epoch + 1 - bar.n)
     return tables, _mean(total)
+
+
+def _calls(tables: Tables, chunk: Batch, steps: int) -> Iterator[tuple[int, int]]:
+    """Divide the steps of a chunk into equal ranges, each of them brief."""
+    rows = chunk.words[0].size + chunk.contexts[0].size
+    # Besides its own entries, a row may have a score with each word of a block.
+    work = steps * rows * (tables.words.shape[1] + BLOCK)
+    count = min(steps, -(-work // _WORK_PER_CALL))
+    return itertools.pairwise(steps * i // count for i in range(count + 1))
 
 
 def _mean(loss: Any) -> float:

@@ -278,6 +278,24 @@ def test_an_interrupted_run_continues_to_the_same_vectors(
     jax.tree.map(np.testing.assert_array_equal, resumed, unbroken)
 
 
+@pytest.mark.parametrize("trainer", ITERATIVE, ids=name)
+def test_heavy_steps_go_in_brief_calls_to_the_same_vectors(trainer, monkeypatch):
+    whole, lengths = trainer.fit(TOPICS), []
+
+    def record(*arguments):
+        lengths.append(arguments[-2] - arguments[-1])
+        return descend(*arguments)
+
+    monkeypatch.setattr(training, "descend", record)
+    monkeypatch.setattr(training, "_WORK_PER_CALL", 1)
+    divided = trainer.fit(TOPICS)
+    assert set(lengths[1:]) == {1}  # The first call only measures the loss.
+    jax.tree.map(np.testing.assert_array_equal, divided.model, whole.model)
+    np.testing.assert_allclose(
+        *(f.history["objective"] for f in (divided, whole)), 1e-5
+    )
+
+
 def test_a_checkpoint_of_another_run_is_refused_and_kept(tmp_path):
     trainer, path = ITERATIVE[0], tmp_path / "run"
     trainer.fit(TOPICS, checkpoint=path)
