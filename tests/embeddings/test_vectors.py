@@ -97,7 +97,15 @@ def test_cosines_of_zero_tiny_and_huge_vectors():
 
 
 @pytest.mark.parametrize(
-    "template", ["{}\t{}\t{}", "{} {}  {}", '"{}","{}",{}\r', "{}; {}; {}"]
+    "template",
+    [
+        "{}\t{}\t{}",
+        "{} {}  {}",
+        '"{}","{}",{}\r',
+        '"{}"\t"{}"\t{}\t',
+        "{}\xa0\t{}\t{}",
+        "{}; {}; {}",
+    ],
 )
 def test_similarity_report_agrees_with_gensim(peer, tmp_path, template):
     pairs = itertools.combinations([*WORDS[:5], "W5", "absent"], 2)
@@ -117,6 +125,47 @@ def test_similarity_report_agrees_with_gensim(peer, tmp_path, template):
     )
 
 
+@pytest.mark.parametrize(
+    ("header", "template"),
+    [
+        (
+            "word1\tword2\tPOS\tSimLex999\tconc(w1)\tconc(w2)\tconcQ\tAssoc(USF)\t"
+            "SimAssoc333\tSD(SimLex)",
+            "{}\t{}\tA\t{}\t2.72\t2.81\t2\t7.25\t1\t0.41",
+        ),
+        ("Word 1,Word 2,Human (mean),1,2", "{},{},{},9,6"),
+        ("\tword_1\tword_2\tcount\tscore\tnote", "7\t{}\t{}\t4\t{}\t"),
+    ],
+    ids=["SimLex-999", "WordSim-353", "pandas"],
+)
+def test_ratings_are_found_by_column_name(peer, tmp_path, header, template):
+    rows = [("w0", "w1", 1.58), ("w0", "w2", 9.2), ("w3", "w4", 4), ("w5", "w6", 5)]
+    lines = [header, *(template.format(*row) for row in rows)]
+    (tmp_path / "file").write_text("\r\n".join(lines))
+    pairs = [(peer.similarity(a, b), rating) for a, b, rating in rows]
+    report = VECTORS.evaluate_similarity(tmp_path / "file")
+    assert report.total == 4
+    assert report.pearson == pytest.approx(np.corrcoef(pairs, rowvar=False)[0, 1], 1e-5)
+
+
+@pytest.mark.parametrize(
+    "word", ["", '"', '"a', "a\xa0b", "\xa0", "a\u2028b", "a\x85", "a\0", "caf\udcc3"]
+)
+def test_odd_words_in_evaluation_files(tmp_path, word):
+    def write(text):
+        (tmp_path / "file").write_bytes(text.encode(errors="surrogateescape"))
+        return tmp_path / "file"
+
+    vectors = WordVectors([word.replace("\udcc3", "\ufffd"), *WORDS[1:]], TABLE)
+    ratings = "{0}\tw1\t1\nw2\t{0}\t5\nw3\tw4\t2"
+    expected = VECTORS.evaluate_similarity(write(ratings.format("w0")))
+    path = write(ratings.format(word))
+    assert vectors.evaluate_similarity(path, errors="replace") == expected
+    if word:
+        path = write(f"{word} w1 w2 w3\nw1 w2 w3 {word}")
+        assert vectors.evaluate_analogies(path, errors="replace").covered == 2
+
+
 @pytest.fixture
 def questions(tmp_path, monkeypatch):
     """A file of questions, which will be answered in many batches."""
@@ -131,6 +180,57 @@ def test_analogy_report_agrees_with_gensim(peer, questions):
     report = VECTORS.evaluate_analogies(questions)
     assert report.accuracy == accuracy
     assert report.sections["one"].correct == len(sections[0]["correct"])
+
+
+def test_an_answer_is_not_lost_to_an_earlier_word_that_folds_alike(tmp_path):
+    words = ["masse", "bild", "bilder", "maß", "maße", "baum"]
+    table = [[0, -1], [1, 0], [1, 1], [-1, 0], [-1, 1], [0, 1]]
+    (tmp_path / "file").write_text("bild bilder maß maße", encoding="utf-8")
+    assert WordVectors(words, table).evaluate_analogies(tmp_path / "file").accuracy == 1
+
+
+@pytest.mark.parametrize("ignore_case", [True, False])
+@pytest.mark.parametrize("max_words", [99, 20])
+def test_case_is_treated_as_in_gensim(tmp_path, ignore_case, max_words):
+    random = np.random.default_rng(0)
+    groups = [
+        "maße masse Masse MASSE MAẞE",
+        "ılık ilik İlik ILIK",
+        "us US Us uS",
+        "οδος οδοσ ΟΔΟΣ",
+        "caf\xe9 cafe\u0301 CAF\xc9",
+        "\u212a k K",
+        "ﬁn fin :) :(",
+    ]
+    # The forms of a word lie close, so that they crowd out the answer.
+    entries = [
+        (word, center + random.normal(0, 0.3, 4))
+        for group, center in zip(groups, random.normal(size=(7, 4)), strict=True)
+        for word in group.split()
+    ]
+    random.shuffle(entries)
+    words, table = map(list, zip(*entries, strict=True))
+    ours = WordVectors(words, np.array(table, "f4"))
+    peer = pytest.importorskip("gensim.models").KeyedVectors(4)
+    peer.add_vectors(words, table)
+    drawn = [random.choice(words, 4, replace=False) for _ in range(600)]
+    drawn = [four for four in drawn if len(set(map(str.upper, four))) == 4]
+    path = tmp_path / "file"
+
+    text = "".join(f": {i}\n{' '.join(four)}\n" for i, four in enumerate(drawn))
+    path.write_text(text, encoding="utf-8")
+    _, sections = peer.evaluate_word_analogies(str(path), max_words, ignore_case)
+    report = ours.evaluate_analogies(path, max_words=max_words, ignore_case=ignore_case)
+    assert report.correct > 0
+    assert [one.correct for one in report.sections.values()] == [
+        len(one["correct"]) for one in sections[:-1]
+    ]
+
+    text = "".join(f"{a}\t{b}\t{i % 7}\n" for i, (a, b, _, _) in enumerate(drawn))
+    path.write_text(text, encoding="utf-8")
+    pearson, _, _ = peer.evaluate_word_pairs(str(path), case_insensitive=ignore_case)
+    report = ours.evaluate_similarity(path, ignore_case=ignore_case)
+    assert report.pearson == pytest.approx(pearson[0], abs=1e-6)
 
 
 @pytest.mark.parametrize("method", ["add", "mul"])
@@ -150,6 +250,8 @@ def test_analogy_report_agrees_with_single_queries(questions, method):
     [
         ("evaluate_similarity", "w1 w2 3\nw1 w3\n", "line 2: expected two words"),
         ("evaluate_similarity", "w1\tw2\t3,5\n", "line 1: expected two words"),
+        ("evaluate_similarity", "w1,w2,3,5\n", "line 1.*name them all"),
+        ("evaluate_similarity", "word1 word2 n score\nw1 w2 3", "line 2.*4 columns"),
         ("evaluate_similarity", "w1 w2 3\nw1 w3 3\n", "no correlation"),
         ("evaluate_similarity", "w1 x 3\n", "no vector, such as 'x'"),
         ("evaluate_analogies", ": s\nw1 w2 w3\n", "line 2: expected four words"),
