@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
@@ -15,6 +16,9 @@ from ssljax._base.pytree import Lanes
 
 Real = float | jax.Array
 """The type of a real-valued setting: a pytree leaf, so it may be traced."""
+
+Rate = Real | Callable[[Any], Any]
+"""The type of a learning rate: a number, or an optax schedule."""
 
 
 def setting(
@@ -50,8 +54,12 @@ def real(
     at_least: float | None = None,
     below: float | None = None,
     at_most: float | None = None,
+    or_schedule: bool = False,
 ) -> Any:
-    """Declare a finite real setting. Changing its value recompiles nothing."""
+    """Declare a finite real setting. Changing its value recompiles nothing.
+
+    With `or_schedule` it may instead be a function of the step, which is static.
+    """
     limits = [
         (holds, limit, f"{words} {limit:g}")
         for holds, limit, words in [
@@ -65,6 +73,13 @@ def real(
     wanted = " and ".join(["finite", *(words for _, _, words in limits)])
 
     def convert(name: str, value: Any) -> Any:
+        if callable(value):
+            if or_schedule:
+                return value if isinstance(value, Partial) else Partial(value)
+            raise TypeError(
+                f"{name} is a function, but this setting takes no schedule. Pass one "
+                "real number."
+            )
         if value is None or isinstance(value, str):
             raise TypeError(f"{name} must be a real number, got {value!r}.")
         array = checks.floats(name, value)
@@ -146,7 +161,8 @@ class Settings(Lanes):
 
     def _numeric_fields(self) -> Iterator[tuple[dataclasses.Field, Any]]:
         for field, value in self._fields():
-            if field.metadata.get("require") and not isinstance(value, str | None):
+            is_number = not isinstance(value, str | Partial | None)
+            if field.metadata.get("require") and is_number:
                 yield field, value
 
     def _nested(self) -> list["Settings"]:

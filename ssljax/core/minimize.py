@@ -11,17 +11,17 @@ import optax
 from ssljax._base import checks, settings
 from ssljax._base.numerics import all_finite, materialize
 from ssljax._base.pytree import pytree
-from ssljax._base.settings import Real, Settings, setting_requirements
+from ssljax._base.settings import Rate, Real, Settings, setting_requirements
 from ssljax.core.fit import Fit, Status
 from ssljax.core.loop import Step, iterate
 
 P = TypeVar("P")
 
 _DEFAULT_LEARNING_RATE = 0.01
+_SEARCHES = optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState
 
-Optimizer: TypeAlias = (
-    optax.GradientTransformation | Callable[..., optax.GradientTransformation]
-)
+_Built: TypeAlias = optax.GradientTransformation | optax.MultiSteps
+Optimizer: TypeAlias = _Built | Callable[..., _Built]
 """An optax optimizer, or a factory such as `optax.adam` that takes a learning rate."""
 
 
@@ -30,7 +30,7 @@ def minimize(
     params: P,
     optimizer: Optimizer = optax.lbfgs,
     *,
-    learning_rate: Real | None = None,
+    learning_rate: Rate | None = None,
     max_steps: int = 1000,
     tol: Real = 1e-5,
     differentiable: bool = False,
@@ -45,13 +45,16 @@ def minimize(
         loss: Maps the parameters to a scalar.
         params: The starting point, any pytree of real arrays.
         optimizer: Any optax optimizer, with or without a schedule or a line search;
-            or a factory such as `optax.adam`.
-        learning_rate: Passed to a factory, and may be traced. By default the
-            factory's own, or 0.01 if it has none.
+            or a factory such as `optax.adam`. Of `optax.lookahead`, the result is the
+            fast parameters.
+        learning_rate: Passed to a factory: a number, which may be traced, or a
+            schedule. By default the factory's own; 1 for `optax.lbfgs` and
+            `optax.adadelta`, which size their own steps; otherwise 0.01.
         max_steps: The most updates.
         tol: Stop once no entry of the gradient exceeds `tol`, nor `tol` times the
-            largest at the start; or once a line search lowers neither the loss nor the
-            gradient, which is how rounding ends a descent. 0 runs every step.
+            largest at the start; or once neither a line search nor a step down the
+            gradient lowers the loss, which is how rounding ends a descent. 0 runs every
+            step.
         differentiable: Let `jax.grad` pass through the updates. Not for optimizers
             with a line search, whose own loop cannot be reversed.
         progress: Show a progress bar.
@@ -79,16 +82,15 @@ def minimize(
 
     def step(point: _Point, _: jax.Array) -> Step[_Point]:
         params, state = take_step(solver, loss, *point)
-        search = _line_search_state(state)
-        if isinstance(search, optax.ScaleByZoomLinesearchState):
+        search = _find(state, _SEARCHES)
+        # Any other optimizer may change the update after its line search.
+        if optimizer is optax.lbfgs:
             value, gradient = jnp.asarray(search.value, point.value.dtype), search.grad
         else:
             value, gradient = evaluate(params)
-        rise = value - point.value
-        rounding = 64 * jnp.finfo(value.dtype).eps * jnp.abs(value)
-        stalled = (rise >= 0) & (rise <= rounding) & (search is not None)
-        stalled &= _largest(gradient) >= _largest(point.gradient)
-        return report(_Point(params, state, value, gradient), stalled)
+        reached = _Point(params, state, value, gradient)
+        stalled = search is not None and _has_stalled(loss, point, reached, search)
+        return report(reached, stalled)
 
     start = _Point(params, solver.init(params), *evaluate(params))
     threshold = tol * jnp.minimum(1, _largest(start.gradient))
@@ -128,7 +130,7 @@ def has_diverged(final: jax.Array, reference: jax.Array) -> jax.Array:
 
 def check_optimizer(name: str, optimizer: Any) -> Optimizer:
     """Refuse anything but an optax optimizer or a factory of them."""
-    if not (isinstance(optimizer, optax.GradientTransformation) or callable(optimizer)):
+    if not (isinstance(optimizer, _Built) or callable(optimizer)):
         raise TypeError(
             f"{name} must be an optax optimizer, such as optax.adam(0.01), or a "
             f"factory, such as optax.adam; got {optimizer!r}."
@@ -137,23 +139,22 @@ def check_optimizer(name: str, optimizer: Any) -> Optimizer:
 
 
 def build_optimizer(
-    optimizer: Optimizer, learning_rate: Real | None
+    optimizer: Optimizer, learning_rate: Rate | None
 ) -> optax.GradientTransformationExtraArgs:
     """Call a factory, with the learning rate if there is one; keep an optimizer."""
     check_optimizer("optimizer", optimizer)
-    if isinstance(optimizer, optax.GradientTransformation):
-        if learning_rate is not None:
-            raise ValueError(
-                "learning_rate is set, but optimizer is already built with its own. "
-                "Pass the factory, optax.adam rather than optax.adam(0.01)."
-            )
-        return optax.with_extra_args_support(optimizer)
-    if learning_rate is None:
-        first = next(iter(inspect.signature(optimizer).parameters.values()), None)
-        if first is None or first.default is not first.empty:
-            return optax.with_extra_args_support(optimizer())
-        learning_rate = _DEFAULT_LEARNING_RATE
-    return optax.with_extra_args_support(optimizer(learning_rate))
+    if not isinstance(optimizer, _Built):
+        optimizer = _call_factory(optimizer, learning_rate)
+    elif learning_rate is not None:
+        raise ValueError(
+            "learning_rate is set, but optimizer is already built with its own. "
+            "Pass the factory, optax.adam rather than optax.adam(0.01)."
+        )
+    if isinstance(optimizer, optax.MultiSteps):
+        optimizer = optax.GradientTransformationExtraArgs(
+            optimizer.init, optimizer.update
+        )
+    return _keeping_slow_parameters(optax.with_extra_args_support(optimizer))
 
 
 def real_parameters(name: str, params: Any) -> Any:
@@ -166,7 +167,7 @@ def real_parameters(name: str, params: Any) -> Any:
 
 @pytree
 class _Options(Settings):
-    learning_rate: Real | None = settings.real(None, at_least=0)
+    learning_rate: Rate | None = settings.real(None, at_least=0, or_schedule=True)
     max_steps: int = settings.integer(0, at_least=0)
     tol: Real = settings.real(0.0, at_least=0)
     differentiable: bool = settings.flag(False)
@@ -185,8 +186,102 @@ def _largest(gradient: Any) -> jax.Array:
     return jnp.stack([jnp.abs(leaf).max(initial=0) for leaf in leaves]).max()
 
 
-def _line_search_state(state: optax.OptState) -> Any:
+def _has_stalled(
+    loss: Callable[[Any], jax.Array], before: _Point, after: _Point, search: Any
+) -> jax.Array:
+    """Whether a step gained nothing because the precision is used up."""
+    eps = jnp.finfo(after.value.dtype).eps
+    rise, rounding = after.value - before.value, 64 * eps * jnp.abs(after.value)
+    is_stuck = (rise >= 0) & (rise <= rounding)
+    is_stuck &= search.value >= before.value - rounding
+    is_stuck &= _largest(after.gradient) >= _largest(before.gradient)
+
+    # A warm-up, a skipped update or a failed search gains nothing either. If the loss
+    # can fall by more than its noise along the gradient, it does so at this length.
+    def probe(_: Any) -> tuple[Any, jax.Array]:
+        sizes = jax.tree.map(jnp.abs, (after.params, after.gradient))
+        noise = rounding + eps * optax.tree.vdot(*sizes)
+        length = 2 * noise / optax.tree.vdot(after.gradient, after.gradient)
+        moved = optax.apply_updates(
+            after.params, optax.tree.scale(-length, after.gradient)
+        )
+        return False, ~(loss(moved) < after.value - noise)
+
+    # Not lax.cond: under vmap it would batch everything that the loss closes over.
+    flags: Any = is_stuck, False
+    return jax.lax.while_loop(lambda flags: flags[0], probe, flags)[1]
+
+
+def _find(state: optax.OptState, kinds: Any) -> Any:
     # By type: optax's own look-up by name trips over a parameter called "value".
-    kinds = optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kinds))
     return next((node for node in nodes if isinstance(node, kinds)), None)
+
+
+def _call_factory(factory: Callable[..., Any], learning_rate: Rate | None) -> _Built:
+    signature = inspect.signature(factory)
+    first = next(iter(signature.parameters.values()), None)
+    if learning_rate is None and first is not None:
+        # To optax, a rate of None means no scaling, and so not even a change of sign.
+        is_rate = "rate" in first.name or first.name == "lr"
+        is_unset = first.default is None and first.kind != first.KEYWORD_ONLY
+        if first.default is first.empty or (is_unset and is_rate):
+            inner = inspect.unwrap(getattr(factory, "func", factory))
+            sizes_steps = inner in (optax.lbfgs, optax.adadelta)
+            learning_rate = 1.0 if sizes_steps else _DEFAULT_LEARNING_RATE
+    arguments = () if learning_rate is None else (learning_rate,)
+    remedy = (
+        "Pass a factory of the learning rate alone, such as optax.adam, or a built "
+        "optimizer, such as optax.MultiSteps(optax.adam(0.01), 4)."
+    )
+    name = getattr(factory, "__name__", factory)
+    try:
+        signature.bind(*arguments)
+    except TypeError as error:
+        raise TypeError(
+            f"optimizer is {name}, which takes other arguments ({error}). {remedy}"
+        ) from None
+    built = factory(*arguments)
+    if not (hasattr(built, "init") and hasattr(built, "update")):
+        raise TypeError(f"optimizer is {name}, which returns no optimizer. {remedy}")
+    return built
+
+
+class _Lookahead(NamedTuple):
+    state: optax.OptState
+    slow: Any
+
+
+def _keeping_slow_parameters(
+    solver: optax.GradientTransformationExtraArgs,
+) -> optax.GradientTransformationExtraArgs:
+    """Move the second parameters of any `optax.lookahead` into the state."""
+
+    def init(params: Any) -> optax.OptState:
+        # Given plain parameters, lookahead starts alike but logs a warning.
+        home = getattr(solver.init, "__module__", None)
+        pair = optax.LookaheadParams.init_synced(params)
+        state = solver.init(pair if home == optax.lookahead.__module__ else params)
+        lookahead = _find(state, optax.LookaheadState)
+        if lookahead is None:
+            return state
+        if isinstance(params, optax.LookaheadParams):
+            raise TypeError(
+                "The parameters are an optax.LookaheadParams. Pass plain ones: the "
+                "slow copy that optax.lookahead needs is kept for you."
+            )
+        if _find(lookahead, _SEARCHES) is not None:
+            raise ValueError(
+                "optimizer has a line search inside optax.lookahead, which hands no "
+                "loss on to it. Wrap an optimizer without one, such as optax.adam."
+            )
+        return _Lookahead(state, params)
+
+    def update(gradient: Any, state: Any, params: Any = None, **extra: Any) -> Any:
+        if not isinstance(state, _Lookahead):
+            return solver.update(gradient, state, params, **extra)
+        pair = optax.LookaheadParams(params, state.slow)
+        moves, inner = solver.update(gradient, state.state, pair, **extra)
+        return moves.fast, _Lookahead(inner, optax.apply_updates(pair.slow, moves.slow))
+
+    return optax.GradientTransformationExtraArgs(init, update)

@@ -12,7 +12,7 @@ from ssljax._base import settings
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import materialize, safe_divide
 from ssljax._base.pytree import pytree
-from ssljax._base.settings import Real
+from ssljax._base.settings import Rate, Real
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
@@ -78,7 +78,7 @@ class S3VM(Learner):
             shares from the labeled rows; `None` lets all rows fall on one side.
         optimizer: An optax optimizer or factory for each stage, in place of the
             built-in L-BFGS.
-        learning_rate: Passed to a factory.
+        learning_rate: A number or a schedule for a factory. Each stage starts it anew.
         max_steps: The most updates in each stage.
         tol: The stopping rule of each stage, as in `LogisticRegression`, or with an
             `optimizer` as in `minimize`.
@@ -103,7 +103,7 @@ class S3VM(Learner):
     optimizer: Optimizer | None = settings.setting(
         None, check_optimizer, is_static=True
     )
-    learning_rate: Real | None = settings.real(None, above=0)
+    learning_rate: Rate | None = settings.real(None, above=0, or_schedule=True)
     max_steps: int = settings.integer(200)
     tol: Real = settings.real(1e-3, at_least=0)
     progress: bool = settings.flag(False)

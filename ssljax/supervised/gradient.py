@@ -12,7 +12,7 @@ from ssljax._base import settings
 from ssljax._base.keys import row_uniform
 from ssljax._base.numerics import all_finite
 from ssljax._base.pytree import pytree, static
-from ssljax._base.settings import Real
+from ssljax._base.settings import Rate, Real
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.rows import Rows
 from ssljax.core.data import Data
@@ -72,7 +72,7 @@ class Gradient(Learner):
         apply: `apply(params, x)` returns logits, `[rows, K]`. Sparse rows stay sparse:
             they offer `x @ w`, `x.shape` and `x.todense()`.
         optimizer: An optax optimizer, or a factory such as `optax.adam`.
-        learning_rate: Passed to a factory: by default its own, or 0.01 if it has none.
+        learning_rate: A number or a schedule for a factory, as in `minimize`.
         psi: The ψ of `objectives.psi_cross_entropy`. `xlogx` gives the log loss.
         loss: Replaces the cross-entropy: `loss(logits, targets)` returns one value for
             each row, as `optax.softmax_cross_entropy` does.
@@ -95,7 +95,7 @@ class Gradient(Learner):
     apply: Callable[[Any, Any], jax.Array] = static()
     _: dataclasses.KW_ONLY
     optimizer: Optimizer = settings.setting(optax.adam, check_optimizer, is_static=True)
-    learning_rate: Real | None = settings.real(None, above=0)
+    learning_rate: Rate | None = settings.real(None, above=0, or_schedule=True)
     psi: Psi = static(default=xlogx)
     loss: Callable[[jax.Array, jax.Array], jax.Array] | None = static(default=None)
     batch_size: int | None = settings.integer(None)

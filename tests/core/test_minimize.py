@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -29,6 +31,9 @@ def test_equals_a_handwritten_loop_with_a_schedule():
     # A first step of length 0 must not look like convergence.
     optimizer = optax.sgd(optax.linear_schedule(0.0, 0.2, 4))
     fit = minimize(bowl, 0.0, optimizer, max_steps=5)
+    schedule = optax.linear_schedule(0.0, 0.2, 4)
+    by_factory = minimize(bowl, 0.0, optax.sgd, learning_rate=schedule, max_steps=5)
+    assert by_factory.model == fit.model
     path = [0.0]
     for rate in (0, 0.05, 0.1, 0.15, 0.2):
         path.append(path[-1] - rate * 2 * (path[-1] - 3))
@@ -62,6 +67,65 @@ def test_a_failed_line_search_is_not_convergence():
     search = optax.scale_by_backtracking_linesearch(max_backtracking_steps=1)
     fit = minimize(bowl, 0.0, optax.chain(optax.sgd(100.0), search), max_steps=5)
     assert fit.status != Status.CONVERGED
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.chain(optax.lbfgs(), optax.clip_by_global_norm(0.1)),
+        optax.chain(optax.lbfgs(), optax.scale_by_schedule(lambda t: 1.0 * (t > 1))),
+        optax.lbfgs(optax.linear_schedule(0.0, 1.0, 2)),
+        optax.MultiSteps(optax.lbfgs(), 2),
+    ],
+    ids=["clipped", "held back", "warm-up", "skipped"],
+)
+def test_a_line_search_whose_step_is_changed_or_empty(optimizer):
+    def loss(p):
+        return ((p - np.array([3, -2])) ** 2).sum()
+
+    fit = minimize(loss, np.zeros(2), optimizer)
+    assert fit.status == Status.CONVERGED
+    np.testing.assert_allclose(fit.model, [3, -2], atol=1e-4)
+
+
+def test_steps_lost_in_rounding_are_not_convergence():
+    search = optax.scale_by_backtracking_linesearch(2)
+    optimizer = optax.chain(optax.sgd(1e-12), search)
+    fit = minimize(lambda x: bowl(x - 1000), 1002.0, optimizer, max_steps=5)
+    assert fit.status == Status.MAX_STEPS
+
+
+@pytest.mark.parametrize(
+    ("factory", "expected"),
+    [
+        # The first step of Adadelta is sqrt(eps / (1 - rho)), times the rate.
+        (optax.adadelta, 1e-5**0.5),
+        (functools.partial(optax.adadelta, rho=0.99), 0.01),
+        (optax.inject_hyperparams(optax.adadelta), 1e-5**0.5),
+        (optax.adafactor, 0.01),  # The rate times the size of the parameter.
+        (lambda learning_rate=None: optax.sgd(learning_rate), 0.04),
+    ],
+)
+def test_a_factory_whose_default_rate_is_none_descends(factory, expected):
+    fit = minimize(bowl, 1.0, factory, max_steps=1)
+    assert fit.model - 1 == pytest.approx(expected, rel=1e-3)
+
+
+def test_multi_steps_update_every_kth_step():
+    fit = minimize(bowl, 0.0, optax.MultiSteps(optax.sgd(0.1), 3), max_steps=7)
+    assert fit.model == pytest.approx(3 - 3 * 0.8**2)
+
+
+@pytest.mark.parametrize("is_chained", [False, True])
+def test_lookahead_equals_a_handwritten_loop(is_chained, caplog):
+    optimizer = optax.lookahead(optax.sgd(0.1), 2, 0.5)
+    if is_chained:
+        optimizer = optax.chain(optax.clip(100), optimizer)
+    slow = 0.0
+    for _ in range(2):
+        slow += 0.5 * (3 - (3 - slow) * 0.8**2 - slow)
+    assert minimize(bowl, 0.0, optimizer, max_steps=4).model == pytest.approx(slow)
+    assert is_chained or "fast" not in caplog.text
 
 
 def test_gradient_through_the_updates():
@@ -99,6 +163,10 @@ def test_nan_at_the_start():
     [
         ({"optimizer": "adam"}, TypeError, "optimizer must be"),
         ({"optimizer": optax.adam(1.0), "learning_rate": 1}, ValueError, "the factory"),
+        ({"optimizer": optax.lookahead}, TypeError, "lookahead, which takes other"),
+        ({"optimizer": optax.constant_schedule}, TypeError, "returns no optimizer"),
+        ({"optimizer": optax.lookahead(optax.lbfgs(), 2, 1)}, ValueError, "inside"),
+        ({"tol": optax.constant_schedule(1)}, TypeError, "tol .* takes no schedule"),
         ({"learning_rate": -1}, ValueError, "learning_rate must be"),
         ({"tol": np.nan}, ValueError, "tol must be"),
         ({"max_steps": 1.5}, TypeError, "max_steps must be"),

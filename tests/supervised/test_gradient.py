@@ -68,6 +68,18 @@ def test_a_pass_visits_each_labeled_row_once():
     assert (other != moved).any()
 
 
+@pytest.mark.parametrize("batch_size", [None, 100])
+def test_a_schedule_for_a_factory_of_wrapped_optimizers(batch_size):
+    def factory(rate):
+        return optax.MultiSteps(optax.lookahead(optax.sgd(rate), 2, 0.5), 2)
+
+    schedule = optax.linear_schedule(0.5, 0.25, 1)
+    learner = sgd(schedule, optimizer=factory, batch_size=batch_size)
+    fast = descend(descend(START, 0.5, 1), 0.25, 1)
+    params = learner.fit(DATA).model.params
+    np.testing.assert_allclose(params, (START + fast) / 2, atol=1e-5)
+
+
 def test_retrain_continues_from_the_previous_parameters():
     learner = sgd(0.5)
     previous = learner.fit(DATA).model
