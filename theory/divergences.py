@@ -18,6 +18,7 @@ from jax.typing import ArrayLike
 
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
+from ssljax._base.numerics import exp_remainder, kl_terms
 
 
 def kl_divergence(p: ArrayLike, q: ArrayLike) -> jax.Array:
@@ -202,25 +203,9 @@ def _on_shared_support(p: jax.Array, q: jax.Array) -> tuple[jax.Array, ...]:
     return shared, p, q, _log_ratio(p, q)
 
 
-def _exp_remainder(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Where x is small, and there (exp(x) - 1 - x) / x², by its Taylor series."""
-    is_small = jnp.abs(x) < 0.5
-    x = jnp.where(is_small, x, 0)
-    series = jnp.zeros_like(x)
-    for power in range(15 if x.dtype == np.float64 else 9, 1, -1):
-        series = series * x + 1 / math.factorial(power)
-    return is_small, series
-
-
-def _kl_terms(p: jax.Array, q: jax.Array, log_ratio: jax.Array) -> jax.Array:
-    """p log(p / q) - p + q. No term is negative, so their sum cancels no digits."""
-    is_small, remainder = _exp_remainder(-log_ratio)
-    return jnp.where(is_small, p * log_ratio**2 * remainder, p * log_ratio - p + q)
-
-
 def _finite_kl(p: jax.Array, q: jax.Array) -> jax.Array:
     shared, *positive = _on_shared_support(p, q)
-    return jnp.where(shared, _kl_terms(*positive), q).sum(-1)
+    return jnp.where(shared, kl_terms(*positive), q).sum(-1)
 
 
 def _escapes(p: jax.Array, q: jax.Array) -> jax.Array:
@@ -305,11 +290,11 @@ def _tsallis_terms(
 ) -> jax.Array:
     """p ((p / q)^tilt - 1) / tilt - p + q: the terms of KL, and what the tilt adds."""
     exponent = tilt * log_ratio
-    is_small, remainder = _exp_remainder(exponent)
+    is_small, remainder = exp_remainder(exponent)
     direct = jnp.exp(jnp.log(p) + exponent) - p - p * exponent
     added = jnp.where(
         is_small,
         p * log_ratio * exponent * remainder,
         direct / jnp.where(is_small, 1, tilt),
     )
-    return _kl_terms(p, q, log_ratio) + added
+    return kl_terms(p, q, log_ratio) + added

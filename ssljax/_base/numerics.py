@@ -1,6 +1,7 @@
 """Arithmetic whose values and gradients stay right at probability zero."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -38,6 +39,23 @@ def softmax_and_total(logits: jax.Array) -> tuple[jax.Array, jax.Array]:
     unnormalized = jnp.exp(logits - jnp.where(impossible, 0, top))
     total = unnormalized.sum(-1, keepdims=True) + impossible
     return unnormalized / total, (top + jnp.log(total))[..., 0]
+
+
+def exp_remainder(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Where x is small, and there (exp(x) - 1 - x) / x², by its Taylor series."""
+    is_small = jnp.abs(x) < 0.5
+    x = jnp.where(is_small, x, 0)
+    series = jnp.zeros_like(x)
+    for power in range(15 if x.dtype == jnp.float64 else 9, 1, -1):
+        series = series * x + 1 / math.factorial(power)
+    return is_small, series
+
+
+def kl_terms(p: jax.Array, q: jax.Array, log_ratio: jax.Array) -> jax.Array:
+    """p log(p / q) - p + q. No term is negative, so their sum cancels no digits."""
+    is_small, remainder = exp_remainder(-log_ratio)
+    small = jnp.where(is_small, log_ratio, 0)
+    return jnp.where(is_small, p * small**2 * remainder, p * log_ratio - p + q)
 
 
 def all_finite(tree: Any) -> jax.Array:

@@ -2,6 +2,7 @@
 
 from ssljax.objectives.bregman import (
     bregman_divergence,
+    kl_from_logits,
     neg_log,
     psi_cross_entropy,
     psi_entropy,
@@ -36,6 +37,7 @@ __all__ = [
     "expected_sgns_loss_from_scores",
     "glove_loss",
     "hat_loss",
+    "kl_from_logits",
     "neg_log",
     "psi_cross_entropy",
     "psi_entropy",

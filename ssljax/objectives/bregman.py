@@ -5,13 +5,25 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from ssljax._base import checks
+from ssljax._base.numerics import kl_terms
 
 Psi = Callable[[jax.Array], jax.Array]
 """A convex function from a scalar to a scalar, written in JAX."""
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
+
+
+@jax.tree_util.register_static
+class _NamedPsi(Partial):
+    """A ψ of this module, which stays itself through `jit`, `pickle` and `copy`."""
+
+    def __reduce__(self) -> str:
+        return self.func.__name__.removeprefix("_")
 
 
 def _square(t: jax.Array) -> jax.Array:
@@ -31,13 +43,13 @@ def _neg_log(t: jax.Array) -> jax.Array:
     return -jnp.log(t)
 
 
-square = Partial(_square)
+square = _NamedPsi(_square)
 """ψ(t) = t², whose divergence is the squared Euclidean distance."""
 
-xlogx = Partial(_xlogx)
+xlogx = _NamedPsi(_xlogx)
 """ψ(t) = t log t, whose divergence is KL. At 0 its value is 0 and its slope -inf."""
 
-neg_log = Partial(_neg_log)
+neg_log = _NamedPsi(_neg_log)
 """ψ(t) = -log t, whose divergence is Itakura and Saito's."""
 
 
@@ -50,6 +62,8 @@ def bregman_divergence(p: ArrayLike, q: ArrayLike, psi: Psi) -> jax.Array:
     Nothing is normalized, so `xlogx` gives :math:`KL(p \| q) + \sum_i (q_i - p_i)`.
     A term is 0 wherever :math:`p_i = q_i`, and otherwise +inf where :math:`\psi(p_i)`
     or :math:`\psi'(q_i)` is infinite. An infinite derivative in `p` is given as 0.
+    No term is negative, and where ψ is smooth one keeps its digits however close
+    :math:`p_i` is to :math:`q_i`.
 
     Args:
         p: Nonnegative, shape `[..., K]`.
@@ -74,10 +88,56 @@ def bregman_divergence(p: ArrayLike, q: ArrayLike, psi: Psi) -> jax.Array:
     p, q = checks.same_shape(1, p=p, q=q)
     at_p, at_q = _tangent(psi, p), _tangent(psi, q)
     terms = at_p.fixed_if_singular(at_p.value) - at_q.line(at_p.fixed_if_singular(p))
-    # Exactly 0 where the two agree, with the derivatives of the formula.
-    terms -= jax.lax.stop_gradient(jnp.where(p == q, terms, 0))
+    exact = _without_cancellation(psi, *jax.lax.stop_gradient((terms, p, q, at_q)))
+    # That value, with the derivatives of the formula.
+    zero = jnp.where(jnp.isfinite(terms), terms - jax.lax.stop_gradient(terms), 0)
+    terms = jax.lax.stop_gradient(exact) + zero
     is_infinite = (at_p.is_unbounded | at_q.is_vertical) & (p != q)
     return jnp.where(is_infinite, jnp.inf, terms).sum(-1)
+
+
+def kl_from_logits(p_logits: ArrayLike, q_logits: ArrayLike) -> jax.Array:
+    r"""`bregman_divergence` with `xlogx`, of two softmaxes.
+
+    .. math::
+        KL(p \| q) = \sum_i p_i \log (p_i / q_i), \qquad
+        p = \mathrm{softmax}(a), \quad q = \mathrm{softmax}(b)
+
+    It is never negative, keeps its digits for close logits, and stays finite where a
+    probability would underflow.
+
+    Args:
+        p_logits: :math:`a`, shape `[..., K]`. -inf stands for probability 0.
+        q_logits: :math:`b`, likewise. Leading axes broadcast against those of `a`.
+
+    Returns:
+        The divergences in nats, shape `[...]`.
+
+    Examples:
+        >>> float(kl_from_logits(jnp.array([0.0, -200]), jnp.array([-200.0, 0])))
+        200.0
+
+    References:
+        Kullback and Leibler (1951), On information and sufficiency.
+    """
+    a, b = checks.same_shape(1, p_logits=p_logits, q_logits=q_logits)
+    log_p, log_q = jax.nn.log_softmax(a), jax.nn.log_softmax(b)
+    p, q = jnp.exp(log_p), jnp.exp(log_q)
+    shared = ~(jnp.isneginf(a) | jnp.isneginf(b))
+
+    # log p - log q cancels where they are close. There, normalize a - b under q.
+    gap = jnp.where(shared, a - b, 0)
+    gap = jnp.where(shared, gap - (q * gap).sum(-1, keepdims=True), 0)
+    small = q * jnp.expm1(jnp.minimum(gap, 1))
+    large = jnp.exp(jnp.minimum(log_q + gap, 1)) - q
+    growth = jnp.where(shared, jnp.where(gap < 1, small, large), -q)
+    excess = growth.sum(-1, keepdims=True)
+    is_close = jnp.abs(excess) < 0.5
+    close = gap - jnp.log1p(jnp.where(is_close, excess, 0))
+    log_ratio = jnp.where(shared, jnp.where(is_close, close, log_p - log_q), 0)
+
+    terms = jnp.where(shared, kl_terms(p, q, log_ratio), q)
+    return jnp.where(jnp.isneginf(b) & (a > b), jnp.inf, terms).sum(-1)
 
 
 def psi_entropy(p: ArrayLike, psi: Psi) -> jax.Array:
@@ -193,3 +253,24 @@ def _tangent(psi: Psi, t: jax.Array) -> _Tangent:
         is_unbounded=is_singular & jnp.isinf(value),
         is_vertical=is_singular & jnp.isinf(slope),
     )
+
+
+def _without_cancellation(
+    psi: Psi, terms: jax.Array, p: jax.Array, q: jax.Array, at_q: _Tangent
+) -> jax.Array:
+    """The terms of a divergence as (p - q)² ∫ (1 - s) ψ″(q + s (p - q)) ds on [0, 1].
+
+    Quadrature fails across a kink or a long way, so it replaces a term only if the two
+    agree to within the term's rounding.
+    """
+    nodes = (_NODES + 1) / 2
+    weights = (_WEIGHTS / 2 * (1 - nodes)).astype(p.dtype)
+    step = p - q
+    points = q[..., None] + nodes.astype(p.dtype) * step[..., None]
+    bend = (weights * jnp.vectorize(jax.grad(jax.grad(psi)))(points)).sum(-1)
+    integral = step * (step * bend)
+    least = jnp.minimum(p, q)
+    size = abs(at_q.value) + abs(at_q.slope * q) + abs(least * (least * bend))
+    rounding = 4 * jnp.finfo(p.dtype).eps * size
+    agrees = jnp.isfinite(rounding) & (abs(integral - terms) <= rounding)
+    return jnp.where(p == q, 0, jnp.maximum(jnp.where(agrees, integral, terms), 0))

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import entr
 
 from ssljax._base import settings
 from ssljax._base.checks import Requirement
@@ -21,6 +20,7 @@ from ssljax.core.fit import Fit, M
 from ssljax.core.folds import cross_fit
 from ssljax.core.learner import Learner, check_base, refuse_graph, supervised_fit
 from ssljax.core.model import Model
+from ssljax.objectives.bregman import bregman_divergence, xlogx
 from ssljax.shift import columns
 from ssljax.shift.domains import Domains, ShiftLearner, source_labels_only
 from ssljax.supervised.linear import LinearModel
@@ -190,7 +190,7 @@ def _totals(domains: Domains) -> jax.Array:
 
 def _jensen_shannon(totals: jax.Array) -> jax.Array:
     shares = safe_divide(totals, totals.sum(1, keepdims=True))
-    return (entr(shares.mean(0)) - entr(shares).mean(0)).sum()
+    return bregman_divergence(shares, shares.mean(0), xlogx).mean()
 
 
 @pytree

@@ -1,5 +1,6 @@
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import pytest
 import scipy.special
@@ -10,6 +11,7 @@ from jax.tree_util import Partial
 
 from ssljax.objectives import (
     bregman_divergence,
+    kl_from_logits,
     neg_log,
     psi_cross_entropy,
     psi_entropy,
@@ -57,7 +59,7 @@ def test_worked_values(psi, expected):
 def test_cross_entropy_is_entropy_plus_a_nonnegative_divergence(p, q, psi):
     divergence, entropy, cross_entropy = three(p, q, psi).tolist()
     assert cross_entropy == pytest.approx(entropy + divergence, rel=1e-5, abs=1e-5)
-    assert divergence >= -1e-6
+    assert divergence >= 0
     assert three(p, p, psi)[0] == 0
 
 
@@ -112,6 +114,66 @@ def test_psi_that_is_singular_at_one():
     coin = Partial(lambda t: t * jnp.log(t) + (1 - t) * jnp.log1p(-t))
     divergence = three(np.array([1.0, 0, 0]), Q, coin)[0]
     assert divergence == pytest.approx(-np.log(0.2 * 0.8 * 0.4), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("psi", "exact"),
+    [
+        (square, lambda p, q: (p - q) ** 2),
+        (xlogx, lambda p, q: p * mpmath.log(p / q) - p + q),
+        (plain_xlogx, lambda p, q: p * mpmath.log(p / q) - p + q),
+        (neg_log, lambda p, q: p / q - mpmath.log(p / q) - 1),
+        (quartic, lambda p, q: p**4 - q**4 - 4 * q**3 * (p - q)),
+    ],
+)
+@mpmath.workdps(40)
+def test_close_arguments_keep_their_digits(psi, exact):
+    p = np.repeat(np.float32([1e-6, 0.25, 0.37, 0.75, 1, 300]), 46)
+    q = p * np.tile(1 + np.outer([1, -1], 0.5 ** np.arange(1, 24)).ravel(), 6)
+    q = q.astype(np.float32)
+    pairs = zip(map(mpmath.mpf, p.tolist()), map(mpmath.mpf, q.tolist()), strict=True)
+    expected = [float(exact(*pair)) for pair in pairs]
+    actual = jax.jit(bregman_divergence)(p[:, None], q[:, None], psi)
+    np.testing.assert_allclose(actual, expected, rtol=2e-5, atol=2e-38)
+
+
+def test_a_kink_between_close_arguments_is_not_missed():
+    p, q = np.array([0.5 + 2**-12, 0.25, 0]), np.array([0.5 - 2**-12, 0.25, 0])
+    assert three(p, q, Partial(lambda t: abs(t - 0.5)))[0] == 2**-11
+
+
+@mpmath.workdps(40)
+def test_kl_from_logits_is_accurate_near_and_far():
+    def exact(*rows):
+        p, q = ([mpmath.exp(v) for v in row] for row in rows)
+        p, q = ([v / sum(row) for v in row] for row in (p, q))
+        return float(sum(u * mpmath.log(u / v) for u, v in zip(p, q, strict=True) if u))
+
+    a = np.float32([0.3, -1.2, 2])
+    pairs = [
+        (a, a + np.float32(2.0**-k) * np.float32([1, -1, 0])) for k in range(-8, 22)
+    ]
+    pairs += [
+        ([0, 1, -np.inf], a),
+        ([0, 1, -1e30], a),
+        ([0, 1, -200], [0, 1.001, -300]),
+    ]
+    a, b = np.float32(pairs).swapaxes(0, 1)
+    expected = list(map(exact, a.tolist(), b.tolist()))
+    np.testing.assert_allclose(jax.jit(kl_from_logits)(a, b), expected, rtol=2e-5)
+
+    slopes = jax.jit(jax.vmap(jax.grad(kl_from_logits, (0, 1))))(a, b)
+    assert np.isfinite(slopes).all()
+    expected = scipy.special.softmax(b, 1) - scipy.special.softmax(a, 1)
+    np.testing.assert_allclose(slopes[1], expected, atol=2e-5)
+
+
+def test_kl_from_logits_with_impossible_classes():
+    a, b = (
+        np.array([[0, -200, -np.inf]]),
+        np.array([[0, -np.inf, 0], [5, -195, -np.inf]]),
+    )
+    assert jax.jit(kl_from_logits)(a, b).tolist() == [np.inf, 0]
 
 
 def test_leading_axes_broadcast():
