@@ -115,7 +115,7 @@ def compare(learners, data, labels):
     comparison = ssljax.compare(
         learners, data, draws=5, progress=sys.stderr.isatty(), **budgets
     )
-    rows = sorted(comparison.rows, key=lambda row: (row["labels"], row["gain"] is None))
+    rows = sorted(comparison.rows, key=lambda row: (row["labels"], not row["baseline"]))
     return dataclasses.replace(comparison, rows=rows)
 
 

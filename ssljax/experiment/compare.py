@@ -103,21 +103,23 @@ def compare(
         mask = sampler.draw(draw_key, budget)
         visible = data.with_labeled(mask)
         alone = visible.replace(weight=np.asarray(data.weight) * mask)
-        scores: dict[str | None, float] = {}
+        scores: dict[str | None, float] = {}  # Of the fits that succeeded.
         for name, learner in {**baselines, **learners}.items():
             with programs.repeated(len(runs)):
                 fit = learner.fit(alone if name in baselines else visible, key=fit_key)
-                scores[name] = accuracy(fit, mask)
+                if not has_failed(int(fit.status)):
+                    scores[name] = accuracy(fit, mask)
             reference = baseline_of.get(name)
+            is_paired = name in scores and reference in scores
             rows.append(
                 {
                     "learner": name,
                     "labels": int(mask.sum()),
                     "labels_per_class": budget if sampler.per_class else None,
                     "draw": draw,
-                    "accuracy": scores[name],
+                    "accuracy": scores.get(name, 0.0),
                     "baseline": reference,
-                    "gain": scores[name] - scores[reference] if reference else None,
+                    "gain": scores[name] - scores[reference] if is_paired else None,
                     "status": Status(int(fit.status)).name,
                 }
             )
@@ -216,7 +218,7 @@ class _Sampler:
 def _scorer(
     data: Data, truth: np.ndarray, test: Any, unlabeled: Any
 ) -> Callable[[Fit[Any], np.ndarray], float]:
-    """A function from a fit and its label mask to its accuracy; 0 if it failed."""
+    """A function from a fit and its label mask to its accuracy."""
     if test is None:
 
         def on_hidden_labels(fit: Fit[Any], mask: np.ndarray) -> float:
@@ -253,7 +255,7 @@ def _scorer(
 def _transduce(fit: Fit[Any], data: Data) -> np.ndarray:
     """The fit's own labeling of its rows, and its model's where it gave none."""
     targets = np.asarray(fit.targets)
-    if targets.any(1).all() and not has_failed(int(fit.status)):
+    if targets.any(1).all():
         return targets.argmax(1)
     predicted = np.asarray(fit.model.predict_index(data.x))
     return np.where(targets.any(1) & (predicted >= 0), targets.argmax(1), predicted)

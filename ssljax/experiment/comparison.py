@@ -21,7 +21,8 @@ class Comparison:
         rows: One dict per learner, budget and draw, which `pandas.DataFrame` accepts.
             The keys are `learner`, `labels`, `labels_per_class`, `draw`, `accuracy`
             (0 to 1), `baseline` (its name), `gain` (over it) and `status`. A baseline
-            has `None` for `baseline` and `gain`. A failed fit has accuracy 0.
+            has `None` for `baseline` and `gain`. A failed fit has accuracy 0, and
+            neither it nor a learner paired with it has a `gain`.
         measured_on: Which rows the accuracy is measured on, in words.
     """
 
@@ -32,15 +33,23 @@ class Comparison:
     def summary(self) -> list[dict[str, Any]]:
         """One dict per budget and learner.
 
-        The keys are `learner`, `labels`, `baseline`, `draws`, `failures`, the mean
-        `accuracy` and its `std`, and the mean `gain` with Student's 95% interval from
-        `gain_low` to `gain_high`. What one draw cannot give is `None`. The interval
-        covers the choice of labels, not the choice of data set or test rows.
+        The keys are `learner`, `labels`, `baseline`, `draws`, `failures`,
+        `baseline_failures`, the mean `accuracy` and its `std`, and the mean `gain` with
+        Student's 95% interval from `gain_low` to `gain_high`. What one draw cannot give
+        is `None`. The interval covers the choice of labels, not the choice of data set
+        or test rows.
+
+        The accuracy is that of the fits that succeeded, or 0 if none did. After any
+        failure, the learner's or its baseline's, there is no gain: the draws that
+        remain are no fair sample.
         """
         groups: dict[Any, list[dict[str, Any]]] = {}
         for row in self.rows:
             groups.setdefault((row["labels"], row["learner"]), []).append(row)
-        return [_summarize(rows) for rows in groups.values()]
+        return [
+            _summarize(rows, groups.get((labels, rows[0]["baseline"]), []))
+            for (labels, _), rows in groups.items()
+        ]
 
     def __repr__(self) -> str:
         summary = self.summary
@@ -88,7 +97,7 @@ class Comparison:
         for entries in curves.values():
             budgets = [entry["labels"] for entry in entries]
             low, mean, high = (
-                [100 * (e["accuracy"] + side * (e["std"] or 0)) for e in entries]
+                [100 * (_accuracy(e) + side * (e["std"] or 0)) for e in entries]
                 for side in (-1, 0, 1)
             )
             lines += ax.plot(budgets, mean, "o-" if entries[0]["baseline"] else "s--")
@@ -104,11 +113,15 @@ class Comparison:
         return ax.figure
 
 
-def _summarize(rows: list[dict[str, Any]]) -> dict[str, Any]:
+def _summarize(
+    rows: list[dict[str, Any]], baseline_rows: list[dict[str, Any]]
+) -> dict[str, Any]:
     count = len(rows)
-    accuracies = [row["accuracy"] for row in rows]
+    accuracies = [row["accuracy"] for row in rows if not _is_failure(row)]
+    failures = count - len(accuracies)
+    baseline_failures = sum(map(_is_failure, baseline_rows))
     gain = low = high = None
-    if rows[0]["baseline"]:
+    if rows[0]["baseline"] and not failures and not baseline_failures:
         gains = [row["gain"] for row in rows]
         gain = statistics.fmean(gains)
         if count > 1:
@@ -118,17 +131,27 @@ def _summarize(rows: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         **{name: rows[0][name] for name in ("learner", "labels", "baseline")},
         "draws": count,
-        "failures": sum(has_failed(Status[row["status"]]) for row in rows),
-        "accuracy": statistics.fmean(accuracies),
-        "std": statistics.stdev(accuracies) if count > 1 else None,
+        "failures": failures,
+        "baseline_failures": baseline_failures,
+        "accuracy": statistics.fmean(accuracies or [0]),
+        "std": statistics.stdev(accuracies) if len(accuracies) > 1 else None,
         "gain": gain,
         "gain_low": low,
         "gain_high": high,
     }
 
 
+def _is_failure(row: dict[str, Any]) -> bool:
+    return has_failed(Status[row["status"]])
+
+
+def _accuracy(entry: dict[str, Any]) -> float:
+    """NaN if no fit succeeded, which leaves a gap in a curve."""
+    return math.nan if entry["failures"] == entry["draws"] else entry["accuracy"]
+
+
 def _cells(entry: dict[str, Any]) -> tuple[str, ...]:
-    accuracy = f"{100 * entry['accuracy']:.1f}"
+    accuracy = "" if math.isnan(mean := _accuracy(entry)) else f"{100 * mean:.1f}"
     if entry["std"] is not None:
         accuracy += f" ± {100 * entry['std']:4.1f}"
     gain = interval = verdict = ""
@@ -139,7 +162,9 @@ def _cells(entry: dict[str, Any]) -> tuple[str, ...]:
         interval = f"{100 * low:+.1f} to {100 * high:+.1f}"
         verdict = "helps" if low > 0 else "hurts" if high < 0 else "unclear"
     if entry["failures"]:
-        verdict = f"{entry['failures']} fits failed and scored 0"
+        verdict = f"{entry['failures']} of {entry['draws']} fits failed"
+    elif entry["baseline_failures"]:
+        verdict = "none: the baseline failed"
     return (
         str(entry["labels"]),
         str(entry["learner"]),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssljax._base import checks
+from ssljax._base.settings import Settings
 from ssljax.core.learner import Learner, as_working_type, check_base
 
 L = TypeVar("L", bound=Learner)
@@ -22,13 +23,14 @@ def grid(learner: L, settings: Mapping[str, Any]) -> L:
         learner: Gives every setting that is not varied.
         settings: The values for each real-valued setting. A dotted path, such as
             `"base.alpha"`, reaches into nested learners. The last key varies fastest.
+            The learner's own value does not matter, and may be `None`.
 
     Returns:
         A learner whose every leaf has one leading axis. `learners[i]` is one lane.
 
     Raises:
         ValueError: For an unknown path, a value out of range, or a static setting:
-            an integer that fixes a shape, a string, or `None`.
+            an integer that fixes a shape, or a choice such as a string or `None`.
 
     Examples:
         >>> from ssljax import EM, NaiveBayes
@@ -45,15 +47,13 @@ def grid(learner: L, settings: Mapping[str, Any]) -> L:
         )
     if all(np.ndim(leaf) for leaf in jax.tree.leaves(learner) or [0]):
         raise ValueError("learner already has lanes. Give one grid all the settings.")
-    keyed, structure = jax.tree.flatten_with_path(as_working_type(learner))
-    leaves = {
-        jax.tree_util.keystr(path, simple=True, separator="."): leaf
-        for path, leaf in keyed
-    }
-    axes = {
-        path: _values(learner, leaves, path, values)
-        for path, values in settings.items()
-    }
+    shapes = {path: np.shape(leaf) for path, leaf in _leaves(learner).items()}
+    unset = dict(_unset(learner))
+    axes = {}
+    for path, values in settings.items():
+        axes[path] = _values(learner, shapes, unset, path, values)
+        if path in unset:  # With a number, it becomes a leaf.
+            learner = _rebuilt(learner, path.split("."), axes[path][0])
     shape = [len(values) for values in axes.values()]
     count = math.prod(shape)
     positions = dict(zip(axes, np.indices(shape).reshape(-1, count), strict=True))
@@ -61,14 +61,38 @@ def grid(learner: L, settings: Mapping[str, Any]) -> L:
         jnp.asarray(axes[path][positions[path]])
         if path in axes
         else jnp.broadcast_to(leaf, (count, *np.shape(leaf)))
-        for path, leaf in leaves.items()
+        for path, leaf in _leaves(learner).items()
     )
-    return jax.tree.unflatten(structure, chosen)
+    return jax.tree.unflatten(jax.tree.structure(learner), chosen)
 
 
-def _values(learner: Learner, leaves: dict[str, Any], path: str, values: Any) -> Any:
-    names = str(path).split(".")
-    if path not in leaves:
+def _leaves(learner: Learner) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(as_working_type(learner))
+    }
+
+
+def _unset(node: Any, prefix: str = "") -> Iterator[tuple[str, int]]:
+    """The path and rank of each real-valued setting that holds no number, as `None`."""
+    if isinstance(node, Settings):
+        numeric = {field.name for field, _ in node._numeric_fields()}
+        for field, _ in node._fields():
+            if field.metadata.get("require") and field.name not in numeric:
+                yield prefix + field.name, field.metadata["ndim"]
+    for name, child in _children(node).items():
+        yield from _unset(child, f"{prefix}{name}.")
+
+
+def _values(
+    learner: Learner,
+    shapes: dict[str, Any],
+    unset: dict[str, int],
+    path: str,
+    values: Any,
+) -> Any:
+    names, paths = str(path).split("."), [*shapes, *unset]
+    if path not in paths:
         try:
             found = learner
             for name in names:
@@ -76,20 +100,27 @@ def _values(learner: Learner, leaves: dict[str, Any], path: str, values: Any) ->
         except KeyError:
             raise ValueError(
                 f"{type(learner).__name__} has no setting {path!r}. The paths that "
-                f"grid can vary are {list(leaves)}."
+                f"grid can vary are {paths}."
             ) from None
         raise ValueError(
             f"{path!r} is {found!r}, which is static: it fixes a shape or a code path. "
-            f"Loop over it in Python. grid can vary {list(leaves)}, and a setting that "
-            "is None once the learner gives it a number."
+            f"Loop over it in Python. grid can vary {paths}."
         )
 
+    for value in jax.tree.leaves(values, is_leaf=callable):
+        if isinstance(value, str) or callable(value):
+            raise TypeError(
+                f"The values of {path!r} hold {value!r}, but grid varies only numbers. "
+                "Loop over strings and schedules in Python."
+            )
     array = checks.floats(f"The values of {path!r}", values)
-    lane_shape = np.shape(leaves[path])
-    if not array.ndim or not len(array) or array.shape[1:] != lane_shape:
+    lane = array.shape[1:]
+    fits = len(lane) == unset[path] if path in unset else lane == shapes[path]
+    if not array.ndim or not len(array) or not fits:
+        each = f"of rank {unset[path]}" if path in unset else f"of shape {shapes[path]}"
         raise ValueError(
-            f"{path!r} needs a list of one or more values, each of shape {lane_shape}; "
-            f"got an array of shape {array.shape}."
+            f"{path!r} needs a list of one or more values, each {each}; got an array "
+            f"of shape {array.shape}."
         )
     if not checks.is_traced(array):
         if np.isnan(array).any():

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from ssljax._base import checks
 from ssljax._base.programs import compiled
 from ssljax._linalg import sharding
 from ssljax.core.data import Data
-from ssljax.core.fit import Fit
+from ssljax.core.fit import Fit, has_failed
 from ssljax.core.learner import (
     Learner,
     as_working_type,
@@ -60,6 +61,9 @@ def sweep(
     Returns:
         A `Fit`, or what `keep` returns, with the leading axis of `learners`.
 
+    Warns:
+        RuntimeWarning: If a lane failed and `keep` may hide that; not under tracing.
+
     Examples:
         >>> from ssljax import NaiveBayes, grid
         >>> data = Data.from_labels([[3, 0], [0, 3]], ["a", "b"])
@@ -86,7 +90,10 @@ def sweep(
             "keep= that returns nothing per row, such as lambda fit: fit.model."
         )
     learners, data = as_working_type((learners, data))
-    reduce = (lambda fit: fit) if keep is None else jax.jit(keep)
+    kept = (lambda fit: fit) if keep is None else jax.jit(keep)
+
+    def reduce(fit: Fit[Any]) -> tuple[Any, jax.Array]:
+        return kept(fit), fit.status
 
     def fit_lane(lane: Any) -> Any:
         learner, is_valid = lane
@@ -100,7 +107,7 @@ def sweep(
         if mesh is not None:
             raise ValueError("A sweep over a mesh runs outside jit and vmap.")
         batched = None if size == 1 else size
-        return jax.lax.map(fit_lane, (learners, valid), batch_size=batched)
+        return jax.lax.map(fit_lane, (learners, valid), batch_size=batched)[0]
 
     run: Callable[[Any], Any] = fit_lane if size == 1 else fit_batch
     context = data.on_mesh()
@@ -136,7 +143,15 @@ def sweep(
                 store(*running.pop(0))
             bar.update(min(size, count - start))
         store(*running.pop())
-    return jax.device_put(results)
+    values, status = results
+    if keep is not None and (failed := np.flatnonzero(has_failed(status))).size:
+        warnings.warn(
+            f"The fits of lanes {failed} failed, so what keep returned for them is no "
+            "score. Leave them out; fit.status tells how each one ended.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return jax.device_put(values)
 
 
 def _on_each_device(

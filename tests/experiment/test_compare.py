@@ -3,7 +3,15 @@ import pandas as pd
 import pytest
 import scipy.stats
 
-from ssljax import EM, BernoulliNaiveBayes, Comparison, Data, NaiveBayes, compare
+from ssljax import (
+    EM,
+    BernoulliNaiveBayes,
+    Comparison,
+    Data,
+    NaiveBayes,
+    Status,
+    compare,
+)
 from ssljax.core import pytree
 
 RANDOM = np.random.default_rng(0)
@@ -96,13 +104,44 @@ def test_each_learner_is_paired_with_its_own_base():
     assert {row["baseline"] for row in shared[1:]} == {"supervised NaiveBayes"}
 
 
+def failing_on(calls):
+    count = iter(range(99))
+
+    @pytree
+    class Failing(NaiveBayes):
+        def fit(self, data, *, key=None):
+            fit = NaiveBayes().fit(data, key=key)
+            return fit.replace(status=Status.NONFINITE) if next(count) in calls else fit
+
+    return Failing()
+
+
+@pytest.mark.parametrize("calls", [[1], [0, 1, 2]])
+def test_no_gain_over_a_baseline_that_failed(calls):
+    options = {"labels_per_class": 1, "draws": 3, "baseline": failing_on(calls)}
+    found = compare({"EM": LEARNER}, X, Y, **options)
+    assert [row["draw"] for row in found.rows[1::2] if row["gain"] is None] == calls
+    summary = found.summary[1]
+    assert (summary["gain"], summary["baseline_failures"]) == (None, len(calls))
+    assert "none: the baseline failed" in str(found)
+    assert np.isnan(found.plot().axes[0].lines[0].get_ydata()[0]) == (len(calls) == 3)
+
+
+def test_a_failed_fit_is_left_out_of_the_mean_accuracy():
+    options = {"labels_per_class": 1, "draws": 3, "baseline": NaiveBayes()}
+    found = compare({"NB": failing_on([0])}, X, Y, **options)
+    expected = np.mean([row["accuracy"] for row in found.rows[2::2]])
+    assert found.summary[1]["accuracy"] == pytest.approx(expected)
+    assert found.summary[1]["gain"] is None
+
+
 @pytest.mark.parametrize(
     ("gains", "status", "verdict"),
     [
         ([-0.1, -0.11], "CONVERGED", "hurts"),
         ([0.1, 0.11], "MAX_STEPS", "helps"),
         ([0.1, -0.05], "CONVERGED", "unclear"),
-        ([-0.5, -0.5], "NONFINITE", "2 fits failed"),
+        ([-0.5, -0.5], "NONFINITE", "2 of 2 fits failed"),
     ],
 )
 def test_verdict(gains, status, verdict):

@@ -2,10 +2,11 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import scipy.sparse
 
-from ssljax import EM, Data, NaiveBayes, Status, grid, sweep
+from ssljax import EM, S3VM, Data, Gradient, NaiveBayes, Status, grid, sweep
 from ssljax.core import pytree
 
 X = scipy.sparse.csr_array(np.random.default_rng(0).poisson(1.0, (12, 5)))
@@ -21,6 +22,27 @@ def test_grid_varies_the_last_key_fastest():
     assert learners.temperature.tolist() == [1] * 6
 
 
+@pytest.mark.parametrize(
+    ("learner", "name", "values"),
+    [
+        (S3VM(), "l2", [1, 3]),
+        (S3VM(), "class_proportions", [[0.5, 0.5], [0.25, 0.75]]),
+        (S3VM(optimizer=optax.sgd, learning_rate=jnp.exp), "learning_rate", [1, 3]),
+        (Gradient(jnp.add, jnp.add), "learning_rate", [0.01, 0.1]),
+    ],
+)
+def test_grid_varies_a_setting_that_holds_no_number(learner, name, values):
+    for lane, value in zip(grid(learner, {name: values}), values, strict=True):
+        chex.assert_trees_all_close(lane, learner.replace(**{name: value}))
+
+
+def test_grid_varies_nested_settings_that_are_none():
+    settings = {"base.document_length": [5, 9], "class_proportions": [[0.5, 0.5]]}
+    learners = grid(LEARNER, settings)
+    assert learners.base.document_length.tolist() == [5, 9]
+    assert learners.class_proportions.shape == (2, 2)
+
+
 def test_grid_varies_vector_settings():
     shares = [[0.5, 0.5], [0.25, 0.75]]
     held = LEARNER.replace(class_proportions=shares[0])
@@ -34,7 +56,10 @@ def test_grid_varies_vector_settings():
         ({"base.alhpa": [1]}, "no setting 'base.alhpa'.*'base.alpha'"),
         ({"alpha": [1]}, "no setting 'alpha'"),
         ({"max_steps": [1, 2]}, "'max_steps' is 3, which is static"),
-        ({"class_proportions": ["labeled"]}, "'class_proportions' is None"),
+        ({"class_proportions": ["labeled"]}, "'labeled', but grid varies only"),
+        ({"class_proportions": [0.5, 0.5]}, "each of rank 1"),
+        ({"base.document_length": [1, 0]}, "document_length must be finite and above"),
+        ({"tol": [optax.constant_schedule(1)]}, "schedules in Python"),
         ({"base.alpha": [1, -1]}, "alpha must be finite and above 0, got -1"),
         ({"base.alpha": [1, None]}, "'base.alpha' hold None"),
         ({"base.alpha": []}, "one or more values"),
@@ -91,5 +116,7 @@ def test_bad_data_raises_but_a_bad_lane_is_only_reported():
     spoiled = jax.tree.map(lambda leaf: leaf * jnp.array([-1, 1, 1]), learners)
     invalid = sweep(spoiled, DATA).status == Status.INVALID_INPUT
     assert invalid.tolist() == [True, False, False]
+    with pytest.warns(RuntimeWarning, match=r"lanes \[0\] failed"):
+        sweep(spoiled, DATA, keep=lambda fit: fit.num_steps)
     with pytest.raises(TypeError, match="grid"):
         sweep(LEARNER, DATA)
