@@ -1,6 +1,7 @@
 """Any learner as a scikit-learn classifier. docs/scikit-learn.md is the manual."""
 
 import dataclasses
+import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -11,6 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing, check_random_state, column_or_1d, indexable
+from sklearn.utils.metadata_routing import WARN, MetadataRequest, get_routing_for_object
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -80,6 +82,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
         Warns:
             ConvergenceWarning: If the learner stopped at its step limit.
+            UserWarning: If the mark of unlabeled rows seems to have become a class.
         """
         check_base("learner", self.learner)
         X = validate_data(self, X, accept_sparse="csr")
@@ -93,6 +96,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if sample_weight is not None:
             sample_weight = np.asarray(sample_weight)
         data = Data.from_labels(X, y, labeled=labeled, weight=sample_weight)
+        if self.unlabeled is not None and labeled.all():
+            _warn_if_renumbered(self.learner, data.classes, self.unlabeled)
         fit = self.learner.fit(data, key=_key(self.random_state))
 
         name = type(self.learner).__name__
@@ -164,7 +169,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 def labeled_scorer(
     scoring: str | Callable[..., float], *, unlabeled: Any = -1
-) -> Callable[..., float]:
+) -> "_LabeledScorer":
     """Make a scorer that leaves out the unlabeled rows, for `scoring=`.
 
     scikit-learn's own scorers would count them as a class that is never predicted.
@@ -174,7 +179,8 @@ def labeled_scorer(
         unlabeled: As in `Classifier`.
 
     Returns:
-        A scorer: a function of `(estimator, X, y, sample_weight=None)`.
+        A scorer: a function of `(estimator, X, y, sample_weight=None)`. Under
+        metadata routing it requests what `scoring` does, and has `set_score_request`.
     """
     return _LabeledScorer(get_scorer(scoring), unlabeled)
 
@@ -187,16 +193,65 @@ class _LabeledScorer:
     unlabeled: Any
 
     def __call__(
-        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, **metadata: Any
     ) -> float:
         X, y, sample_weight = indexable(X, y, sample_weight)
         y, labeled = _read_labels(y, len(y), self.unlabeled)
-        rows, weights = np.flatnonzero(labeled), {}
+        rows = np.flatnonzero(labeled)
         if sample_weight is not None:
-            weights["sample_weight"] = np.asarray(sample_weight)[rows]
+            metadata["sample_weight"] = np.asarray(sample_weight)
+        for name, value in metadata.items():
+            if np.shape(value)[:1] == y.shape:
+                metadata[name] = _safe_indexing(value, rows)
         return self.scorer(
-            estimator, _safe_indexing(X, rows), _compact(y[rows]), **weights
+            estimator, _safe_indexing(X, rows), _compact(y[rows]), **metadata
         )
+
+    def set_score_request(self, **requests: bool | str | None) -> Self:
+        """Request metadata, such as `sample_weight=True`, as any scorer does."""
+        self.scorer.set_score_request(**requests)  # type: ignore[attr-defined]
+        return self
+
+    def get_metadata_routing(self) -> Any:
+        """The wrapped scorer's requests. An unset one warns, and does not raise."""
+        routing = get_routing_for_object(self.scorer)
+        if isinstance(routing, MetadataRequest):
+            unlisted = {"sample_weight": None} if self._accept_sample_weight() else {}
+            for name, request in (unlisted | routing.score.requests).items():
+                if request is None:
+                    routing.score.add_request(param=name, alias=WARN)
+        return routing
+
+    def _accept_sample_weight(self) -> bool:
+        # Without routing, a search asks this of its scorers.
+        if hasattr(self.scorer, "_accept_sample_weight"):
+            return self.scorer._accept_sample_weight()
+        taken = inspect.signature(self.scorer).parameters.values()
+        return any(p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in taken)
+
+
+def _warn_if_renumbered(learner: Learner, classes: labels.Classes, mark: Any) -> None:
+    """For a `y` with no unlabeled row. Its numbers are all that an encoder leaves."""
+    if (
+        _uses_unlabeled(learner)
+        and len(classes) > 2
+        and classes == tuple(range(len(classes)))
+    ):
+        warnings.warn(
+            f"y has no unlabeled row for {type(learner).__name__}, only the classes "
+            f"0 to {len(classes) - 1}. VotingClassifier, cross_val_predict and "
+            f"others renumber y, which makes {mark!r} a class. For them, number the K "
+            "classes from 0, mark unlabeled rows K, and pass unlabeled=K. If every row "
+            "is labeled, pass unlabeled=None.",
+            stacklevel=3,
+        )
+
+
+def _uses_unlabeled(learner: Learner) -> bool:
+    homes = (kind.__module__ for kind in type(learner).__mro__)
+    if any(home.startswith(("ssljax.semi.", "ssljax.auto.")) for home in homes):
+        return True
+    return any(map(_uses_unlabeled, learner._nested_learners()))
 
 
 def _read_labels(

@@ -1,9 +1,18 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
+import sklearn
+from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.metrics import accuracy_score, make_scorer
+from sklearn.model_selection import (
+    GridSearchCV,
+    StratifiedKFold,
+    cross_val_predict,
+    cross_val_score,
+)
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
@@ -74,3 +83,81 @@ def test_a_pipeline_of_text_with_named_classes(missing):
     pipeline = make_pipeline(CountVectorizer(), Classifier(EM(NaiveBayes())))
     pipeline.fit(texts, ["weather", "sport", missing, missing])
     assert pipeline.predict(["snow", "striker"]).tolist() == ["weather", "sport"]
+
+
+def test_a_renumbered_mark_is_noticed():
+    members = [("em", Classifier(EM(NaiveBayes())))]
+    with pytest.warns(UserWarning, match="makes -1 a class"):
+        VotingClassifier(members).fit(X, PARTLY)
+
+
+@pytest.mark.filterwarnings("ignore:Number of classes in training fold")
+def test_the_mark_k_survives_renumbering():
+    y = np.where(PARTLY < 0, 2, PARTLY)
+    plain, last = (
+        Classifier(EM(NaiveBayes())),
+        Classifier(EM(NaiveBayes()), unlabeled=2),
+    )
+    expected = plain.fit(X, PARTLY).predict(X)
+    for voting in ("hard", "soft"):
+        vote = VotingClassifier([("em", last)], voting=voting).fit(X, y)
+        np.testing.assert_array_equal(vote.predict(X), expected)
+    final = Classifier(ssljax.LinearDiscriminant(), unlabeled=2)
+    stack = StackingClassifier([("em", last)], final, cv=3, stack_method="predict")
+    np.testing.assert_array_equal(stack.fit(X, y).predict(X), expected)
+    proba = cross_val_predict(last, X, y, cv=3, method="predict_proba")
+    assert not proba[:, 2].any()
+    np.testing.assert_array_equal(
+        proba.argmax(1), cross_val_predict(plain, X, PARTLY, cv=3)
+    )
+
+
+@pytest.mark.parametrize("missing", [None, np.nan, -1])
+@pytest.mark.parametrize("names", [("a", "b"), (0, 1)])
+@pytest.mark.parametrize("form", [list, pd.Series, lambda y: np.array(y, object)])
+def test_the_manuals_folds_take_any_mark(missing, names, form):
+    y = form([(*names, missing)[label] for label in PARTLY])
+    folds = list(StratifiedKFold(3).split(X, list(map(str, y))))
+    search = GridSearchCV(Classifier(NaiveBayes()), {"learner__alpha": [1.0]}, cv=folds)
+    expected = cross_val_score(MultinomialNB(), X[:24], Y[:24], cv=3).mean()
+    assert search.fit(X, y).best_score_ == pytest.approx(expected)
+
+
+def test_routed_weights_reach_the_scorer(recwarn):
+    weight = np.arange(60) % 7 + 0.5
+
+    def scores(estimator, scoring, rows):
+        estimator.set_fit_request(sample_weight=False)
+        options = {
+            "cv": 3,
+            "scoring": scoring,
+            "params": {"sample_weight": weight[rows]},
+        }
+        return cross_val_score(estimator, X[rows], PARTLY[rows], **options).tolist()
+
+    with sklearn.config_context(enable_metadata_routing=True):
+        weighted = make_scorer(accuracy_score).set_score_request(sample_weight=True)
+        expected = scores(MultinomialNB(), weighted, slice(24))
+        ours = Classifier(NaiveBayes())
+        requested = labeled_scorer("accuracy").set_score_request(sample_weight=True)
+        for scoring in (labeled_scorer(weighted), requested):
+            assert scores(ours, scoring, slice(60)) == expected
+        ours.set_fit_request(sample_weight=True)
+        options = {"cv": 3, "params": {"sample_weight": weight}}
+        unset, weighted = (
+            cross_val_score(ours, X, PARTLY, scoring=scoring, **options).tolist()
+            for scoring in (labeled_scorer("accuracy"), requested)
+        )
+    # From scikit-learn 1.10, a scorer requests the weights by default.
+    assert unset == weighted or "set_score_request" in str(recwarn.pop().message)
+
+
+def test_a_weighted_search_with_several_scorers():
+    def search(estimator, scoring, rows):
+        options = {"cv": 3, "scoring": {"f1": scoring}, "refit": False}
+        search = GridSearchCV(estimator, {}, **options)
+        search.fit(X[:rows], PARTLY[:rows], sample_weight=np.arange(rows) % 7 + 0.5)
+        return search.cv_results_["mean_test_f1"]
+
+    ours = search(Classifier(NaiveBayes()), labeled_scorer("f1"), 60)
+    assert ours == pytest.approx(search(MultinomialNB(), "f1", 24))
