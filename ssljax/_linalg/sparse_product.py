@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
 
 from ssljax._base.programs import compiled
 from ssljax._linalg import chunks
@@ -27,7 +28,62 @@ _product = Primitive("ssljax_sparse_product")
 
 def product(rows: Chunks, columns: Chunks, dense: jax.Array, size: int) -> jax.Array:
     """Multiply the `size`-row matrix held in both orientations by `[..., d, k]`."""
-    return _product.bind(dense, *rows, *columns, size=size)
+    return _bind(dense, *rows, *columns, size=size)
+
+
+def _bind(*operands: jax.Array, size: int) -> jax.Array:
+    """Apply the primitive to operands that agree in how they lie on a mesh."""
+    types = [jax.typeof(operand) for operand in operands]
+    if any(any(kind.sharding.spec) for kind in types):
+        *lanes, _, k = types[0].sharding.spec
+        spec = PartitionSpec(*lanes, None, k)
+        specs = spec, *[PartitionSpec()] * (len(operands) - 1)
+        return _on_each_device(*operands, size=size, specs=specs, result=spec)
+    # Inside a shard_map, what is the same on all devices is marked as differing.
+    varying = [kind.manual_axis_type.varying for kind in types]
+    if axes := frozenset().union(*varying):
+        operands = tuple(
+            jax.lax.pcast(operand, tuple(sorted(axes - own)), to="varying")
+            for operand, own in zip(operands, varying, strict=True)
+        )
+    return _product.bind(*operands, size=size)
+
+
+def _bind_each(*operands: jax.Array, size: int, batched: tuple[int, ...]) -> jax.Array:
+    """One product for each lane of the `batched` operands, if there are any."""
+
+    def one(changed: dict[int, jax.Array]) -> jax.Array:
+        merged = (changed.get(i, operand) for i, operand in enumerate(operands))
+        return _bind(*merged, size=size)
+
+    return jax.lax.map(one, {i: operands[i] for i in batched}) if batched else one({})
+
+
+@functools.partial(compiled, work=None)  # Only a jit finds the devices in its operands.
+def _on_each_device(
+    *operands: jax.Array,
+    size: int,
+    specs: tuple[PartitionSpec, ...],
+    result: PartitionSpec,
+    batched: tuple[int, ...] = (),
+) -> jax.Array:
+    """`_bind_each` on each device's part of operands split on explicit axes."""
+    shardings = (jax.typeof(operand).sharding for operand in operands)
+    split = next(sharding for sharding in shardings if any(sharding.spec))
+    placed = [
+        jax.reshard(operand, split.update(spec=spec))
+        for operand, spec in zip(operands, specs, strict=True)
+    ]
+    multiply = functools.partial(_bind_each, size=size, batched=batched)
+    if names := set(jax.tree.leaves(tuple(result))):
+        multiply = jax.shard_map(
+            multiply,
+            mesh=split.mesh,
+            in_specs=specs,
+            out_specs=result,
+            axis_names=names,
+        )
+    return multiply(*placed)
 
 
 def _lanes_as_columns(dense: jax.Array, *arrays: jax.Array, size: int) -> jax.Array:
@@ -47,7 +103,7 @@ def _lanes_in_sequence(dense: jax.Array, *arrays: jax.Array, size: int) -> jax.A
         return jax.lax.cond(
             Chunks(*arrays[:3]).owners[0] >= 0,
             lambda: _lanes_as_columns(dense, *arrays, size=size),
-            lambda: jnp.zeros((*lanes, size, k), dense.dtype),
+            lambda: jnp.zeros_like(dense, shape=(*lanes, size, k)),
         )
     most = max(1, _CPU_COLUMNS_PER_PASS // k)
     group = max(n for n in range(1, most + 1) if count % n == 0)
@@ -70,7 +126,7 @@ def _impl(*operands: jax.Array, size: int) -> jax.Array:
 
 def _abstract_eval(dense: Any, *arrays: Any, size: int) -> Any:
     shape = (*dense.shape[:-2], size, dense.shape[-1])
-    return jax.core.ShapedArray(shape, dense.dtype)
+    return dense.update(shape=shape, weak_type=False)
 
 
 def _dense_jvp(tangent: Any, dense: Any, *arrays: Any, size: int) -> jax.Array:
@@ -92,20 +148,22 @@ def _transpose(cotangent: Any, dense: Any, *arrays: Any, size: int) -> list[Any]
 
 
 def _batch(
-    operands: Sequence[jax.Array], axes: Sequence[int | None], *, size: int
-) -> tuple[jax.Array, int]:
-    batched = {
-        position: jnp.moveaxis(operands[position], axis, 0)
-        for position, axis in enumerate(axes)
-        if axis is not None
-    }
-
-    def bind(changed: dict[int, jax.Array]) -> jax.Array:
-        merged = (changed.get(i, operand) for i, operand in enumerate(operands))
-        return _product.bind(*merged, size=size)
-
-    only_dense = batched.keys() == {0}
-    return (bind(batched) if only_dense else jax.lax.map(bind, batched)), 0
+    _: Any, operands: Sequence[jax.Array], axes: Sequence[int | None], *, size: int
+) -> tuple[jax.Array, int | None]:
+    batched = tuple(i for i, axis in enumerate(axes) if axis is not None)
+    operands = [
+        operand if axis is None else jnp.moveaxis(operand, axis, 0)
+        for operand, axis in zip(operands, axes, strict=True)
+    ]
+    if batched in ((), (0,)):
+        return _bind(*operands, size=size), 0 if batched else None
+    lanes = PartitionSpec(jax.typeof(operands[batched[0]]).sharding.spec[0])
+    if not any(lanes):
+        return _bind_each(*operands, size=size, batched=batched), 0
+    specs = tuple(PartitionSpec() if axis is None else lanes for axis in axes)
+    return _on_each_device(
+        *operands, size=size, specs=specs, result=lanes, batched=batched
+    ), 0
 
 
 _product.def_impl(_impl)
@@ -113,7 +171,7 @@ _product.def_abstract_eval(_abstract_eval)
 # The result reads the row orientation alone, so the other has no derivative.
 ad.defjvp(_product, _dense_jvp, _values_jvp, *[None] * 5)
 ad.primitive_transposes[_product] = _transpose
-batching.primitive_batchers[_product] = _batch
+batching.fancy_primitive_batchers[_product] = _batch
 mlir.register_lowering(
     _product, mlir.lower_fun(_lanes_as_columns, multiple_results=False)
 )

@@ -7,6 +7,8 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from jax.experimental.sparse import BCOO, BCSR
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
 
 from ssljax import SparseMatrix, as_matrix
 from ssljax._linalg import matrix, sparse_product
@@ -82,6 +84,49 @@ def test_batched_values_equal_dense():
 
     actual = jax.jit(jax.vmap(lane))(jnp.array([1.0, -2.0]))
     np.testing.assert_array_equal(actual, np.outer([1, -2], DENSE.sum(1)))
+
+
+def squares(x, w):
+    return ((x @ w) ** 2).sum()
+
+
+def scaled(x, w):
+    return matrix.map_entries(lambda v, i, j: v * w[0, 0], x) @ w
+
+
+def by_device(function, w):
+    mesh = jax.typeof(w).sharding.mesh
+    return jax.shard_map(function, mesh=mesh, in_specs=P("a"), out_specs=P("a"))(w)
+
+
+ON_A_MESH = {
+    "shard_map": lambda x, w: by_device(lambda w: x @ w[0], w),
+    "grad in shard_map": lambda x, w: by_device(
+        lambda w: jax.grad(squares, 1)(x, w[0]), w
+    ),
+    "values in shard_map": lambda x, w: by_device(
+        lambda own: scaled(x, own[0]) + x @ np.ones((21, 2), np.float32), w
+    ),
+    "vmap": lambda x, w: jax.vmap(lambda w: x @ w)(w),
+    "vmap of grad": lambda x, w: jax.vmap(jax.grad(squares, 1), (None, 0))(x, w),
+    "vmap of values": lambda x, w: jax.vmap(scaled, (None, 0))(x, w),
+}
+
+
+@pytest.mark.parametrize("function", ON_A_MESH.values(), ids=ON_A_MESH)
+def test_products_on_a_users_mesh_equal_dense(function):
+    mesh = jax.make_mesh((2,), ("a",))
+    w = jax.device_put(random_matrix((2, 21, 2), 1), NamedSharding(mesh, P("a")))
+    actual, expected = (jax.jit(function)(x, w) for x in (SPARSE, DENSE))
+    np.testing.assert_array_equal(actual, expected)
+    assert jax.typeof(actual) == jax.typeof(expected)
+
+
+def test_eager_vmaps_over_two_explicit_axes():
+    w = random_matrix((2, 2, 21), 1)
+    sharding = NamedSharding(jax.make_mesh((2, 2), ("a", "b")), P("a", "b"))
+    actual = jax.vmap(jax.vmap(lambda w: SPARSE @ w))(jax.device_put(w, sharding))
+    np.testing.assert_array_equal(actual, w @ DENSE.T)
 
 
 def test_a_nan_reaches_only_the_rows_that_use_its_column():
