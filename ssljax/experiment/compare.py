@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from ssljax.core.data import Data
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, check_base
 from ssljax.experiment.comparison import Comparison
+from ssljax.supervised.seed_rules import SeededData
 
 
 def compare(
@@ -80,6 +82,12 @@ def compare(
         )
         if test is None:
             test, measured_on = target, "the target"
+    if isinstance(data, SeededData) and test is None:
+        warnings.warn(
+            "The labels came from seed rules, so these scores show only how well the "
+            "rules are learned. Pass test=(x, y) with true labels.",
+            stacklevel=2,
+        )
     has_domains = data.is_target is not None
     if has_domains and (test is None or test[-1] is None):
         raise ValueError(
@@ -103,21 +111,23 @@ def compare(
         mask = sampler.draw(draw_key, budget)
         visible = data.with_labeled(mask)
         alone = visible.replace(weight=np.asarray(data.weight) * mask)
-        scores: dict[str | None, float] = {}
+        scores: dict[str | None, float] = {}  # Of the fits that succeeded.
         for name, learner in {**baselines, **learners}.items():
             with programs.repeated(len(runs)):
                 fit = learner.fit(alone if name in baselines else visible, key=fit_key)
-                scores[name] = accuracy(fit, mask)
+                if not has_failed(int(fit.status)):
+                    scores[name] = accuracy(fit, mask)
             reference = baseline_of.get(name)
+            is_paired = name in scores and reference in scores
             rows.append(
                 {
                     "learner": name,
                     "labels": int(mask.sum()),
                     "labels_per_class": budget if sampler.per_class else None,
                     "draw": draw,
-                    "accuracy": scores[name],
+                    "accuracy": scores.get(name, 0.0),
                     "baseline": reference,
-                    "gain": scores[name] - scores[reference] if reference else None,
+                    "gain": scores[name] - scores[reference] if is_paired else None,
                     "status": Status(int(fit.status)).name,
                 }
             )
@@ -216,7 +226,7 @@ class _Sampler:
 def _scorer(
     data: Data, truth: np.ndarray, test: Any, unlabeled: Any
 ) -> Callable[[Fit[Any], np.ndarray], float]:
-    """A function from a fit and its label mask to its accuracy; 0 if it failed."""
+    """A function from a fit and its label mask to its accuracy."""
     if test is None:
 
         def on_hidden_labels(fit: Fit[Any], mask: np.ndarray) -> float:
@@ -227,7 +237,8 @@ def _scorer(
 
     if not isinstance(test, tuple | list) or len(test) != 2:
         raise TypeError("test must be a pair (x, y) of test features and labels.")
-    x = matrix.as_matrix(test[0], name="test x")
+    x = test[0] if data.encoder is None else data.encoder.encode(test[0], "test x")
+    x = matrix.as_matrix(x, name="test x")
     count = matrix.views(x)[0].shape[0]
     # -1 is a class here exactly if it is one in training.
     labeled = np.ones(count, bool) if -1 in data.classes else None
@@ -253,7 +264,7 @@ def _scorer(
 def _transduce(fit: Fit[Any], data: Data) -> np.ndarray:
     """The fit's own labeling of its rows, and its model's where it gave none."""
     targets = np.asarray(fit.targets)
-    if targets.any(1).all() and not has_failed(int(fit.status)):
+    if targets.any(1).all():
         return targets.argmax(1)
     predicted = np.asarray(fit.model.predict_index(data.x))
     return np.where(targets.any(1) & (predicted >= 0), targets.argmax(1), predicted)
