@@ -1,7 +1,9 @@
 """Fit a model with the installed wheel and its required dependencies alone."""
 
 import importlib.resources
+import subprocess
 import sys
+from pathlib import Path
 
 import scipy.sparse
 
@@ -21,3 +23,24 @@ ssljax.save("model.npz", model)
 assert ssljax.load("model.npz").classes == ("a", "b")
 assert theory.kl_divergence([0.5, 0.5], [0.9, 0.1]) > 0
 print("The wheel installs and fits a model.")
+
+
+rows = [
+    "rain and wind,sky",
+    "a late goal,sport",
+    "wind then snow,",
+    "goal by the striker,",
+]
+Path("in.csv").write_text("\n".join(["text,topic", *rows]))
+command = Path(sys.executable).with_name("ssljax")
+subprocess.run(
+    [
+        command,
+        *["label", "in.csv", "--label", "topic", "--out", "a.xlsx", "--model", "m"],
+    ],
+    check=True,
+)
+subprocess.run([command, *["predict", "m", "in.csv", "--out", "b.csv"]], check=True)
+lines = Path("b.csv").read_text().splitlines()
+assert [line.split(",")[2] for line in lines] == ["predicted", *["sky", "sport"] * 2]
+print("So does the command.")

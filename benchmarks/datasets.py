@@ -102,3 +102,53 @@ def amazon_text(folder, domain, part="labeled"):
     rows = read_jsonl(folder / "amazon" / f"{domain}.{part}.jsonl.xz")
     rows = [rows[i] for i in np.random.default_rng(0).permutation(len(rows))]
     return [r["text"] for r in rows], np.array([r["label"] for r in rows])
+
+
+def raw_files(folder):
+    """The path of each text set and each table, by name."""
+    paths = [*sorted(folder.glob("text/*.xz")), *sorted(folder.glob("tables/*.xz"))]
+    return {path.name.split(".")[0]: path for path in paths}
+
+
+def raw_frame(path, most_rows=None):
+    """A shuffled sample of a text set or a table, as pandas reads it."""
+    import pandas as pd
+
+    if is_text(path):
+        frame = pd.DataFrame(read_jsonl(path))[["text", "label"]]
+    else:
+        frame = pd.read_csv(path)
+    order = np.random.default_rng(0).permutation(len(frame))[:most_rows]
+    return frame.iloc[order].reset_index(drop=True)
+
+
+def is_text(path):
+    return path.parent.name == "text"
+
+
+def draw_at_random(y, count, seed):
+    """A mask of `count` random rows. A rare class may get none."""
+    return np.random.default_rng(seed).permutation(len(y)) < count
+
+
+def one_hot_encoder(frame):
+    """What a careful user of scikit-learn builds for a table: without ids, imputed."""
+    import pandas as pd
+    from sklearn.compose import make_column_transformer
+    from sklearn.impute import SimpleImputer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+    frame = frame.drop(
+        columns=["label", "customerID", "Instance_name"], errors="ignore"
+    )
+    frame = frame.dropna(axis=1, how="all")
+    if "TotalCharges" in frame:
+        frame["TotalCharges"] = pd.to_numeric(frame["TotalCharges"], errors="coerce")
+    numbers = frame.select_dtypes("number").columns.tolist()
+    encoder = make_column_transformer(
+        (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), numbers),
+        (OneHotEncoder(), frame.columns.drop(numbers).tolist()),
+        sparse_threshold=0,
+    )
+    return encoder, frame

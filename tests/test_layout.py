@@ -22,8 +22,10 @@ ORDER = [
     "auto",
     "saving",
     "interop",
+    "cli",
     "testing",
     "_moved",
+    "__main__",
 ]
 
 

@@ -1,10 +1,22 @@
-"""A progress bar that compiled loops drive."""
+"""Progress bars: for work on the host, and one that compiled loops drive."""
 
+import sys
 import threading
 from typing import Any
 
 import jax
 from tqdm.auto import tqdm
+
+
+def bar(
+    wanted: bool | None, title: str, unit: str, total: int | None = None, delay: int = 3
+) -> Any:
+    """If not told, it shows only to someone watching, after `delay` seconds."""
+    if wanted is not None:
+        return tqdm(desc=title, unit=unit, total=total, disable=not wanted)
+    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    options: Any = {"disable": not is_watched, "delay": delay, "leave": False}
+    return tqdm(desc=title, unit=unit, total=total, **options)
 
 
 class ProgressBar:

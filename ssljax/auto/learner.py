@@ -1,15 +1,13 @@
 """The learner without settings."""
 
 import dataclasses
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
 
-from ssljax._base import checks, settings
+from ssljax._base import checks, progress, settings
 from ssljax._base.numerics import full_precision
 from ssljax._base.programs import compiled, is_eager
 from ssljax._base.pytree import pytree
@@ -88,7 +86,9 @@ class Auto(Learner):
         rows = np.arange(data.num_rows)
         if self.use_unlabeled:
             rows = _rows_to_fit(data, sample_key)
-        bar = tqdm(desc="Auto", unit="fit", **self._bar_options(len(rows)))
+        # A delayed bar first shows at a fit, which can be a long wait.
+        delay = _QUIET_SECONDS if len(rows) < _MANY_ROWS else 0
+        bar = progress.bar(self.progress, "Auto", "fit", delay=delay)
         sample = data if len(rows) == data.num_rows else data.take(rows)
         with bar, full_precision():
             model, proba, explanation = _search(
@@ -116,14 +116,6 @@ class Auto(Learner):
     @property
     def exempt_checks(self) -> Mapping[str, str]:
         return dict.fromkeys(["jit", "vmap", "bad_lane"], "It plans on the host.")
-
-    def _bar_options(self, num_rows: int) -> dict[str, Any]:
-        if self.progress is not None:
-            return {"disable": not self.progress}
-        is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-        # A delayed bar first shows at a fit, which can be a long wait.
-        delay = _QUIET_SECONDS if num_rows < _MANY_ROWS else 0
-        return {"disable": not is_watched, "delay": delay, "leave": False}
 
 
 def _rows_to_fit(data: Data, key: jax.Array) -> np.ndarray:

@@ -10,11 +10,13 @@ from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.data import Data
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.folds import assign_folds, cross_fit
+from ssljax.core.inputs import Block
 from ssljax.core.learner import Learner, check_base, supervised_fit
 from ssljax.core.loop import Step, iterate
 from ssljax.core.model import JointModel, Model
 
 __all__ = [
+    "Block",
     "Data",
     "Fit",
     "JointModel",

@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+import importlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from ssljax._linalg import matrix, sharding
 from ssljax._linalg.matrix import Features, Matrix, as_matrix
 from ssljax._linalg.sharding import Layout
 from ssljax.core import labels as label_codes
-from ssljax.core.inputs import ColumnNames, Encoder, find_columns, warn_if_merged
+from ssljax.core.inputs import Block, ColumnNames, Encoder, find_columns, warn_if_merged
 from ssljax.core.labels import Classes
 
 
@@ -94,19 +95,85 @@ class Data:
         frames.warn_if_misaligned(
             x=given, y=y, labeled=labeled, weight=weight, groups=groups, graph=graph
         )
-        known = () if classes is None else label_codes.sort_classes("classes", classes)
-        found, codes = label_codes.encode(
-            "y", y, _num_rows(x), labeled=labeled, unlabeled=unlabeled, known=known
+        data = labeled_data(
+            "y",
+            x,
+            y,
+            labeled=labeled,
+            unlabeled=unlabeled,
+            weight=weight,
+            groups=groups,
+            graph=graph,
+            classes=classes,
         )
-        ordered = found if classes is None else known
-        position = {label: i for i, label in enumerate(ordered)}
-        if unknown := [label for label in found if label not in position]:
-            raise ValueError(f"y holds {unknown[0]!r}, which is not in classes.")
-        codes = np.array([*map(position.get, found), -1])[codes]
-        targets = codes[:, None] == np.arange(len(ordered))
-        name = "y" if classes is None else None
-        data = _build(name, x, targets, ordered, weight, groups, graph)
         return dataclasses.replace(data, encoder=ColumnNames.of(given))
+
+    @classmethod
+    def from_texts(
+        cls,
+        texts: Any,
+        labels: Any,
+        *,
+        sentences: Any = False,
+        characters: bool | None = None,
+        **keywords: Any,
+    ) -> "Data":
+        """Build data from raw texts. A model fitted on it takes raw texts too.
+
+        Args:
+            texts: One string a row, in any language. Missing ones count as empty.
+            labels: As `y` in `from_labels`.
+            sentences: Add the vectors of a pretrained encoder: `True`, or anything
+                else that `features.Sentences` takes, or one of those.
+            characters: Count runs of characters beside words. By default they are for
+                short texts, for those with many rare words, and for scripts without
+                spaces.
+            **keywords: Those of `from_labels`.
+
+        Examples:
+            >>> data = Data.from_texts(["Rain!", "A goal", ""], ["sky", "sport", None])
+            >>> data.feature_names[:3], data.blocks[0]
+            (['a', 'goal', 'rain'], Block(kind='counts', name='text', start=0, stop=3))
+        """
+        reading = {"sentences": sentences, "characters": characters}
+        return _raw().from_texts(texts, labels, reading, keywords)
+
+    @classmethod
+    def from_table(
+        cls,
+        frame: Any,
+        label: Any,
+        *,
+        kinds: Mapping[Any, str] | None = None,
+        sentences: Any = False,
+        characters: bool | None = None,
+        **keywords: Any,
+    ) -> "Data":
+        """Build data from a raw table. A model fitted on it takes such tables too.
+
+        Each column is read as numbers, categories, dates or text. Ids, constants and
+        empty columns are left out. Print the data to see which was which.
+
+        Args:
+            frame: A pandas, polars or Arrow table, or a dict of columns.
+            label: The name of the column of labels, or the labels themselves.
+            kinds: Overrules how columns are read. It maps a name to `"number"`,
+                `"category"`, `"date"`, `"text"`, `"ignore"`, or a format of dates such
+                as `"%m/%d/%Y"`.
+            sentences: As in `from_texts`, like `characters`. A row's text columns are
+                joined into one text for the encoder.
+            **keywords: Those of `from_labels`. `weight`, `groups` and `labeled` may
+                name columns.
+
+        Examples:
+            >>> table = {"id": [7, 8, 9], "size": ["1.5", "", "9"], "y": ["a", "", "b"]}
+            >>> Data.from_table(table, label="y")
+            Data(x=(3, 2), classes=('a', 'b'))
+              id    left out: it looks like an id
+              size  number, with missing cells
+        """
+        reading = {"sentences": sentences, "characters": characters}
+        return _raw().from_table(frame, label, kinds, reading, keywords)
 
     @classmethod
     def from_targets(
@@ -158,13 +225,23 @@ class Data:
         labeled: Any = None,
         unlabeled: Any = None,
         weight: Any = None,
+        kinds: Mapping[Any, str] | None = None,
+        sentences: Any = False,
     ) -> "Data":
         """Build data from a labeled source domain and an unlabeled target domain.
 
         The source rows come first, and `is_target` marks the rest. `labels`, `labeled`
         and `unlabeled` describe the source rows, as in `from_labels`; `weight` covers
         the rows of both domains.
+
+        Texts are read as in `from_texts`. So are frames as in `from_table`, unless they
+        hold nothing but numbers, `labels` names no column, and `kinds` is `None`.
         """
+        is_asked = kinds is not None or sentences or isinstance(labels, str)
+        if is_asked or _raw().is_raw(source):
+            keywords = {"labeled": labeled, "unlabeled": unlabeled, "weight": weight}
+            reading = {"sentences": sentences}
+            return _raw().from_domains(source, labels, target, kinds, reading, keywords)
         given, (source, target, encoder) = source, read_domains(source, target)
         warn_if_merged(given, "source")
         frames.warn_if_misaligned(source=given, labels=labels, labeled=labeled)
@@ -210,6 +287,16 @@ class Data:
     def schema(self) -> Schema:
         """The classes and the width of each view, for a `Model`."""
         return Schema(self.classes, _columns(self.x))
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        """Which columns of encoded texts or tables hold what; empty for a matrix."""
+        return () if self.encoder is None else self.encoder.blocks
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """A name for each column of `x`, unless it came as a bare matrix."""
+        return None if self.encoder is None else self.encoder.feature_names()
 
     def with_labeled(self, mask: Any) -> "Data":
         """Hide the labels outside a boolean `[n]` mask. Works under tracing."""
@@ -381,7 +468,41 @@ class Data:
 
     def __repr__(self) -> str:
         shapes = [view.shape for view in matrix.views(self.x)]
-        return f"Data(x={', '.join(map(str, shapes))}, classes={self.classes})"
+        head = f"Data(x={', '.join(map(str, shapes))}, classes={self.classes})"
+        return "\n  ".join([head, *(self.encoder.describe() if self.encoder else [])])
+
+
+def labeled_data(
+    name: str,
+    x: Features,
+    y: Any,
+    *,
+    labeled: Any = None,
+    unlabeled: Any = None,
+    weight: Any = None,
+    groups: Any = None,
+    graph: Any = None,
+    classes: Sequence[Any] | None = None,
+) -> Data:
+    """`Data.from_labels` for converted features. Errors call the labels `name`."""
+    known = () if classes is None else label_codes.sort_classes("classes", classes)
+    found, codes = label_codes.encode(
+        name, y, _num_rows(x), labeled=labeled, unlabeled=unlabeled, known=known
+    )
+    ordered = found if classes is None else known
+    position = {label: i for i, label in enumerate(ordered)}
+    if unknown := [label for label in found if label not in position]:
+        raise ValueError(f"{name} holds {unknown[0]!r}, which is not in classes.")
+    codes = np.array([*map(position.get, found), -1])[codes]
+    targets = codes[:, None] == np.arange(len(ordered))
+    return _build(
+        name if classes is None else None, x, targets, ordered, weight, groups, graph
+    )
+
+
+def _raw() -> Any:
+    """The encoders build on `core`, so they are looked up when first needed."""
+    return importlib.import_module("ssljax.features.raw")
 
 
 def read_domains(source: Any, target: Any) -> tuple[Features, Features, Encoder | None]:

@@ -5,7 +5,7 @@ import dataclasses
 import difflib
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -18,6 +18,20 @@ _SAMPLED_ROWS = 256
 _LEAST_GAP = 1e-13
 
 
+class Block(NamedTuple):
+    """Columns `start` to `stop` of `x`, and what they hold.
+
+    Attributes:
+        kind: `"counts"`, `"numbers"`, `"categories"` or `"embeddings"`.
+        name: What they were made from.
+    """
+
+    kind: str
+    name: str
+    start: int
+    stop: int
+
+
 class Encoder(abc.ABC):
     """Turns rows, as the user has them, into `x`. It goes from the data to the model.
 
@@ -28,8 +42,21 @@ class Encoder(abc.ABC):
     def encode(self, rows: Any, name: str = "x") -> Any:
         """What `as_matrix` takes. An array of numbers is taken as encoded already."""
 
-    def form(self, kind: str, x: Any, weight: Any) -> Any:
-        """The `Form` that gives `x` a learner's `preferred_form`, or `None`."""
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        """What the columns of `x` hold, where that is known."""
+        return ()
+
+    def feature_names(self) -> list[str] | None:
+        """A name for each column of `x`, if it has them."""
+        return None
+
+    def describe(self) -> list[str]:
+        """A line on how each of the user's columns is read."""
+        return []
+
+    def form(self, kind: str, data: Any) -> "Form | None":
+        """What gives `data.x` a learner's `preferred_form`; `None` if it has it."""
         return None
 
 
@@ -61,6 +88,9 @@ class ColumnNames(Encoder):
         """The names in one frame or a tuple of views; `None` if there are none."""
         names = tuple(map(frames.column_names, matrix.views(x)))
         return cls(names) if any(names) else None
+
+    def feature_names(self) -> list[str] | None:
+        return _joined(self.names) if all(self.names) else None
 
     def encode(self, rows: Any, name: str = "x") -> Any:
         given = matrix.views(rows)

@@ -1,10 +1,11 @@
 """From the user's labels to positions in a sorted tuple of classes."""
 
 import decimal
+import itertools
 import re
 import unicodedata
 import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ Classes = tuple[Any, ...]
 # What a missing label becomes when it passes through an array of strings or a file.
 _MISSING_AS_TEXT = ("-1", "nan", "NaN", "None", "<NA>")
 # What people type for one. Any of them could be a class, so they only draw a warning.
-_MISSING_AS_TYPED = frozenset(
+MISSING_AS_TYPED = frozenset(
     ["", "-", "--", "?", "??", "???", "#n/a", "<na>", "n.a.", "n/a", "na", "nan", "nil",
      "none", "null", "tbd", "todo", "unlabeled", "unlabelled"]
 )  # fmt: skip
@@ -39,28 +40,42 @@ def factorize(name: str, values: Any, keep: np.ndarray) -> tuple[list[Any], np.n
     array = _as_objects(values)
     checks.one_per_row(name, array.shape, len(keep))
 
-    positions: dict[Hashable, int] = {}
     codes = np.full(len(keep), -1)
     try:
-        codes[keep] = [
-            -1 if _is_missing(value) else positions.setdefault(value, len(positions))
-            for value in plain_list(array[keep].tolist())
-        ]
+        found, codes[keep] = number_values(array[keep].tolist())
     except TypeError as error:
         raise TypeError(
             f"{name} must hold one string or number per row, but has an {error}."
         ) from error
-    return list(positions), codes
+    return found, codes
+
+
+def number_values(
+    values: list[Any], skip: Callable[[Any], bool] = lambda _: False
+) -> tuple[list[Any], np.ndarray]:
+    """The distinct values, and each one's position there; -1 if missing or skipped."""
+    if not {*map(type, values)} <= {str, int, float, bool, type(None)}:
+        values = plain_list(values)
+    positions = dict.fromkeys(values, -1)
+    found = [value for value in positions if not (is_missing(value) or skip(value))]
+    positions.update(zip(found, itertools.count()))
+    return found, np.fromiter(map(positions.__getitem__, values), int, len(values))
+
+
+def as_list(column: Iterable[Any]) -> list[Any]:
+    """The values of a series or an array, as its own library gives them."""
+    for method in "to_pylist", "to_list", "tolist":
+        if hasattr(type(column), method):
+            return getattr(column, method)()
+    return list(column)
 
 
 def _as_objects(values: Any) -> np.ndarray:
     """NumPy would turn NaN among strings into text, and integers into floats."""
     if isinstance(values, np.ndarray):
         return values
-    for method in "to_pylist", "to_list", "tolist":
-        is_column = len(getattr(values, "shape", [0])) == 1
-        if is_column and hasattr(type(values), method):
-            return np.fromiter(getattr(values, method)(), object)
+    if len(getattr(values, "shape", ())) == 1 or hasattr(type(values), "to_pylist"):
+        return np.fromiter(as_list(values), object)
     return np.asarray(values, dtype=object)
 
 
@@ -75,7 +90,8 @@ def _plain(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
+    """Whether a value is `None`, NaN, NaT or `pandas.NA`."""
     # NaN and NaT differ from themselves; pandas.NA answers with neither bool.
     return value is None or (value == value) is not True
 
@@ -83,7 +99,7 @@ def _is_missing(value: Any) -> bool:
 def sort_classes(name: str, classes: Iterable[Any]) -> Classes:
     """Sort distinct labels, as Python objects."""
     labels = plain_list(classes)
-    if any(map(_is_missing, labels)) or len(set(labels)) != len(labels):
+    if any(map(is_missing, labels)) or len(set(labels)) != len(labels):
         raise ValueError(f"{name} must be distinct and not missing, got {labels}.")
     try:
         return tuple(sorted(labels))
@@ -121,13 +137,13 @@ def encode(
     if np.ndim(unlabeled):
         raise TypeError(f"unlabeled must be one value, such as -1; got {unlabeled!r}.")
     marker = _plain(unlabeled)
-    if not _is_missing(marker):
+    if not is_missing(marker):
         # By text too: in an array of strings, -1 has become "-1".
         kept = [v for v in found if v != marker and str(v) != str(marker)]
     else:
         kept = found
     if labeled is None:
-        kept = [label for label in kept if label in known or not _is_blank(label)]
+        kept = [label for label in kept if label in known or not is_blank(label)]
         _refuse_ambiguous(name, [label for label in kept if label not in known])
     classes = sort_classes(name, kept)
     if doubts := _doubts(classes, known, marker, np.count_nonzero(codes >= 0)):
@@ -136,7 +152,8 @@ def encode(
     return classes, np.array([*(position.get(label, -1) for label in found), -1])[codes]
 
 
-def _is_blank(label: Any) -> bool:
+def is_blank(label: Any) -> bool:
+    """Whether it is text of nothing but white space."""
     return isinstance(label, str | bytes) and not label.strip()
 
 
@@ -160,7 +177,9 @@ def _doubts(classes: Classes, known: Classes, marker: Any, count: int) -> list[s
             f"labels that differ only in how they are typed, and count as different "
             f"classes: {', '.join(map(str, alike)):.400}. Spell each class one way"
         )
-    marks = _MISSING_AS_TYPED | {_as_meant(marker)}
+    marks = MISSING_AS_TYPED | {_as_meant(marker)}
+    if "+" in classes:
+        marks -= {"-"}
     if marked := [c for c in classes if c in new and _as_meant(c) in marks]:
         doubts.append(
             f"{marked}, which may mean 'no label' but count as classes. Replace them "

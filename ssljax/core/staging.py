@@ -29,10 +29,10 @@ def stage(
     """
     encoder, form, columns = data.encoder, None, None
     data = tame_absent_rows(dataclasses.replace(data, encoder=None))
-    if encoder is not None:
-        form = encoder.form(learner.preferred_form, data.x, data.weight)
-    if form is not None:
-        with data.on_mesh():
+    with data.on_mesh():
+        if encoder is not None:
+            form = encoder.form(learner.preferred_form, data)
+        if form is not None:
             data = dataclasses.replace(data, x=apply_form(form, data.x))
     width = data.schema.columns[0]
     if learner._may_narrow and data.layout is None and form is None:

@@ -108,7 +108,10 @@ class Comparison:
         ax.set_ylabel(f"Accuracy on {self.measured_on} (%)")
         ax.set_xticks(budgets, map(str, budgets))
         ax.set_xticks([], minor=True)
-        for text in ax.legend(lines, map(str, curves)).get_texts():
+        # Some versions leave out a label that starts with an underscore.
+        legend = ax.legend(lines, ["-"] * len(lines))
+        for text, name in zip(legend.get_texts(), curves, strict=True):
+            text.set_text(str(name))
             text.set_parse_math(False)  # A "$" in a name is not a formula.
         return ax.figure
 

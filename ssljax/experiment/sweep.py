@@ -91,10 +91,10 @@ def sweep(
             "keep= that returns nothing per row, such as lambda fit: fit.model."
         )
     learners, data = as_working_type((learners, data))
-    kept = finish if keep is None else jax.jit(lambda fit: keep(finish(fit)))
+    kept = (lambda fit: fit) if keep is None else jax.jit(keep)
 
     def reduce(fit: Fit[Any]) -> tuple[Any, jax.Array]:
-        return kept(fit), fit.status
+        return kept(finish(fit)), fit.status
 
     def fit_lane(lane: Any) -> Any:
         learner, is_valid = lane

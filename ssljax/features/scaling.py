@@ -41,14 +41,11 @@ class TfIdf:
         """The smoothed inverse document frequencies of the rows of positive weight."""
         rows = (weight > 0).astype(x.dtype)
         counts = rows @ matrix.map_entries(lambda v, _, __: v != 0, x)
-        return cls(checks.on_device(_idf(rows.sum(), counts)))
+        return cls(checks.on_device(inverse_frequencies(rows.sum(), counts)))
 
     def __call__(self, x: Matrix) -> Matrix:
         def weighted(values: jax.Array, _: jax.Array, column: jax.Array) -> jax.Array:
-            if self.sublinear:
-                damped = jnp.sign(values) * (1 + jnp.log(jnp.maximum(abs(values), 1)))
-                values = jnp.where(abs(values) > 1, damped, values)
-            return values * self.idf[column]
+            return (damped(values) if self.sublinear else values) * self.idf[column]
 
         return matrix.unit_rows(matrix.map_entries(weighted, x))
 
@@ -114,7 +111,9 @@ def choose_scaling(x: Any, weight: Any) -> TfIdf | Standardize:
     is_common = counts > rows.shape[0] / 2
     rare = rows.data[~is_common[rows.indices]]
     are_whole = bool((rare == rare.round()).all())
-    idf = _idf(rows.shape[0], counts) if are_whole else np.ones(x.shape[1])
+    idf = (
+        inverse_frequencies(rows.shape[0], counts) if are_whole else np.ones(x.shape[1])
+    )
     sizes = (
         rows.sum(0) / np.maximum(counts, 1) / (np.median(rare) if len(rare) else np.inf)
     )
@@ -124,5 +123,12 @@ def choose_scaling(x: Any, weight: Any) -> TfIdf | Standardize:
     return TfIdf((idf / sizes).astype(x.dtype), are_whole)
 
 
-def _idf(num_rows: Any, counts: Any) -> Any:
+def damped(counts: jax.Array) -> jax.Array:
+    """`1 + log c` for a count above 1."""
+    large = jnp.sign(counts) * (1 + jnp.log(jnp.maximum(abs(counts), 1)))
+    return jnp.where(abs(counts) > 1, large, counts)
+
+
+def inverse_frequencies(num_rows: Any, counts: Any) -> Any:
+    """The smoothed idf of columns that are nonzero in `counts` rows."""
     return 1 + checks.namespace(counts).log((1 + num_rows) / (1 + counts))

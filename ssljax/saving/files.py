@@ -67,6 +67,7 @@ def load(
     *,
     apply: Callable[[Any, Any], Any] | Functions | None = None,
     init: Callable[[Any, Any], Any] | Functions | None = None,
+    sentences: Any = None,
 ) -> Any:
     """Read a model that `save` wrote. Only registered classes are built.
 
@@ -79,6 +80,10 @@ def load(
             several different ones, a list of them in the order of the bases.
         init: Likewise its `init`. This is needed only if the parameters are in other
             containers than dicts, lists and tuples, and is traced but not run.
+        sentences: For a model with a sentence encoder: its function, its folder, or
+            `True` to download it by its recorded name. Left out, nothing is fetched or
+            run, and `predict` looks for the encoder on this machine. One that gives
+            other vectors is refused.
 
     Returns:
         The `Model` or `WordVectors`.
@@ -98,6 +103,9 @@ def load(
                 raise ValueError("it holds no model.")
         except ValueError as error:
             raise ValueError(f"Cannot load {path}: {error}") from error
+    embedding = getattr(getattr(model, "input_encoder", None), "embedding", None)
+    if embedding is not None and sentences is not None and sentences is not False:
+        embedding.attach(sentences)
     return model
 
 

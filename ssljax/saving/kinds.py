@@ -16,9 +16,11 @@ from ssljax.auto.model import AutoModel
 from ssljax.core.inputs import ColumnNames
 from ssljax.core.model import JointModel, Model
 from ssljax.embeddings.vectors import WordVectors
+from ssljax.features.forms import Ranges, Scaled
 from ssljax.features.projection import Projection
 from ssljax.features.scaling import Standardize, TfIdf
 from ssljax.features.selection import Selection
+from ssljax.saving import encoders
 from ssljax.saving.fields import (
     Array,
     Rule,
@@ -346,6 +348,9 @@ LIBRARY_KINDS = (
         {"columns": Array("kept", "integers"), "num_columns": integer(1)},
         _check_selection,
     ),
+    Kind.of("scaled", Scaled),
+    Kind.of("ranges", Ranges),
+    *(Kind(name, *kind, encoders.check) for name, kind in encoders.FIELDS.items()),
     Kind(
         "word_vectors", WordVectors, dict.fromkeys(_WORD_FIELDS, anything), _unchecked
     ),

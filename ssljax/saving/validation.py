@@ -48,6 +48,9 @@ def check_record(kind: Kind, record: Any) -> None:
         require(isinstance(record.input_form, Form | None), "input_form is no form.")
         if record.input_form is not None:
             check_logits(record, through_form=True)
+        if blocks := record.input_encoder and record.input_encoder.blocks:
+            width = getattr(record.input_form, "width", sum(record.schema.columns))
+            require(blocks[-1].stop == width, "its encoder makes other columns.")
     kind.check(record)
 
 

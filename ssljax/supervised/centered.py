@@ -28,10 +28,11 @@ class Centered:
     def of(cls, x: Matrix, weight: jax.Array) -> "Centered":
         """Center `x` at the mean of its rows under `weight`."""
         share = weight / weight.sum()
-        center = share @ x
         if isinstance(x, SparseMatrix):
-            return cls(x, center)
-        center += share @ (x - center)  # Makes a constant feature exactly 0.
+            return cls(x, share @ x)
+        # Measured from one of the rows, a constant feature is exactly 0.
+        origin = jax.nn.one_hot(share.argmax(), len(share), dtype=x.dtype) @ x
+        center = origin + share @ (x - origin)
         return cls(x - center, center)
 
     def scores(self, params: jax.Array) -> jax.Array:

@@ -121,7 +121,7 @@ def test_dense_queries_of_sparse_points_under_vmap_and_grad():
 def test_memory_is_far_below_all_pairs():
     size = 100_000
     x = jnp.ones((size, 4))
-    memory = nearest.lower(x, x, 10).compile().memory_analysis()
+    memory = jax.jit(lambda x: nearest(x, x, 10)).lower(x).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 4 * size**2 / 100
 
 

@@ -81,14 +81,18 @@ def classifier(kind):
     x = pd.DataFrame(x, columns=list("abcdefg")) if kind == "column_names" else x
     data = ssljax.Data.from_labels(x, y, labeled=np.arange(30) < 15)
     model = learners()[kind].fit(data).model
-    return model, {
-        "x": rows.tolist(),
+    return model, expectations(model, rows.tolist())
+
+
+def expectations(model, rows):
+    return {
+        "x": rows,
         "labels": model.predict(rows).tolist(),
         "probabilities": np.array(model.predict_proba(rows), float).round(6).tolist(),
     }
 
 
-def word_vectors():
+def word_vectors(kind):
     words = ["sun", "sea", "ice cream", "é\0"]
     table = np.random.default_rng(0).normal(size=(4, 8))
     model = embeddings.WordVectors(
@@ -104,11 +108,45 @@ def word_vectors():
     return model, {word: dict(model.most_similar(word)) for word in words}
 
 
+def letters(texts):
+    return [[text.count(letter) for letter in "aeiost"] for text in texts]
+
+
+def from_table(kind):
+    """Every kind of column, in the form that a linear model or naive Bayes takes."""
+    x, y = counts(0, 30)
+    table = {
+        "id": list(range(30)),
+        "size": [
+            f"{value:.2f}".replace(".", ",") if value else "" for value in x[:, 0]
+        ],
+        "color": [["red", "Blue", None][int(value) % 3] for value in x[:, 1]],
+        "day": [
+            f"2024-0{1 + int(value)}-1{row % 9}" for row, value in enumerate(x[:, 2])
+        ],
+        "note": [
+            f"Straße {y[row]} is at {int(value)} 東京"
+            for row, value in enumerate(x[:, 3])
+        ],
+    }
+    learner = {
+        "scaled": ssljax.LogisticRegression(50),
+        "ranges": ssljax.NaiveBayes(50),
+    }[kind]
+    model = learner.fit(ssljax.Data.from_table(table, y, sentences=letters)).model
+    return model, expectations(
+        model, {name: column[:6] for name, column in table.items()}
+    )
+
+
+MAKERS = {"word_vectors": word_vectors, "scaled": from_table, "ranges": from_table}
+
+
 def keep(kind):
     path = FOLDER / f"{kind}.npz"
     if path.exists():
         sys.exit(f"{path} exists, and a released file never changes.")
-    model, expected = word_vectors() if kind == "word_vectors" else classifier(kind)
+    model, expected = MAKERS.get(kind, classifier)(kind)
     FOLDER.mkdir(exist_ok=True)
     ssljax.save(path, model)
     path.with_suffix(".json").write_text(json.dumps(expected) + "\n")

@@ -39,7 +39,7 @@ def bayes(labels=("a", "b")):
 def test_kept_files_open_predict_as_they_did_and_save_again(kept, path):
     expected = json.loads(kept.with_suffix(".json").read_text())
     ssljax.save(path, ssljax.load(kept, apply=keep.apply))
-    model = ssljax.load(path, apply=keep.apply)
+    model = ssljax.load(path, apply=keep.apply, sentences=keep.letters)
     if kept.stem == "word_vectors":
         for word, similar in expected.items():
             assert dict(model.most_similar(word)) == pytest.approx(similar, abs=1e-5)

@@ -103,7 +103,7 @@ def test_weak_edges_are_not_lost_to_rounding():
     weights = np.ones(200)
     weights[[50, 150]] = 1e-9, 3e-9
     # Resistors in series: the probability rises with the resistance passed.
-    resistance = np.cumulative_sum(1 / weights, include_initial=True)
+    resistance = np.append(0, np.cumsum(1 / weights))
     fit = LabelPropagation().fit(path(weights))
     np.testing.assert_allclose(
         fit.targets[:, 1], resistance / resistance[-1], atol=1e-4

@@ -70,6 +70,10 @@ def test_a_pass_visits_each_labeled_row_once():
 
 @pytest.mark.parametrize("batch_size", [None, 100])
 def test_a_schedule_for_a_factory_of_wrapped_optimizers(batch_size):
+    pytest.importorskip(
+        "optax", "0.2.9", reason="Its MultiSteps cannot hold lookahead."
+    )
+
     def factory(rate):
         return optax.MultiSteps(optax.lookahead(optax.sgd(rate), 2, 0.5), 2)
 

@@ -1,0 +1,1 @@
+"""The `ssljax` command, and the files that it reads and writes."""

@@ -1,0 +1,95 @@
+"""`ssljax label`: fit `Auto` to a file, and label its rows."""
+
+import textwrap
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ssljax._base.files import check_writable
+from ssljax.auto.learner import Auto
+from ssljax.cli import cells, files, report
+from ssljax.cli.source import Source, is_empty
+from ssljax.core.data import Data
+from ssljax.core.labels import is_missing
+from ssljax.saving.files import save
+
+
+def run(options: Any) -> list[str]:
+    """Write OUT and any model, and return the report."""
+    if options.model:
+        check_writable(options.model)
+    source = files.open_source(options, [options.label])
+    source.position(options.label)
+    batches = list(source.batches())
+    data = _data(options, source, [row for batch in batches for row in batch.rows])
+    fit = Auto().fit(data)
+    proba = np.asarray(fit.model.predict_proba(data.x))
+    with files.writing(options, source, data.classes) as output:
+        for batch in batches:
+            count = sum(not is_empty(row) for row in batch.rows)
+            output.write(batch, proba[:count])
+            proba = proba[count:]
+    if options.model:
+        save(options.model, fit.model)
+
+    # What was left out comes first, so that a long list cannot hide it.
+    columns = sorted(data.encoder.describe(), key=lambda line: "left out:" not in line)  # type: ignore[union-attr]
+    lines = [
+        f"Read {data.num_rows:,} rows, of which {np.count_nonzero(data.labeled):,} "
+        f"have one of {len(data.classes):,} labels.",
+        *report.title(source),
+        *report.listed(columns, "columns"),
+        *textwrap.wrap(fit.explanation.verdict, 88),
+        *report.outcome(output, options, [options.model]),
+    ]
+    if options.model and fit.model.holds_rows:
+        lines.append("The model holds training rows: share it as you would the data.")
+    return lines
+
+
+def _data(options: Any, source: Source, rows: list[Any]) -> Data:
+    positions = [source.position(name) for name in source.names]
+    table = dict(zip(source.names, files.filled_columns(rows, positions), strict=True))
+    name = source.names[source.position(options.label)]
+    if not table[name]:
+        raise ValueError(f"{source.path} has no rows below its header.")
+    table[name], classes = _labels(table[name], options)
+    labeled = np.array([label is not None for label in table[name]])
+    found = {*table[name]} - {None}
+    if len(found) < 2:
+        held = f"only the class {found.pop()!r}" if found else "no labels"
+        raise ValueError(
+            f"Column {name!r} has {held}. Label at least one row in each of two "
+            "classes."
+        )
+    if {-1, "-1"} & found and not (classes or found <= {-1, 1, "-1", "1", "+1"}):
+        message = "-1 counts as a class. If it means 'no label', pass --unlabeled -1."
+        warnings.warn(message, stacklevel=2)
+    # An earlier run's answers would be taken for evidence.
+    earlier = [n.removesuffix("predicted") for n in table if n.endswith("predicted")]
+    pairs = [(f"{prefix}predicted", f"{prefix}confidence") for prefix in earlier]
+    kinds = {
+        n: "ignore" for pair in pairs if pair[1] in table for n in pair if n != name
+    }
+    kinds |= {source.names[source.position(n)]: kind for n, kind in options.kind}
+    return Data.from_table(
+        table,
+        name,
+        kinds=kinds,
+        sentences=options.sentences,
+        labeled=labeled,
+        classes=classes,
+    )
+
+
+def _labels(column: list[Any], options: Any) -> tuple[list[Any], Any]:
+    """The labels and any given classes: of the file's type if it has one, else text."""
+    texts = ["" if is_missing(cell) else cells.as_text(cell).strip() for cell in column]
+    texts = ["" if text == options.unlabeled else text for text in texts]
+    kinds = {type(cell) for cell, text in zip(column, texts, strict=True) if text}
+    if options.classes or kinds not in ({int}, {bool}, {float}):
+        return [text or None for text in texts], options.classes
+    return [
+        cell if text else None for cell, text in zip(column, texts, strict=True)
+    ], None

@@ -1,0 +1,48 @@
+"""The picture of class shares and confidences."""
+
+import collections
+import importlib.util
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ssljax._base.files import check_writable, write_atomically
+
+_MOST_CLASSES = 30
+
+
+def check(path: str) -> None:
+    """Refuse, before any work, a plot that could not be made."""
+    if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"{path} must end in .png, .svg or .pdf, to show its format.")
+    if importlib.util.find_spec("matplotlib") is None:
+        raise ImportError("--plot needs matplotlib: pip install 'ssljax[plot]'")
+    check_writable(path)
+
+
+def draw(path: str, counts: collections.Counter[Any], histogram: np.ndarray) -> None:
+    """`histogram` has the rows in each hundredth of confidence."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import PercentFormatter
+
+    labels, rows = zip(*counts.most_common(_MOST_CLASSES), strict=True)
+    figure = Figure((10, max(3.5, 1.2 + 0.25 * len(rows))), layout="constrained")
+    shares, confidences = figure.subplots(1, 2)
+    shares.barh(range(len(rows)), np.array(rows) / max(counts.total(), 1))
+    names = [repr(str(label)[:30])[1:-1] for label in labels]
+    shares.set_yticks(range(len(rows)), names, parse_math=False)
+    shares.invert_yaxis()
+    part = f": the {len(rows)} largest of {len(counts)}" * (len(rows) < len(counts))
+    shares.set(title=f"Predicted classes{part}", xlabel="Share of the rows")
+    confidences.stairs(
+        histogram.reshape(20, 5).sum(1), np.linspace(0, 1, 21), fill=True
+    )
+    confidences.set(title="Confidence", xlabel="Of the predicted class", ylabel="Rows")
+    for axes in shares, confidences:
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    with write_atomically(path) as file, warnings.catch_warnings(record=True) as caught:
+        figure.savefig(file, format=Path(path).suffix[1:].lower())
+    if caught and Path(path).suffix.lower() != ".svg":
+        warnings.warn("The plot's font lacks characters of some classes.", stacklevel=2)

@@ -1,0 +1,151 @@
+"""xlsx, through openpyxl."""
+
+import contextlib
+import datetime
+import decimal
+import itertools
+import math
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import openpyxl
+from openpyxl.cell import WriteOnlyCell
+
+from ssljax.cli import cells, source
+from ssljax.cli.delimited import Delimited
+from ssljax.cli.source import Batch, Refusal, Source
+
+MOST_UNPACKED_BYTES = 2**29
+# Excel's own limits.
+_MOST_ROWS, _MOST_CHARACTERS, _MOST_DIGITS = 2**20, 32_767, 15
+# What XML cannot hold, or would change, is written as _x000B_.
+_UNFIT = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-F]{4}_)")
+_ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
+
+
+class Workbook(Source):
+    """One sheet. A formula gives its stored result, or if it has none, its own text."""
+
+    def _read_header(self) -> list[Any]:
+        with zipfile.ZipFile(self.path) as archive:
+            if sum(part.file_size for part in archive.infolist()) > MOST_UNPACKED_BYTES:
+                raise Refusal(
+                    f"{self.path} unpacks to over {MOST_UNPACKED_BYTES // 2**20} MB, "
+                    "the limit for a workbook. Save it as CSV."
+                )
+        with contextlib.closing(self._sheet(True)) as rows:  # type: ignore[type-var]
+            head = list(itertools.islice(rows, source.MOST_TITLE_ROWS + 1)) or [[]]
+        ranks = list(map(self._rank_as_header, head))
+        self._start = ranks.index(max(ranks))
+        self.title_rows = sum(not source.is_empty(row) for row in head[: self._start])
+        return head[self._start]
+
+    def _batches(self) -> Iterator[Batch]:
+        return self._batched(self._rows())
+
+    def _rows(self) -> Iterator[tuple[str, list[Any], None]]:
+        width, last = len(self.header), self._start + 1
+        results = enumerate(self._sheet(True), 1)  # Opened at the first formula.
+        rows = enumerate(self._sheet(False), 1)
+        for number, row in itertools.islice(rows, last, None):
+            if any(map(_may_be_formula, row)):
+                stored = next(values for n, values in results if n == number)
+                pairs = itertools.zip_longest(stored, row)
+                row = [getattr(f, "text", f) if v is None else v for v, f in pairs]
+            if not source.is_empty(row[width:]):
+                raise Refusal(
+                    f"{self.path}, row {number}: a cell lies to the right of the "
+                    f"header's {width} columns. Give its column a name."
+                )
+            if row:  # Empty rows count only between others.
+                yield from itertools.repeat(
+                    ("", [None] * width, None), number - last - 1
+                )
+                yield f"row {number}", [*row, *[None] * width][:width], None
+                last = number
+
+    def _sheet(self, results: bool) -> Iterator[list[Any]]:
+        """Each row, up to its last cell that holds something."""
+        with self.path.open("rb") as file:
+            book = openpyxl.load_workbook(file, read_only=True, data_only=results)
+            name = self.options.sheet
+            if name is not None and name not in book.sheetnames:
+                raise Refusal(
+                    f"{self.path} has no sheet {name!r}, only {book.sheetnames}."
+                )
+            sheet = book.worksheets[0] if name is None else book[name]
+            sheet.reset_dimensions()  # Some programs state a wrong size.
+            for values in itertools.islice(sheet.values, _MOST_ROWS):
+                row = list(map(_unescaped, values))
+                while row and row[-1] is None:
+                    row.pop()
+                yield row
+
+
+def _may_be_formula(cell: Any) -> bool:
+    return cell[:1] == "=" if isinstance(cell, str) else hasattr(cell, "ref")
+
+
+def _unescaped(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), cell)
+
+
+@contextlib.contextmanager
+def write(
+    file: IO[bytes], path: Path, origin: Source, added: dict[str, Any]
+) -> Iterator[Any]:
+    """Text is stored as text, so that no spreadsheet runs it."""
+    book = openpyxl.Workbook(write_only=True)
+    sheet, numbers = book.create_sheet(), itertools.count(1)
+
+    def append(row: Sequence[Any]) -> None:
+        number, row = next(numbers), list(map(_storable, row))
+        longest = max((len(cell) for cell in row if isinstance(cell, str)), default=0)
+        if number > _MOST_ROWS or longest > _MOST_CHARACTERS:
+            raise ValueError(
+                f"Row {number:,} does not fit in a workbook, which holds "
+                f"{_MOST_ROWS:,} rows, and {_MOST_CHARACTERS:,} characters in a cell. "
+                "Write CSV instead."
+            )
+        sheet.append([_text(sheet, c) if isinstance(c, str) else c for c in row])
+
+    def add(batch: Batch, *columns: Sequence[Any]) -> None:
+        for row, *new in zip(batch.rows, *columns, strict=True):
+            is_untyped = isinstance(origin, Delimited)
+            append([*(map(cells.as_number, row) if is_untyped else row), *new])
+
+    try:
+        append([*origin.header, *added])
+        yield add
+        book.save(file)
+    finally:
+        if not sheet.closed:
+            sheet.close()
+
+
+def _storable(cell: Any) -> Any:
+    """What a spreadsheet would round or refuse becomes text."""
+    if isinstance(cell, decimal.Decimal):
+        return cells.as_number(str(cell))
+    is_exact = (
+        cell is None
+        or (isinstance(cell, int) and abs(cell) < 10**_MOST_DIGITS)
+        or (isinstance(cell, float) and math.isfinite(cell))
+        or isinstance(cell, datetime.date | datetime.time | datetime.timedelta)
+    )
+    if is_exact and not getattr(cell, "tzinfo", None):
+        return float(cell) if isinstance(cell, float) else cell
+    return (
+        _UNFIT.sub(lambda found: f"_x{ord(found[0]):04X}_", cells.as_text(cell)) or None
+    )
+
+
+def _text(sheet: Any, text: str) -> Any:
+    cell = WriteOnlyCell(sheet, text)
+    cell.data_type = "s"
+    return cell

@@ -1,0 +1,105 @@
+"""`Data` from raw texts and tables. `Data`'s own methods document these."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ssljax._base import checks, frames
+from ssljax._linalg.matrix import as_matrix
+from ssljax.core.data import Data, labeled_data
+from ssljax.core.inputs import find_columns
+from ssljax.core.labels import as_list
+from ssljax.features import cells
+from ssljax.features.cells import Table
+from ssljax.features.encoder import RawEncoder
+
+_TEXT = "text"
+
+
+def from_texts(texts: Any, labels: Any, reading: Any, keywords: Any) -> Data:
+    """`reading` is for `RawEncoder.fit`, and `keywords` for `Data.from_labels`."""
+    table = {_TEXT: cells.read_texts(texts, "texts")}
+    frames.warn_if_misaligned(texts=texts, labels=labels, **keywords)
+    data = labeled_data("labels", _no_features(table, "texts"), labels, **keywords)
+    return _encoded(data, table, {_TEXT: "text"}, is_table=False, **reading)
+
+
+def from_table(
+    frame: Any, label: Any, kinds: Mapping[Any, str] | None, reading: Any, keywords: Any
+) -> Data:
+    """As `from_texts`."""
+    table = cells.read_table(frame, "The table")
+    x = _no_features(table, "The table")
+    frames.warn_if_misaligned(frame=frame, label=label, **keywords)
+    title = f"Column {label!r}" if _is_name(label) else "label"
+    label = _take(table, label)
+    for name in keywords.keys() & {"weight", "groups", "labeled"}:
+        keywords[name] = _take(table, keywords[name])
+    data = labeled_data(title, x, label, **keywords)
+    return _encoded(data, table, kinds or {}, is_table=True, **reading)
+
+
+def is_raw(rows: Any) -> bool:
+    """Whether these are texts, or a table that `as_matrix` would refuse."""
+    if cells.is_table(rows) and not hasattr(rows, "sparse"):
+        try:
+            return not checks.finite("", checks.floats("", rows)).met
+        except TypeError:
+            return True
+    is_column = hasattr(rows, "__len__") and len(getattr(rows, "shape", [0])) == 1
+    if not is_column or checks.is_traced(rows):
+        return False
+    return any(isinstance(row, str) for row in as_list(rows))
+
+
+def from_domains(
+    source: Any, labels: Any, target: Any, kinds: Any, reading: Any, keywords: Any
+) -> Data:
+    """One encoder is fitted to the rows of both domains."""
+    is_table = cells.is_table(source)
+    frames.warn_if_misaligned(source=source, labels=labels, labeled=keywords["labeled"])
+    if is_table:
+        first = cells.read_table(source, "source")
+        labels = _take(first, labels)
+        ignored = {name for name in first if (kinds or {}).get(name) == "ignore"}
+        second = cells.read_table(
+            target, "target", [n for n in first if n not in ignored]
+        )
+        kinds = {n: kind for n, kind in (kinds or {}).items() if n not in ignored}
+    else:
+        first = {_TEXT: cells.read_texts(source, "source")}
+        second, kinds = {_TEXT: cells.read_texts(target, "target")}, {_TEXT: "text"}
+    data = Data.from_domains(
+        source=_no_features(first, "source"),
+        labels=labels,
+        target=_no_features(second, "target"),
+        **keywords,
+    )
+    table = {name: first[name] + column for name, column in second.items()}
+    return _encoded(data, table, kinds, is_table=is_table, **reading)
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str | int)
+
+
+def _take(table: Table, value: Any) -> Any:
+    """If `value` names a column, its cells, which leave the table."""
+    if not _is_name(value):
+        return value
+    find_columns([str(value)], list(table), "The table")
+    return table.pop(str(value)).raw
+
+
+def _no_features(table: Table, name: str) -> Any:
+    """The labels are checked on these, before the slow work of encoding."""
+    if not (count := max(map(len, table.values()), default=0)):
+        raise ValueError(f"{name} has no rows.")
+    return as_matrix(np.zeros((count, 1), np.float32))
+
+
+def _encoded(data: Data, table: Table, kinds: Any, **options: Any) -> Data:
+    encoder, x = RawEncoder.fit(table, kinds, **options)
+    return dataclasses.replace(data, x=as_matrix(x), encoder=encoder)

@@ -1,0 +1,241 @@
+"""The command, from a file to its labels."""
+
+import csv
+import datetime
+import decimal
+import gzip
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import ssljax
+from _ssljax_command import main
+from ssljax.cli import source
+
+TOPICS = {
+    "sky": ["rain", "wind", "snow", "cloud"],
+    "=sport": ["goal", "team", "match", "coach"],
+}
+TRUTH = [*TOPICS] * 15
+TEXTS = [
+    f"the {TOPICS[t][r % 4]} and {TOPICS[t][r // 4 % 4]}, café {r}"
+    for r, t in enumerate(TRUTH)
+]
+HEADER = ["id", "text", "topic"]
+ROWS = [[f"{r:03}", TEXTS[r], TRUTH[r] if r < 8 else ""] for r in range(30)]
+AWKWARD = [
+    "007",
+    "1.10",
+    "NA",
+    "12345678901234567890123",
+    'two\n"lines"',
+    "-5",
+    "-1.5",
+    " a ",
+    "猫",
+]
+FORMULAS = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)"]
+
+
+def write(path, rows, encoding="utf-8", **dialect):
+    with Path(path).open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, **dialect).writerows(rows)
+    return path
+
+
+def read(path, **dialect):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file, **dialect))
+
+
+def predicted(rows):
+    return [row[-2].lstrip("'") for row in rows[1:] if row[-2]]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.npz"
+    data = ssljax.Data.from_table({"text": TEXTS}, TRUTH)
+    ssljax.save(path, ssljax.NaiveBayes().fit(data).model)
+    return str(path)
+
+
+@pytest.fixture(autouse=True)
+def _scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_label_writes_rows_a_model_a_plot_and_a_report(capsys):
+    write("in.csv", [["Tickets"], HEADER, *ROWS, ["", "", ""]], delimiter=";")
+    line = "label in.csv --label Topic --out out.csv --model m.npz --plot p.svg"
+    assert main(line.split()) == 0
+    report, rows = capsys.readouterr().out, read("out.csv", delimiter=";")
+    assert rows[0] == [*HEADER, "predicted", "confidence"]
+    assert (predicted(rows), rows[-1]) == (TRUTH, [""] * 5)
+    assert all(0.5 <= float(row[-1]) <= 1 for row in rows[1:-1])
+    for words in "30 rows, of which 8", "looks like an id", "1 row above", "50%  sky":
+        assert words in report
+    assert "=sport" in Path("p.svg").read_text()
+    assert main(["predict", "m.npz", "in.csv", "--out", "again.csv"]) == 0
+    assert predicted(read("again.csv", delimiter=";")) == TRUTH
+    assert ssljax.load("m.npz").predict(["snow"]).tolist() == ["sky"]
+
+    assert (
+        main(
+            [
+                "label",
+                "out.csv",
+                "--label",
+                "topic",
+                "--out",
+                "2.xlsx",
+                "--prefix",
+                "new_",
+            ]
+        )
+        == 0
+    )
+    assert "confidence  left out" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet", "xlsx"])
+def test_every_cell_survives_every_format(model, suffix, monkeypatch):
+    monkeypatch.setattr(source, "_BATCH_ROWS", 4)
+    cells = [*AWKWARD, "a\r\nb\x0b_x000B_", *FORMULAS]
+    rows = [["=note", "text"], *zip(cells, TEXTS, strict=False)]
+    write("in.csv", rows)
+    assert main(["predict", model, "in.csv", "--out", f"mid.{suffix}"]) == 0
+    assert (
+        main(["predict", model, f"mid.{suffix}", "--out", "out.csv", "--prefix", "2"])
+        == 0
+    )
+    out = read("out.csv")
+    guarded = [f"'{c}" if c in FORMULAS else c for c in cells]
+    assert [row[0] for row in out] == ["'=note", *guarded]
+    assert predicted(out) == predicted([row[:4] for row in out]) == TRUTH[: len(cells)]
+
+
+def test_a_workbook_holds_text_as_text_and_numbers_as_numbers(model):
+    write(
+        "in.csv",
+        [["note", "text"], *zip([*FORMULAS, "-5", "007"], TEXTS, strict=False)],
+    )
+    assert main(["predict", model, "in.csv", "--out", "out.xlsx"]) == 0
+    sheet = openpyxl.load_workbook("out.xlsx").active
+    assert [cell.value for cell in sheet["A"][1:]] == [*FORMULAS, -5, "007"]
+    assert "f" not in {cell.data_type for row in sheet for cell in row}
+
+
+def test_typed_formats_keep_their_types(model):
+    line = (
+        '{"n": 1.10, "big": 12345678901234567890, "deep": {"a": [1]}, "text": "rain"}'
+    )
+    Path("in.jsonl").write_text(f'{line}\n\n{{"text": "goal", "late": true}}\n')
+    assert main(["predict", model, "in.jsonl", "--out", "out.jsonl"]) == 0
+    first, second = Path("out.jsonl").read_text().splitlines()
+    assert first.startswith(line[:-1])
+    assert list(json.loads(second)) == ["text", "late", "predicted", "confidence"]
+    assert main(["predict", model, "in.jsonl", "--out", "out.csv"]) == 0
+    assert read("out.csv")[1][:3] == ["1.10", "12345678901234567890", '{"a": [1]}']
+
+    table = pa.table(
+        {
+            "text": TEXTS[:2],
+            "id": [2**60 + 1, None],
+            "price": [decimal.Decimal("1.10"), None],
+            "at": pa.array([1, 2], pa.timestamp("ns", "UTC")),
+        }
+    )
+    pq.write_table(table, "in.parquet", row_group_size=1)
+    assert main(["predict", model, "in.parquet", "--out", "out.parquet"]) == 0
+    assert pq.read_table("out.parquet").select(range(4)) == table
+
+    book, day = openpyxl.Workbook(), datetime.datetime(2024, 5, 1)
+    for row in ["Report"], [], ["text", "day"], ["rain", day], [], ["goal", "=A1"]:
+        book.active.append(row)
+    book.save("in.xlsx")
+    assert main(["predict", model, "in.xlsx", "--out", "out.xlsx"]) == 0
+    values = [row[1:3] for row in openpyxl.load_workbook("out.xlsx").active.values]
+    assert values[1:] == [(day, "sky"), (None, None), ("=A1", "=sport")]
+
+
+@pytest.mark.parametrize(
+    ("change", "flags"),
+    [
+        (lambda text: ("\ufeff" + text).encode(), []),
+        (lambda text: text.replace("\r\n", "\r").encode(), []),
+        (lambda text: text.replace("\r\n", "\n\n").encode(), []),
+        (lambda text: ('sep=,\nAn export, "draft\n\n' + text).encode(), []),
+        (lambda text: text.replace("id,text", "id, TEXT ").encode(), []),
+        (lambda text: text.encode("cp1252"), ["--encoding", "cp1252"]),
+        (lambda text: text.encode("utf-16"), ["--encoding", "utf-16"]),
+    ],
+)
+def test_files_as_people_save_them(model, change, flags):
+    clean = Path(write("clean.csv", [HEADER, *ROWS])).read_bytes().decode()
+    Path("in.csv.gz").write_bytes(gzip.compress(change(clean)))
+    assert main(["predict", model, "in.csv.gz", "--out", "out.csv", *flags]) == 0
+    assert [row[1] for row in read("out.csv")[1:]] == TEXTS
+    assert predicted(read("out.csv")) == TRUTH
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", b"text,topik\na,b\n", "no column 'topic'. Did you mean 'topik'?"),
+        ("a.csv", b"text,topic\na,\nb, \n", "has no labels"),
+        ("a.csv", b"text,topic\na,x\nb,\n", "only the class 'x'"),
+        ("a.csv", b'text,topic\n"a\nb",x\nc,d,e\n', "line 4: the row has 3 cells"),
+        ("a.csv", b"text,topic\na,x\nb\n", "line 3: the row has 1 cell"),
+        ("a.csv", b'text,topic\n"a,x\nb,y\n', "line 2: a quote is not closed"),
+        ("a.csv", b"text,topic\n\xe9,x\n", "--encoding"),
+        ("a.csv", b"text,topic\n", "no rows"),
+        ("a.csv", b"", "is empty"),
+        ("a.csv", b"text,topic,Predicted\n", "--prefix"),
+        ("a.csv", b"text,text,topic\na,b,c\n", "2 columns named 'text'"),
+        ("a.csv", b"topic" + b",c" * 5000, "over 4,096 columns"),
+        ("a.csv", b"text,topic\n" + b"a" * 2**20 + b",x", "line 2: a cell is past"),
+        ("a.csv", None, "No such file"),
+        ("a.jsonl", b'{"topic": 1}\n[1]\n', "line 2"),
+        ("a.xlsx", b"not a workbook", "Cannot read a.xlsx"),
+        ("a.parquet", b"not parquet", "Cannot read a.parquet"),
+        ("a.doc", b"", "must end in"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_mistake_gets_one_line_and_writes_nothing(name, content, message, capsys):
+    if content is not None:
+        Path(name).write_bytes(content)
+    assert main(["label", name, "--label", "topic", "--out", "out.csv"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert {path.name for path in Path().iterdir()} <= {name}
+
+
+def test_a_late_failure_leaves_the_old_output(model, monkeypatch, capsys):
+    monkeypatch.setattr(source, "_BATCH_ROWS", 4)
+    write("in.csv", [HEADER, *ROWS, ["ragged"]])
+    for out in "out.csv", "out.xlsx", "out.parquet":
+        Path(out).write_text("old")
+        assert main(["predict", model, "in.csv", "--out", out]) == 1
+        assert Path(out).read_text() == "old"
+    assert main(["predict", model, "in.csv", "--out", "in.csv"]) == 1
+    assert len(capsys.readouterr().err.splitlines()) == len([*Path().iterdir()]) == 4
+
+
+def test_help_does_not_import_jax():
+    program = (
+        "import sys; sys.modules['jax'] = None\n"
+        "from _ssljax_command import main; main(['label', '--help'])"
+    )
+    root = Path(__file__).parents[2]
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, cwd=root
+    )
+    assert (done.returncode, b"--label COLUMN" in done.stdout) == (0, True)
