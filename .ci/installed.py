@@ -33,14 +33,11 @@ rows = [
 ]
 Path("in.csv").write_text("\n".join(["text,topic", *rows]))
 command = Path(sys.executable).with_name("ssljax")
-subprocess.run(
-    [
-        command,
-        *["label", "in.csv", "--label", "topic", "--out", "a.xlsx", "--model", "m"],
-    ],
-    check=True,
-)
-subprocess.run([command, *["predict", "m", "in.csv", "--out", "b.csv"]], check=True)
+for line in (
+    "label in.csv --label topic --out a.xlsx --model m",
+    "predict m in.csv --out b.csv",
+):
+    subprocess.run([command, *line.split()], check=True)
 lines = Path("b.csv").read_text().splitlines()
 assert [line.split(",")[2] for line in lines] == ["predicted", *["sky", "sport"] * 2]
 print("So does the command.")

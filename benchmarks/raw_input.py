@@ -77,9 +77,7 @@ def main():
     options = parser.parse_args()
     measure.print_environment()
     warnings.simplefilter("ignore", UserWarning)
-    print(
-        "| Set | ssljax | The better pipeline | Time to encode, over scikit-learn's |"
-    )
+    print("Set | ssljax | The better pipeline | Time to encode, over scikit-learn's")
     gains, ratios = {True: [], False: []}, {True: [], False: []}
     for name, path in datasets.raw_files(options.data).items():
         if options.only and name not in options.only:
@@ -109,7 +107,10 @@ def main():
         gains[is_text].append(100 * (np.mean(ours) - np.mean(best)))
         ratios[is_text].append(ratio)
         print(
-            f"| {name} | {measure.percent(ours)} | {measure.percent(best)} | {ratio:.2f} |",
+            name,
+            *map(measure.percent, (ours, best)),
+            f"{ratio:.2f}",
+            sep=" | ",
             flush=True,
         )
     for is_text, title in (True, "texts"), (False, "tables"):

@@ -1,4 +1,4 @@
-"""`Sentences` beside sentence-transformers, which this needs, and the stored vectors."""
+"""`Sentences` beside sentence-transformers, which must be installed."""
 
 import datasets
 import measure
