@@ -128,7 +128,7 @@ def is_text(path):
 
 def draw_at_random(y, count, seed):
     """A mask of `count` random rows. A rare class may get none."""
-    return np.random.default_rng(seed).permutation(len(y)) < count
+    return np.random.default_rng([seed, count]).permutation(len(y)) < count
 
 
 def one_hot_encoder(frame):
