@@ -80,6 +80,7 @@ class Delimited(TextSource):
         lines = itertools.islice(self._lines(""), self._start, None)
         reader, width = self._reader(lines, self.delimiter), len(self.header)
         next(reader)
+        first = None
         while True:
             place = f"line {self._start + reader.line_num + 1}"
             try:
@@ -93,16 +94,21 @@ class Delimited(TextSource):
                 ) from error
             if row is None:
                 return
-            if len(row) != width:
-                if source.is_empty(row):
-                    continue
-                if len(row) < width or not source.is_empty(row[width:]):
-                    raise Refusal(
-                        f"{self.path}, {place}: the row has {len(row)} "
-                        f"cell{'s' * (len(row) > 1)}, but the header has {width}. A "
-                        f"cell that holds {self.delimiter!r} needs quotes, and an "
-                        "empty one its delimiter."
-                    )
+            if source.is_empty(row):
+                if len(row) == width:
+                    yield place, row, None
+                continue
+            # A spare delimiter must end every row. In only some, it moved their cells.
+            first = first or (place, len(row))
+            is_even = len(row) == first[1] >= width
+            if not is_even or not source.is_empty(row[width:]):
+                place, count = first if len(row) == width else (place, len(row))
+                raise Refusal(
+                    f"{self.path}, {place}: the row has {count} "
+                    f"cell{'s' * (count > 1)}, but the header has {width}. A "
+                    f"cell that holds {self.delimiter!r} needs quotes, and an "
+                    "empty one its delimiter."
+                )
             yield place, row[:width], None
 
 
