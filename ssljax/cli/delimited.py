@@ -56,14 +56,15 @@ class Delimited(TextSource):
             head = list(itertools.islice(lines, source.MOST_TITLE_ROWS + 1))
         if "\0" in "".join(head[:1]):
             raise UnicodeError
-        best: Any = (-1,), [], ",", 0
-        for start in range(len(head)):
-            for delimiter in delimiter_for(self.path) + ",;\t|":
+        found = []
+        for delimiter in dict.fromkeys(delimiter_for(self.path) + ",;\t|"):
+            rows: list[list[str]] = [[] for _ in head] or [[]]
+            for start in range(len(head)):
                 with contextlib.suppress(csv.Error):
-                    row = next(self._reader(head[start:], delimiter))
-                    if (rank := self._rank_as_header(row)) > best[0]:
-                        best = rank, row, delimiter, start
-        _, header, self.delimiter, self._start = best
+                    rows[start] = next(self._reader(head[start:], delimiter))
+            rank, start = self._find_header(rows)
+            found.append(((rank, -start), rows[start], delimiter, start))
+        _, header, self.delimiter, self._start = max(found, key=lambda each: each[0])
         self.title_rows = sum(
             bool(line.strip(",;|\t\r\n ")) for line in head[: self._start]
         )

@@ -5,6 +5,7 @@ import contextlib
 import difflib
 import functools
 import itertools
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,11 +96,24 @@ class Source(abc.ABC):
         if count > MOST_COLUMNS:
             raise Refusal(f"{self.path} has over {MOST_COLUMNS:,} columns, the limit.")
 
-    def _rank_as_header(self, row: Sequence[Any]) -> tuple[int, bool, int]:
-        """The header has the most wanted names; failing that, the most cells."""
-        named = len(self._wanted.intersection(map(_folded, row)))
-        filled = sum(bool(_folded(cell)) for cell in row)
-        return named, filled > 1, 0 if named else filled
+    def _find_header(self, head: Sequence[Sequence[Any]]) -> tuple[Any, int]:
+        """The rank and the place of the first row that has the most wanted names.
+
+        Failing that, it is the first that spans the table.
+        """
+        rows = [list(map(_folded, row)) for row in head]
+        spans = [max((i for i, c in enumerate(row, 1) if c), default=0) for row in rows]
+        named = [len(self._wanted.intersection(row)) for row in rows]
+        width = statistics.median_low([len(row) for row in rows if any(row)] or [0])
+        recurs, ranks = sum(map(bool, named)) > 1, []
+        for at, row in enumerate(rows):
+            # A name that recurs, below a row as wide, is a value in the table.
+            is_value = recurs and max(spans[:at], default=0) >= spans[at]
+            if named[at] and not is_value:
+                ranks.append((named[at], int(sum(map(bool, row)) > 1)))
+            else:
+                ranks.append((0, min(spans[at], width)))
+        return max(ranks), ranks.index(max(ranks))
 
     def _batched(
         self, rows: Iterable[tuple[str, Sequence[Any], Any]]

@@ -38,8 +38,10 @@ class Workbook(Source):
                 )
         with contextlib.closing(self._sheet(True)) as rows:  # type: ignore[type-var]
             head = list(itertools.islice(rows, source.MOST_TITLE_ROWS + 1)) or [[]]
-        ranks = list(map(self._rank_as_header, head))
-        self._start = ranks.index(max(ranks))
+        width = max(map(len, head))
+        _, self._start = self._find_header(
+            [[*r, *[None] * width][:width] for r in head]
+        )
         self.title_rows = sum(not source.is_empty(row) for row in head[: self._start])
         return head[self._start]
 

@@ -190,6 +190,9 @@ def test_files_as_people_save_them(model, change, flags):
     ("name", "content", "message"),
     [
         ("a.csv", b"text,topik\na,b\n", "no column 'topic'. Did you mean 'topik'?"),
+        ("a.csv", b",text,topik\n0,a,b\n", "Did you mean 'topik'?"),
+        ("a.csv", b"Title\ntext,topik\na;b;c,x\nd,e\n", "Did you mean 'topik'?"),
+        ("a.csv", b"text,y\na,topic\nb,x\nc,topic\n", "columns are 'text', 'y'"),
         ("a.csv", b"text,topic\na,\nb, \n", "has no labels"),
         ("a.csv", b"text,topic\na,x\nb,\n", "only the class 'x'"),
         ("a.csv", b'text,topic\n"a\nb",x\nc,d,e\n', "line 4: the row has 3 cells"),
@@ -242,3 +245,12 @@ def test_help_does_not_import_jax():
         [sys.executable, "-c", program], capture_output=True, cwd=root
     )
     assert (done.returncode, b"--label COLUMN" in done.stdout) == (0, True)
+
+
+def test_a_file_of_one_column_may_hold_other_delimiters():
+    data = ssljax.Data.from_texts(TEXTS, TRUTH)
+    ssljax.save("m.npz", ssljax.NaiveBayes().fit(data).model)
+    texts = ["rain", "goal; team", "snow | wind"]
+    write("in.csv", zip(["message", *texts]))
+    assert main(["predict", "m.npz", "in.csv", "--out", "out.csv"]) == 0
+    assert [row[0] for row in read("out.csv")] == ["message", *texts]
