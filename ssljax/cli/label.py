@@ -12,6 +12,7 @@ from ssljax.cli import cells, files, report
 from ssljax.cli.source import Source, is_empty
 from ssljax.core.data import Data
 from ssljax.core.labels import is_missing
+from ssljax.features.parsing import category
 from ssljax.saving.files import save
 
 
@@ -54,6 +55,11 @@ def _data(options: Any, source: Source, rows: list[Any]) -> Data:
     name = source.names[source.position(options.label)]
     if not table[name]:
         raise ValueError(f"{source.path} has no rows below its header.")
+    if source.header[1:] and source.header in rows:
+        raise ValueError(
+            f"{source.path} repeats its header among the rows, where {name!r} would "
+            "count as a class. Delete the repeat."
+        )
     table[name], classes = _labels(table[name], options)
     labeled = np.array([label is not None for label in table[name]])
     found = {*table[name]} - {None}
@@ -63,15 +69,15 @@ def _data(options: Any, source: Source, rows: list[Any]) -> Data:
             f"Column {name!r} has {held}. Label at least one row in each of two "
             "classes."
         )
-    if {-1, "-1"} & found and not (classes or found <= {-1, 1, "-1", "1", "+1"}):
+    meant = set(map(category, found))
+    if "-1" in meant and not (classes or meant == {"-1", "1"}):
         message = "-1 counts as a class. If it means 'no label', pass --unlabeled -1."
         warnings.warn(message, stacklevel=2)
     # An earlier run's answers would be taken for evidence.
     earlier = [n.removesuffix("predicted") for n in table if n.endswith("predicted")]
     pairs = [(f"{prefix}predicted", f"{prefix}confidence") for prefix in earlier]
-    kinds = {
-        n: "ignore" for pair in pairs if pair[1] in table for n in pair if n != name
-    }
+    answers = ["predicted", *(n for pair in pairs if pair[1] in table for n in pair)]
+    kinds = {n: "ignore" for n in answers if n in table and n != name}
     kinds |= {source.names[source.position(n)]: kind for n, kind in options.kind}
     return Data.from_table(
         table,
@@ -85,11 +91,16 @@ def _data(options: Any, source: Source, rows: list[Any]) -> Data:
 
 def _labels(column: list[Any], options: Any) -> tuple[list[Any], Any]:
     """The labels and any given classes: of the file's type if it has one, else text."""
-    texts = ["" if is_missing(cell) else cells.as_text(cell).strip() for cell in column]
-    texts = ["" if text == options.unlabeled else text for text in texts]
-    kinds = {type(cell) for cell, text in zip(column, texts, strict=True) if text}
-    if options.classes or kinds not in ({int}, {bool}, {float}):
+    column = [None if cell == [] or is_missing(cell) else cell for cell in column]
+    texts = [cells.as_text(cell).strip() for cell in column]
+    if options.unlabeled is not None:
+        marks = {t for t in {*texts} if category(t) == category(options.unlabeled)}
+        texts = ["" if text in marks else text for text in texts]
+    labels = [
+        (float(cell) if isinstance(cell, float) else cell) if text else None
+        for cell, text in zip(column, texts, strict=True)
+    ]
+    kinds = {*map(type, labels)} - {type(None)}
+    if options.classes or not (kinds <= {int, float} or kinds == {bool}):
         return [text or None for text in texts], options.classes
-    return [
-        cell if text else None for cell, text in zip(column, texts, strict=True)
-    ], None
+    return labels, None

@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import ssljax
-from _ssljax_command import main
-from ssljax.cli import source
+from _ssljax_command import main, parser
+from ssljax.cli import files, label, source
 
 TOPICS = {
     "sky": ["rain", "wind", "snow", "cloud"],
@@ -56,6 +56,15 @@ def read(path, **dialect):
 
 def predicted(rows):
     return [row[-2].lstrip("'") for row in rows[1:] if row[-2]]
+
+
+def data_of(name, *flags):
+    """What the label command would fit."""
+    line = ["label", name, "--label", "topic", "--out", "out.csv", *flags]
+    options = parser().parse_args(line)
+    origin = files.open_source(options, ["topic"])
+    rows = [row for batch in origin.batches() for row in batch.rows]
+    return label._data(options, origin, rows)
 
 
 @pytest.fixture(scope="module")
@@ -202,6 +211,7 @@ def test_files_as_people_save_them(model, change, flags):
         ("a.csv", b'text,topic\n"a,x\nb,y\n', "line 2: a quote is not closed"),
         ("a.csv", b"text,topic\n\xe9,x\n", "--encoding"),
         ("a.csv", b"text,topic\n", "no rows"),
+        ("a.csv", b"text,topic\na,x\ntext,topic\nb,y\n", "repeats its header"),
         ("a.csv", b"", "is empty"),
         ("a.csv", b"text,topic,Predicted\n", "--prefix"),
         ("a.csv", b"text,text,topic\na,b,c\n", "2 columns named 'text'"),
@@ -254,3 +264,30 @@ def test_a_file_of_one_column_may_hold_other_delimiters():
     write("in.csv", zip(["message", *texts]))
     assert main(["predict", "m.npz", "in.csv", "--out", "out.csv"]) == 0
     assert [row[0] for row in read("out.csv")] == ["message", *texts]
+
+
+@pytest.mark.parametrize(
+    ("labels", "flags", "classes"),
+    [
+        ([0.0, 1.0, -1.0, 1], ["--unlabeled", "-1"], (0, 1)),
+        (["a", "b", "N/A", "b"], ["--unlabeled", "n/a"], ("a", "b")),
+        ([["a"], ["b"], [], ["b"]], [], ('["a"]', '["b"]')),
+    ],
+)
+def test_labels_as_other_programs_write_them(labels, flags, classes):
+    records = [{"text": TEXTS[r], "topic": y} for r, y in enumerate(labels)]
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, records)))
+    data = data_of("in.jsonl", *flags)
+    assert data.classes == classes
+    assert data.labeled.tolist() == [True, True, False, True]
+
+
+def test_minus_one_as_a_class_draws_a_note_however_it_is_written():
+    write("in.csv", [HEADER[1:], *zip(TEXTS, [0.0, 1.0, -1.0], strict=False)])
+    with pytest.warns(UserWarning, match="--unlabeled -1"):
+        data_of("in.csv")
+
+
+def test_earlier_answers_are_no_evidence_without_their_confidence_either():
+    write("in.csv", [[*HEADER, "predicted"], *([*row, row[2]] for row in ROWS)])
+    assert "predicted  left out" in str(data_of("in.csv", "--prefix", "new_"))
