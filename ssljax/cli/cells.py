@@ -1,5 +1,6 @@
 """A cell of one format, as another format can hold it."""
 
+import decimal
 import json
 from typing import Any, Self
 
@@ -23,6 +24,8 @@ def as_text(cell: Any) -> str:
         return cell.text
     if isinstance(cell, bool | list | dict):
         return json.dumps(cell, ensure_ascii=False, default=as_text)
+    if isinstance(cell, decimal.Decimal):
+        return f"{cell:f}"
     if isinstance(cell, bytes):
         return cell.hex()
     return "" if cell is None else str(cell)

@@ -50,8 +50,11 @@ class Parquet(Source):
 
 
 def _values(column: Any) -> list[Any]:
-    if pa.types.is_timestamp(column.type):  # Python has no nanoseconds.
-        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
+    if pa.types.is_timestamp(column.type):  # Python has no nanoseconds: text has.
+        coarse = column.cast(pa.timestamp("us", column.type.tz), safe=False)
+        if coarse.cast(column.type) != column:
+            coarse = column.cast(pa.string())
+        column = coarse
     if pa.types.is_float32(column.type):  # So that 0.1 does not become 0.10000000149.
         column = column.cast(pa.string()).cast(pa.float64())
     return column.to_pylist()

@@ -21,6 +21,7 @@ from ssljax.cli.source import Batch, Refusal, Source
 MOST_UNPACKED_BYTES = 2**29
 # Excel's own limits.
 _MOST_ROWS, _MOST_CHARACTERS, _MOST_DIGITS = 2**20, 32_767, 15
+_FIRST_YEAR = 1900
 # What XML cannot hold, or would change, is written as _x000B_.
 _UNFIT = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-F]{4}_)")
 _ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
@@ -37,7 +38,8 @@ class Workbook(Source):
                     "the limit for a workbook. Save it as CSV."
                 )
         with contextlib.closing(self._sheet(True)) as rows:  # type: ignore[type-var]
-            head = list(itertools.islice(rows, source.MOST_TITLE_ROWS + 1)) or [[]]
+            top = itertools.islice(rows, source.MOST_TITLE_ROWS + 1)
+            head = [list(map(_value, row)) for row in top] or [[]]
         width = max(map(len, head))
         _, self._start = self._find_header(
             [[*r, *[None] * width][:width] for r in head]
@@ -48,29 +50,30 @@ class Workbook(Source):
     def _batches(self) -> Iterator[Batch]:
         return self._batched(self._rows())
 
-    def _rows(self) -> Iterator[tuple[str, list[Any], None]]:
+    def _rows(self) -> Iterator[tuple[str, list[Any], list[str]]]:
         width, last = len(self.header), self._start + 1
         results = enumerate(self._sheet(True), 1)  # Opened at the first formula.
         rows = enumerate(self._sheet(False), 1)
-        for number, row in itertools.islice(rows, last, None):
-            if any(map(_may_be_formula, row)):
-                stored = next(values for n, values in results if n == number)
-                pairs = itertools.zip_longest(stored, row)
-                row = [getattr(f, "text", f) if v is None else v for v, f in pairs]
+        for number, found in itertools.islice(rows, last, None):
+            row = list(map(_value, found))
+            if any(cell.data_type == "f" for cell in found):
+                stored = next(each for n, each in results if n == number)
+                for at, cell in enumerate(stored):
+                    if _value(cell) is not None:
+                        row[at] = _value(cell)
             if not source.is_empty(row[width:]):
                 raise Refusal(
                     f"{self.path}, row {number}: a cell lies to the right of the "
                     f"header's {width} columns. Give its column a name."
                 )
             if row:  # Empty rows count only between others.
-                yield from itertools.repeat(
-                    ("", [None] * width, None), number - last - 1
-                )
-                yield f"row {number}", [*row, *[None] * width][:width], None
+                yield from itertools.repeat(("", [None] * width, []), number - last - 1)
+                formats = [cell.number_format for cell in found[:width]]
+                yield f"row {number}", [*row, *[None] * width][:width], formats
                 last = number
 
     def _sheet(self, results: bool) -> Iterator[list[Any]]:
-        """Each row, up to its last cell that holds something."""
+        """Each row's cells, up to the last that holds something."""
         with self.path.open("rb") as file:
             book = openpyxl.load_workbook(file, read_only=True, data_only=results)
             name = self.options.sheet
@@ -80,21 +83,17 @@ class Workbook(Source):
                 )
             sheet = book.worksheets[0] if name is None else book[name]
             sheet.reset_dimensions()  # Some programs state a wrong size.
-            for values in itertools.islice(sheet.values, _MOST_ROWS):
-                row = list(map(_unescaped, values))
-                while row and row[-1] is None:
+            for row in map(list, itertools.islice(sheet.rows, _MOST_ROWS)):
+                while row and _value(row[-1]) is None:
                     row.pop()
                 yield row
 
 
-def _may_be_formula(cell: Any) -> bool:
-    return cell[:1] == "=" if isinstance(cell, str) else hasattr(cell, "ref")
-
-
-def _unescaped(cell: Any) -> Any:
-    if not isinstance(cell, str):
-        return cell
-    return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), cell)
+def _value(cell: Any) -> Any:
+    value = getattr(cell.value, "text", cell.value)  # An array formula is an object.
+    if isinstance(value, str):
+        return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
+    return "" if cell.data_type == "str" else value  # A formula whose result is "".
 
 
 @contextlib.contextmanager
@@ -105,7 +104,7 @@ def write(
     book = openpyxl.Workbook(write_only=True)
     sheet, numbers = book.create_sheet(), itertools.count(1)
 
-    def append(row: Sequence[Any]) -> None:
+    def append(row: Sequence[Any], formats: Sequence[str] = ()) -> None:
         number, row = next(numbers), list(map(_storable, row))
         longest = max((len(cell) for cell in row if isinstance(cell, str)), default=0)
         if number > _MOST_ROWS or longest > _MOST_CHARACTERS:
@@ -114,12 +113,15 @@ def write(
                 f"{_MOST_ROWS:,} rows, and {_MOST_CHARACTERS:,} characters in a cell. "
                 "Write CSV instead."
             )
-        sheet.append([_text(sheet, c) if isinstance(c, str) else c for c in row])
+        sheet.append(
+            [_cell(sheet, *pair) for pair in itertools.zip_longest(row, formats)]
+        )
 
     def add(batch: Batch, *columns: Sequence[Any]) -> None:
-        for row, *new in zip(batch.rows, *columns, strict=True):
-            is_untyped = isinstance(origin, Delimited)
-            append([*(map(cells.as_number, row) if is_untyped else row), *new])
+        is_untyped = isinstance(origin, Delimited)
+        for at, (row, *new) in enumerate(zip(batch.rows, *columns, strict=True)):
+            formats = batch.original[at] if isinstance(origin, Workbook) else ()
+            append([*(map(cells.as_number, row) if is_untyped else row), *new], formats)
 
     try:
         append([*origin.header, *added])
@@ -133,21 +135,29 @@ def write(
 def _storable(cell: Any) -> Any:
     """What a spreadsheet would round or refuse becomes text."""
     if isinstance(cell, decimal.Decimal):
-        return cells.as_number(str(cell))
+        return cells.as_number(cells.as_text(cell))
     is_exact = (
         cell is None
         or (isinstance(cell, int) and abs(cell) < 10**_MOST_DIGITS)
         or (isinstance(cell, float) and math.isfinite(cell))
         or isinstance(cell, datetime.date | datetime.time | datetime.timedelta)
     )
-    if is_exact and not getattr(cell, "tzinfo", None):
+    is_early = getattr(cell, "year", _FIRST_YEAR) < _FIRST_YEAR
+    is_fine = getattr(cell, "microsecond", 0) % 1000
+    if is_exact and not (is_early or is_fine or getattr(cell, "tzinfo", None)):
         return float(cell) if isinstance(cell, float) else cell
     return (
         _UNFIT.sub(lambda found: f"_x{ord(found[0]):04X}_", cells.as_text(cell)) or None
     )
 
 
-def _text(sheet: Any, text: str) -> Any:
-    cell = WriteOnlyCell(sheet, text)
-    cell.data_type = "s"
+def _cell(sheet: Any, value: Any, number_format: str | None) -> Any:
+    if value is None:
+        return None
+    # openpyxl would round a float to 16 digits.
+    cell = WriteOnlyCell(sheet, repr(value) if isinstance(value, float) else value)
+    if isinstance(value, str | float):
+        cell.data_type = "s" if isinstance(value, str) else "n"
+    if number_format not in (None, "General"):
+        cell.number_format = number_format
     return cell

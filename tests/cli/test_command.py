@@ -7,6 +7,7 @@ import gzip
 import json
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -291,3 +292,42 @@ def test_minus_one_as_a_class_draws_a_note_however_it_is_written():
 def test_earlier_answers_are_no_evidence_without_their_confidence_either():
     write("in.csv", [[*HEADER, "predicted"], *([*row, row[2]] for row in ROWS)])
     assert "predicted  left out" in str(data_of("in.csv", "--prefix", "new_"))
+
+
+def test_a_formula_whose_result_is_empty_is_no_label():
+    book = openpyxl.Workbook()
+    for row in HEADER[1:], *zip(TEXTS, ["a", "b", '=""'], strict=False):
+        book.active.append(row)
+    book.save("new.xlsx")
+    with zipfile.ZipFile("new.xlsx") as old, zipfile.ZipFile("in.xlsx", "w") as new:
+        for name in old.namelist():  # As Excel stores that result.
+            new.writestr(name, old.read(name).replace(b'r="B4"', b'r="B4" t="str"'))
+    assert data_of("in.xlsx").classes == ("a", "b")
+
+
+def test_a_workbook_keeps_every_digit_and_how_it_shows(model):
+    book = openpyxl.Workbook()
+    for row in ["text", "code", "price"], ["rain", 7, 1.1]:
+        book.active.append(row)
+    book.active["B2"].number_format, book.active["C2"].number_format = "000", "0.00"
+    book.save("in.xlsx")
+    assert main(["predict", model, "in.xlsx", "--out", "out.xlsx"]) == 0
+    row = openpyxl.load_workbook("out.xlsx").active[2][1:3]
+    assert [(c.value, c.number_format) for c in row] == [(7, "000"), (1.1, "0.00")]
+
+    columns = {
+        "sum": [0.1 + 0.2],
+        "rate": [decimal.Decimal("0.00000010")],
+        "born": [datetime.date(1850, 1, 2)],
+        "micro": pa.array([1], pa.timestamp("us")),
+        "nano": pa.array([1], pa.timestamp("ns")),
+    }
+    pq.write_table(pa.table(columns | {"text": ["rain"]}), "in.parquet")
+    assert main(["predict", model, "in.parquet", "--out", "out.xlsx"]) == 0
+    assert [*openpyxl.load_workbook("out.xlsx").active.values][1][:5] == (
+        0.1 + 0.2,
+        "0.00000010",
+        "1850-01-02",
+        "1970-01-01 00:00:00.000001",
+        "1970-01-01 00:00:00.000000001",
+    )
