@@ -77,7 +77,7 @@ def parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="COLUMN=KIND",
-        help="read a column as number, category, date or text, or ignore it",
+        help="read a column as number, decimal-comma, category, date or text, or ignore it",
     )
 
     about = "label the rows of a file of any length with a saved model"

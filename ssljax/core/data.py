@@ -158,8 +158,8 @@ class Data:
             frame: A pandas, polars or Arrow table, or a dict of columns.
             label: The name of the column of labels, or the labels themselves.
             kinds: Overrules how columns are read. It maps a name to `"number"`,
-                `"category"`, `"date"`, `"text"`, `"ignore"`, or a format of dates such
-                as `"%m/%d/%Y"`.
+                `"decimal-comma"`, `"category"`, `"date"`, `"text"`, `"ignore"`, or a
+                format of dates such as `"%m/%d/%Y"`.
             sentences: As in `from_texts`, like `characters`. A row's text columns are
                 joined into one text for the encoder.
             **keywords: Those of `from_labels`. `weight`, `groups` and `labeled` may

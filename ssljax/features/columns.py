@@ -157,7 +157,15 @@ class Number(Reader):
             yield Part("categories", self.name, (f"{self.name} is missing",))
 
     def encode(self, table: Table) -> list[Any]:
-        return self._columns(self._read(table[self.name], parsing.NUMBER_STYLES))
+        cells = table[self.name]
+        if value := parsing.doubtful_fraction(cells, self.style):
+            option = f", or fit with kinds={{{self.name!r}: 'decimal-comma'}}"
+            warnings.warn(
+                f"{value!r} in column {self.name!r} was read as a fraction. If its "
+                f"mark separates thousands, remove it{option * (self.style == '.')}.",
+                stacklevel=2,
+            )
+        return self._columns(self._read(cells, parsing.NUMBER_STYLES))
 
     def describe(self) -> str:
         return "number" + ", with a decimal comma" * (self.style == ",") + self._gaps
@@ -175,7 +183,15 @@ class Number(Reader):
         if strays and (others := parsing.best_readings(cells, styles)):
             is_clear = all(np.array_equal(o[1], others[0][1], True) for o in others)
             if is_clear and len(others[0][2]) < len(strays):
-                _, values, strays = others[0]
+                style, other, strays = others[0]
+                if (values != other)[~np.isnan(values)].any():
+                    warnings.warn(
+                        f"Column {self.name!r} was read by {self.style!r} in training, "
+                        f"but these rows by {style!r}, which fits more of them and "
+                        "changes some. Write them all as in training.",
+                        stacklevel=2,
+                    )
+                values = other
         if new := [value for value in strays if str(value)[:40] not in self.strays]:
             warnings.warn(
                 f"Column {self.name!r} was read as a {self.describe().split(',')[0]}, "

@@ -11,7 +11,7 @@ from ssljax.features.cells import Cells
 from ssljax.features.columns import Category, Date, LeftOut, Number, Reader
 from ssljax.features.words import UNSPACED
 
-KINDS = "number", "category", "date", "text", "ignore"
+KINDS = "number", "decimal-comma", "category", "date", "text", "ignore"
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|no|number|nr|#)\.?$|^id[\W_]|^unnamed: )"
@@ -59,8 +59,8 @@ def choose_reader(name: str, cells: Cells, kind: str | None) -> Reader | None:
 
 
 def _as_asked(name: str, cells: Cells, kind: str) -> Reader:
-    styles = {"number": parsing.NUMBER_STYLES, "date": parsing.DATE_STYLES}
-    candidates = styles.get(kind, (kind,))
+    styles = {"number": parsing.NUMBER_STYLES, "decimal-comma": (",",)}
+    candidates = styles.get(kind, parsing.DATE_STYLES if kind == "date" else (kind,))
     readings = parsing.best_readings(cells, candidates)
     readings = readings or [(candidates[0], *parsing.read(cells, candidates[0]))]
     if np.isnan(readings[0][1]).all():
@@ -68,7 +68,7 @@ def _as_asked(name: str, cells: Cells, kind: str) -> Reader:
             f"Column {name!r} cannot be read as {kind!r}: it holds "
             f"{cells.distinct[0][0]!r:.60}."
         )
-    return Number.fit(name, readings[0]) if kind == "number" else _date(name, readings)
+    return Number.fit(name, readings[0]) if kind in styles else _date(name, readings)
 
 
 def _date(name: str, readings: list[parsing.Reading]) -> Reader:

@@ -32,7 +32,7 @@ _SAMPLE = 50
 _LONGEST = 64  # No number or date has more characters.
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(\d{{1,3}}([{other} '’]\d{{2,3}})*[{other} '’]\d{{3}}|\d*)"
+        rf"[+-]?((?!0)\d{{1,3}}([{other} '’]\d{{2,3}})*[{other} '’]\d{{3}}|\d*)"
         rf"([{mark}]\d*)?([eE][+-]?\d+)?"
     )
     for mark, other in (".,", ",.")
@@ -109,17 +109,41 @@ def best_readings(cells: Cells, styles: Sequence[str]) -> list[Reading]:
     """The styles that read the most, each with the result of `read`, in their order."""
     values, codes = cells.distinct
     filled = codes[codes >= 0]
-    sample = [values[code] for code in filled[:: len(filled) // _SAMPLE + 1]]
+    # Of the rows and of the values: either may be mostly words in a column of numbers.
+    by_row = [values[code] for code in filled[:: len(filled) // _SAMPLE + 1]]
+    samples = by_row, values[:: len(values) // _SAMPLE + 1]
     found: list[Reading] = []
     for style in styles:
-        if not any(parse(value, style) is not None for value in sample[:8]):
-            continue
-        if 2 * sum(parse(value, style) is None for value in sample) <= len(sample):
+        if any(_reads_half(sample, style) for sample in samples):
             found.append((style, *read(cells, style)))
             if style == styles[0] and not found[0][2]:
                 break
     fewest = min((len(strays) for *_, strays in found), default=0)
     return [reading for reading in found if len(reading[2]) == fewest]
+
+
+def _reads_half(sample: list[Any], style: str) -> bool:
+    if all(parse(value, style) is None for value in sample[:: len(sample) // 8 + 1]):
+        return False
+    return 2 * sum(parse(value, style) is None for value in sample) <= len(sample)
+
+
+def doubtful_fraction(cells: Cells, mark: str) -> str | None:
+    """A value such as "1.200", if all the rest are like it or whole, and some whole."""
+    doubtful, has_whole = None, False
+    for value in () if cells.are_numbers else cells.distinct[0]:
+        if not isinstance(value, str):
+            return None
+        text = _ORNAMENTS.sub("", value).strip().lstrip("+-")
+        if re.fullmatch(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}", text):
+            doubtful = doubtful or value
+        elif text.isdigit():
+            if len(text) > 3:
+                return None
+            has_whole = True
+        elif re.search(r"[.,]\d", text):
+            return None
+    return doubtful if has_whole else None
 
 
 def is_enough(cells: Cells, reading: Reading) -> bool:
@@ -128,8 +152,8 @@ def is_enough(cells: Cells, reading: Reading) -> bool:
     unread = set(strays)
     count = cells.lookup([value in unread for value in cells.distinct[0]], False).sum()
     known = parsed[~np.isnan(parsed)]
-    # One word among many different numbers is a mark for "no value", however common.
-    is_mark = len(unread) == 1 and len(np.unique(known)) > 20
+    # A few words among many different numbers mark "no value", however common they are.
+    is_mark = 0 < len(unread) <= 3 and len(np.unique(known)) > 20
     return bool(len(known)) and (
         is_mark or len(known) >= _ENOUGH * (len(known) + count)
     )

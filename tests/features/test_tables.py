@@ -137,6 +137,9 @@ def test_neither_an_offset_nor_a_wild_value_hides_the_rest():
         ([f"{7 * row:05}" for row in ROWS], "id"),
         ([7 * row + row % 3 for row in ROWS], "number"),
         ([*map(str, np.arange(36) / 2), *["unknown"] * 4], "such as 'unknown'"),
+        ([*["unknown"] * 50, *map(str, np.arange(40) / 2)], "such as 'unknown'"),
+        ([*map(str, np.arange(40) / 2), *["ask", "#DIV/0!"] * 4], "such as 'ask'"),
+        (["0,125", "0,250", "1", "0,500"], "decimal comma"),
         (["1", "2", "3", "more"] * 10, "category"),
         (pd.Categorical([1, 2] * 20), "number"),
         (NOTES, "text"),
@@ -213,3 +216,21 @@ def test_two_domains_of_raw_tables():
     data = Data.from_domains(source=frame[:30], labels="label", target=target)
     np.testing.assert_array_equal(data.x, DATA.x)
     assert data.is_target.sum() == 10
+
+
+def test_a_point_that_may_separate_thousands_is_not_guessed_in_silence():
+    typed, meant = ["950", "1.200", "12.000", "40"], [950, 1200, 12000, 40]
+    with pytest.warns(UserWarning, match="'1.200' in column 'c' was read as a frac"):
+        read(typed)
+    with warnings.catch_warnings(action="error"):
+        x = read(typed, kinds={"c": "decimal-comma"})[1]
+        read([*typed, "2.5"])
+    np.testing.assert_allclose(x, read(meant)[1])
+
+
+def test_one_cell_does_not_change_how_the_others_are_read_in_silence():
+    encoder = Data.from_table({"c": ["13/01/2024", "14/02/2024"]}, [0, 1]).encoder
+    with pytest.warns(UserWarning, match="these rows by '%m/%d/%Y'"):
+        encoder.encode({"c": ["01/02/2024", "12/25/2024"]})
+    with warnings.catch_warnings(action="error"):
+        encoder.encode({"c": ["2024-02-01"]})
