@@ -86,6 +86,8 @@ def read_texts(texts: Any, name: str) -> Cells:
             f"{name} must be a list of texts, got {texts!r:.60}. Put one text in a "
             "list."
         )
+    if isinstance(texts, np.ndarray) and texts.dtype.kind in "mM":
+        texts = texts.astype(f"{texts.dtype.kind}8[us]")  # Finer ones list as integers.
     return Cells(labels.as_list(texts))
 
 

@@ -51,7 +51,7 @@ def parse(value: Any, style: str) -> float | None:
             return None
     try:
         return _number(value, style) if style in NUMBER_STYLES else _date(value, style)
-    except (OverflowError, TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError, re.error):  # The last: a bad format.
         return None
 
 
@@ -76,11 +76,13 @@ def _plain_digits(mark: str) -> dict[int, Any]:
 
 
 def _date(value: Any, style: str) -> float | None:
+    if isinstance(value, int | float) and value % 1 == 0:  # Such as 20240131.
+        value = str(int(value))
     if isinstance(value, str):
         if style != DATE_STYLES[0]:
             value = datetime.datetime.strptime(value, style)
         elif value[4:5] == "-":
-            value = datetime.datetime.fromisoformat(value)
+            value = datetime.datetime.fromisoformat(value.removesuffix(" UTC"))
     if not isinstance(value, datetime.date):
         return None
     if not isinstance(value, datetime.datetime):

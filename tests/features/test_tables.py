@@ -234,3 +234,15 @@ def test_one_cell_does_not_change_how_the_others_are_read_in_silence():
         encoder.encode({"c": ["01/02/2024", "12/25/2024"]})
     with warnings.catch_warnings(action="error"):
         encoder.encode({"c": ["2024-02-01"]})
+
+
+def test_dates_as_programs_store_them():
+    days = [START + datetime.timedelta(13 * row) for row in range(6)]
+    for stored, kinds in [
+        (np.array(days, "M8[ns]"), {}),
+        ([f"{day} 00:00:00 UTC" for day in days], {}),
+        ([int(f"{day:%Y%m%d}") for day in days], {"c": "%Y%m%d"}),
+    ]:
+        np.testing.assert_allclose(read(stored, kinds=kinds)[1], read(days)[1])
+    with pytest.raises(ValueError, match="cannot be read as"):
+        read(["01/02 10:11", "02/02 10:11"], kinds={"c": "%d/%m %H:%m"})
