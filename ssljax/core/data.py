@@ -156,7 +156,8 @@ class Data:
 
         Args:
             frame: A pandas, polars or Arrow table, or a dict of columns.
-            label: The name of the column of labels, or the labels themselves.
+            label: The name of the column of labels, or the labels themselves. If
+                they are a series, any column of its name is ignored.
             kinds: Overrules how columns are read. It maps a name to `"number"`,
                 `"decimal-comma"`, `"category"`, `"date"`, `"text"`, `"ignore"`, or a
                 format of dates such as `"%m/%d/%Y"`.

@@ -17,7 +17,7 @@ from ssljax.core.data import Data
 from ssljax.core.inputs import Block, Encoder, Form, find_columns
 from ssljax.features import cells, forms, kinds
 from ssljax.features.cells import Table
-from ssljax.features.columns import LeftOut, Reader
+from ssljax.features.columns import Category, LeftOut, Number, Reader
 from ssljax.features.embedding import Embedding
 from ssljax.features.words import Words
 
@@ -135,7 +135,7 @@ class RawEncoder(Encoder):
             table = {self.sources[0]: cells.read_texts(rows, name)}
         if not len(table[self.sources[0]]):
             raise ValueError(f"{name} has no rows. Pass at least one.")
-        return self._join([part for r in self.readers for part in r.encode(table)])
+        return self._join([part for r in self.readers for part in _encode(r, table)])
 
     def _is_encoded(self, rows: Any) -> bool:
         if isinstance(rows, jax.Array | SparseMatrix) or scipy.sparse.issparse(rows):
@@ -171,3 +171,15 @@ class RawEncoder(Encoder):
             else:
                 x[:, block.start : block.stop] = part
         return x
+
+
+def _encode(reader: Reader, table: Table) -> list[Any]:
+    try:
+        return reader.encode(table)
+    except TypeError as error:
+        if not isinstance(reader, Category | Number):
+            raise
+        raise TypeError(
+            f"Column {reader.name!r} holds lists or other nested values. Give each row "
+            "one value, as in training."
+        ) from error

@@ -34,11 +34,12 @@ def from_table(
     x = _no_features(table, "The table")
     frames.warn_if_misaligned(frame=frame, label=label, **keywords)
     title = f"Column {label!r}" if _is_name(label) else "label"
+    kinds = _without_labels(table, label, kinds)
     label = _take(table, label)
     for name in keywords.keys() & {"weight", "groups", "labeled"}:
         keywords[name] = _take(table, keywords[name])
     data = labeled_data(title, x, label, **keywords)
-    return _encoded(data, table, kinds or {}, is_table=True, **reading)
+    return _encoded(data, table, kinds, is_table=True, **reading)
 
 
 def is_raw(rows: Any) -> bool:
@@ -62,12 +63,13 @@ def from_domains(
     frames.warn_if_misaligned(source=source, labels=labels, labeled=keywords["labeled"])
     if is_table:
         first = cells.read_table(source, "source")
+        kinds = _without_labels(first, labels, kinds)
         labels = _take(first, labels)
-        ignored = {name for name in first if (kinds or {}).get(name) == "ignore"}
+        ignored = {name for name in first if kinds.get(name) == "ignore"}
         second = cells.read_table(
             target, "target", [n for n in first if n not in ignored]
         )
-        kinds = {n: kind for n, kind in (kinds or {}).items() if n not in ignored}
+        kinds = {n: kind for n, kind in kinds.items() if n not in ignored}
     else:
         first = {_TEXT: cells.read_texts(source, "source")}
         second, kinds = {_TEXT: cells.read_texts(target, "target")}, {_TEXT: "text"}
@@ -83,6 +85,15 @@ def from_domains(
 
 def _is_name(value: Any) -> bool:
     return isinstance(value, str | int)
+
+
+def _without_labels(table: Table, labels: Any, kinds: Any) -> dict[str, str]:
+    """The kinds. The column that a series of labels came from would give them away."""
+    kinds = {str(name): kind for name, kind in (kinds or {}).items()}
+    name = getattr(labels, "name", None)
+    return (
+        {name: "ignore"} | kinds if isinstance(name, str) and name in table else kinds
+    )
 
 
 def _take(table: Table, value: Any) -> Any:

@@ -246,3 +246,17 @@ def test_dates_as_programs_store_them():
         np.testing.assert_allclose(read(stored, kinds=kinds)[1], read(days)[1])
     with pytest.raises(ValueError, match="cannot be read as"):
         read(["01/02 10:11", "02/02 10:11"], kinds={"c": "%d/%m %H:%m"})
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame(TABLE), pl.DataFrame(TABLE)])
+def test_labels_given_as_a_series_are_not_learned_from_their_column(frame):
+    np.testing.assert_array_equal(Data.from_table(frame, frame["label"]).x, DATA.x)
+    source, target = frame[:30], frame[30:]
+    data = Data.from_domains(source=source, labels=source["label"], target=target)
+    np.testing.assert_array_equal(data.x, DATA.x)
+
+
+@pytest.mark.parametrize("name", ["age", "plan"])
+def test_a_later_nested_cell_is_refused_by_its_column(name):
+    with pytest.raises(TypeError, match=f"Column '{name}' holds lists"):
+        DATA.encoder.encode(TABLE | {name: [[1]] * 40})
