@@ -77,7 +77,7 @@ def parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="COLUMN=KIND",
-        help="read a column as number, decimal-comma, category, date or text, or ignore it",
+        help="KIND is number, decimal-comma, category, date, text or ignore",
     )
 
     about = "label the rows of a file of any length with a saved model"
