@@ -56,7 +56,8 @@ class RawEncoder(Encoder):
                     f"kinds gives {name!r} the kind {kind!r}. Choose one of "
                     f"{kinds.KINDS}, or a date's format, such as '%d/%m/%Y'."
                 )
-        readers, parts, texts = [], [], {}
+        parts: list[Any] = []
+        readers, texts = [], {}
         for name, column in table.items():
             reader = kinds.choose_reader(name, column, asked.get(name))
             if reader is None:

@@ -216,8 +216,8 @@ class _Network:
             (states,) = self._session.run([wanted], inputs)
         except Exception as error:
             raise ValueError(
-                f"The sentence encoder failed on texts of {ids.shape[1]} tokens. Lower "
-                f"max_tokens, if that is past its limit. ({error!s:.200})"
+                f"The sentence encoder failed on texts of {lengths.max()} tokens. "
+                f"Lower max_tokens, if that is past its limit. ({error!s:.200})"
             ) from error
         if states.ndim == 2:
             return states
