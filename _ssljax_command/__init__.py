@@ -61,7 +61,6 @@ def parser() -> argparse.ArgumentParser:
     add = label.add_argument
     add(
         "--label",
-        required=True,
         metavar="COLUMN",
         help="empty where a row has no label",
     )
@@ -69,7 +68,12 @@ def parser() -> argparse.ArgumentParser:
         label, "add a pretrained text encoder: the default, a hub name or a folder"
     )
     add("--model", metavar="M", help="save the model, for ssljax predict")
-    add("--classes", type=_names, metavar="A,B,C", help="all the classes")
+    add(
+        "--classes",
+        type=_names,
+        metavar="A,B,C",
+        help="all the classes; with --sentences, no labels are needed",
+    )
     add("--unlabeled", metavar="VALUE", help="a label that means no label, such as -1")
     add(
         "--kind",

@@ -23,6 +23,13 @@ import ssljax
 DRAWS = range(5)
 
 
+def calibration_error(proba, y):
+    """The mean gap between confidence and accuracy, in ten bins of confidence."""
+    confidence = proba.max(1).astype(float)
+    bins = np.clip(confidence * 10, 0, 9).astype(int)
+    return abs(np.bincount(bins, confidence - (proba.argmax(1) == y))).sum() / len(y)
+
+
 def features(task):
     """The raw features as one matrix, and as scaled for a linear learner."""
     x = scipy.sparse.hstack(task.x).tocsr() if isinstance(task.x, tuple) else task.x
@@ -36,11 +43,9 @@ def by_sklearn(estimator, x, y, *, semi=False):
     def predict(mask):
         fit = (x, np.where(mask, y, -1)) if semi else (x[mask], y[mask])
         estimator.fit(*fit)
-        return (
-            estimator.transduction_
-            if hasattr(estimator, "n_neighbors")
-            else estimator.predict(x)
-        )
+        if hasattr(estimator, "n_neighbors"):
+            return estimator.label_distributions_
+        return estimator.predict_proba(x)
 
     return predict
 
@@ -51,9 +56,7 @@ def by_ssljax(learner, x, task):
         source, target = x[: task.num_source], x[task.num_source :]
         labels = task.y[: task.num_source]
         data = ssljax.Data.from_domains(source=source, labels=labels, target=target)
-    return lambda mask: np.asarray(learner.fit(data.with_labeled(mask)).targets).argmax(
-        1
-    )
+    return lambda mask: np.asarray(learner.fit(data.with_labeled(mask)).targets)
 
 
 def baselines(task):
@@ -122,11 +125,14 @@ def run(folder, name, group, path):
     for learner, predict in GROUPS[group](task).items():
         for budget in auto_tasks.budgets(task):
             masks = [auto_tasks.draw_labels(task, budget, draw) for draw in DRAWS]
-            scores = [
-                100 * np.mean((predict(m) == task.y)[auto_tasks.scored_rows(task, m)])
-                for m in masks
-            ]
+            scores, errors = [], []
+            for mask in masks:
+                rows = auto_tasks.scored_rows(task, mask)
+                proba, y = np.nan_to_num(predict(mask)[rows]), task.y[rows]
+                scores.append(100 * np.mean(proba.argmax(1) == y))
+                errors += [calibration_error(proba, y)] * int(mask.sum() >= 100)
             row = {"task": name, "group": group, "learner": learner, "scores": scores}
+            row["calibration"] = errors
             lines.append(json.dumps({**row, "budget": "{} {}".format(*budget)}) + "\n")
     with path.open("a") as file:
         file.write("".join(lines))
@@ -154,6 +160,8 @@ def report(rows):
         losses = sum(value < -1 for value in values)
         cells = len(values), f"{np.mean(values):+.1f}", f"{min(values):+.1f}", losses
         print(name, part, *cells, sep=" | ")
+    errors = [e for row in rows if row["learner"] == "Auto" for e in row["calibration"]]
+    print(f"Auto's calibration error from 100 labels on: {np.mean(errors):.3f}")
 
 
 def main():

@@ -11,8 +11,8 @@ import datasets
 import numpy as np
 
 
-def write_rows(path, titles, count):
-    """Titles, made different by borrowing a word from another; 200 have their tag."""
+def write_rows(path, titles, count, labeled=200):
+    """Titles, made different by borrowing a word from another; the first keep their label."""
     random = np.random.default_rng(0)
     with open(path, "w", encoding="utf-8", newline="") as file:  # noqa: PTH123
         writer = csv.writer(file)
@@ -22,7 +22,7 @@ def write_rows(path, titles, count):
         ):
             text = f"{titles[own]['text']} {titles[other]['text'].split()[-1]}"
             writer.writerow(
-                [number, text, titles[own]["label"] if number < 200 else ""]
+                [number, text, titles[own]["label"] if number < labeled else ""]
             )
 
 
@@ -51,6 +51,9 @@ def main():
         run("label, 10,000 rows", folder, *label, "10000.csv")
         run("the same again", folder, *label, "10000.csv", "--model", "model")
         run("label, 100,000 rows", folder, *label, "100000.csv")
+        intents = datasets.read_jsonl(datasets.raw_files(data)["clinc150"])
+        write_rows(f"{folder}/intents.csv", intents, len(intents), labeled=1500)
+        run("label, CLINC150", folder, *label, "intents.csv")
         for count in 100_000, 1_000_000:
             arguments = "predict", "model", f"{count}.csv", "--out", "out.csv"
             run(f"predict, {count:,} rows", folder, *arguments)

@@ -28,7 +28,8 @@ def peer_features(path, frame):
     if not datasets.is_text(path):
         encoder, frame = datasets.one_hot_encoder(frame)
         return [(encoder.fit_transform(frame), 1)]
-    options = [{}, {"analyzer": "char_wb", "ngram_range": (2, 5)}]
+    lengths = (1, 2) if path.name.startswith("thucnews_zh") else (2, 5)
+    options = [{}, {"analyzer": "char_wb", "ngram_range": lengths}]
     vectorizers = (TfidfVectorizer(sublinear_tf=True, **each) for each in options)
     return [(vectorizer.fit_transform(frame["text"]), 10) for vectorizer in vectorizers]
 
@@ -74,6 +75,7 @@ def main():
     parser = datasets.parser(__doc__)
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--only", nargs="+")
+    parser.add_argument("--speed-only", action="store_true")
     options = parser.parse_args()
     measure.print_environment()
     warnings.simplefilter("ignore", UserWarning)
@@ -92,6 +94,14 @@ def main():
             },
             repeats=1 if is_text else 3,
         )
+        if options.speed_only:
+            print(
+                name,
+                f"{times['ours']:.3f} s",
+                f"{times['ours'] / times['peer']:.2f}",
+                flush=True,
+            )
+            continue
         ours, masks = (
             [],
             [datasets.draw_at_random(y, LABELS, s) for s in range(options.draws)],

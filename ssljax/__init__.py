@@ -30,6 +30,7 @@ from ssljax.shift.scl import SCL
 from ssljax.shift.subspaces import RandomSubspaces, SubspaceSelection
 from ssljax.supervised.decision_list import DecisionList
 from ssljax.supervised.discriminant import LinearDiscriminant
+from ssljax.supervised.forest import Forest
 from ssljax.supervised.gaussian_naive_bayes import GaussianNaiveBayes
 from ssljax.supervised.gradient import Gradient
 from ssljax.supervised.knn import KNN
@@ -56,6 +57,7 @@ __all__ = [
     "Data",
     "DecisionList",
     "Fit",
+    "Forest",
     "GaussianNaiveBayes",
     "Gradient",
     "ImportanceWeighted",

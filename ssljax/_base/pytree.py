@@ -47,7 +47,9 @@ class _StaticFields:
 
 
 @dataclass_transform(
-    frozen_default=True, eq_default=False, field_specifiers=(static, per_row)
+    frozen_default=True,
+    eq_default=False,
+    field_specifiers=(static, per_row, dataclasses.field),
 )
 def pytree(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass and a JAX pytree.

@@ -1,6 +1,7 @@
 """Leaving out the columns that no row uses, as most are after hashing."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import jax
@@ -49,6 +50,12 @@ def narrow(x: Matrix, columns: Any) -> Matrix:
     values, owners = renumber(x.by_column.values, x.by_column.owners)
     by_column = x.by_column._replace(values=values, owners=owners)
     return checks.on_device(SparseMatrix(by_row, by_column, (x.shape[0], len(columns))))
+
+
+def split_columns(x: Matrix, widths: tuple[int, ...]) -> tuple[Matrix, ...]:
+    """The inverse of `side_by_side`."""
+    ends = itertools.pairwise([0, *itertools.accumulate(widths)])
+    return tuple(narrow(x, jnp.arange(*span, dtype=jnp.int32)) for span in ends)
 
 
 def widen(x: SparseMatrix, columns: np.ndarray, width: int) -> SparseMatrix:

@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 
 from ssljax.auto.forms import Forms
 from ssljax.core.learner import Learner
+from ssljax.semi.co_em import CoEM
 from ssljax.semi.em import EM
 from ssljax.semi.propagation import LabelSpreading
+from ssljax.shift.label_shift import LabelShift
+from ssljax.shift.scl import SCL
 from ssljax.supervised.discriminant import LinearDiscriminant
-from ssljax.supervised.gaussian_naive_bayes import GaussianNaiveBayes
+from ssljax.supervised.forest import Forest
 from ssljax.supervised.logistic import LogisticRegression
 from ssljax.supervised.naive_bayes import NaiveBayes
 
@@ -33,6 +36,7 @@ class Candidate(NamedTuple):
         form: The rows that it takes: a key of `forms.INPUT_OF`.
         learner: Any learner. A `LogisticRegression` gets rows of total variance 1.
         from_consensus: Whether an `EM` starts from the earlier stages' mean labeling.
+        favor: Multiplies its weight before any evidence.
     """
 
     name: str
@@ -40,6 +44,7 @@ class Candidate(NamedTuple):
     form: str
     learner: Learner
     from_consensus: bool = False
+    favor: float = 1.0
 
 
 def candidates(forms: Forms, shares: Any = None) -> list[Candidate]:
@@ -47,29 +52,45 @@ def candidates(forms: Forms, shares: Any = None) -> list[Candidate]:
     labels, shape, all_rows = Stage
     light = LogisticRegression(0.005, tol=1e-3, max_steps=200)
     firm = light.replace(l2=0.05)
+    if forms.kind == "joint":
+        return [
+            Candidate("logistic regression", labels, "scaled", light.replace(l2=0.1))
+        ]
     gaussians = EM(LinearDiscriminant(), max_steps=15, tol=1e-4)
     spheres = gaussians.replace(base=LinearDiscriminant(1.0))
     held = gaussians.replace(max_steps=6, class_proportions=shares)
     bayes, annealed = _word_mixtures(forms, shares)
-    dense, counts, graph = not forms.is_sparse, forms.are_counts, forms.has_graph
-    low = forms.low_rank
+    table, vectors = forms.kind == "table", forms.kind == "embeddings"
+    counts, graph, low = forms.are_counts, forms.has_graph, forms.low_rank
+    whole_words = counts and not forms.has_characters
+    trees = table and forms.labels_per_class > 1
+    domains, views = forms.has_domains, bool(forms.view_widths)
     # Whether it suits, and then the fields of a Candidate.
     entries: list[tuple[Any, ...]] = [
         (True, "logistic regression", labels, "scaled", light),
         (counts, "naive Bayes", labels, "raw", bayes.replace(unlabeled_weight=0.0)),
-        (dense, "logistic regression, in the given units", labels, "raw", light),
-        (dense, "Gaussian naive Bayes", labels, "scaled",
-         GaussianNaiveBayes(variance_floor=0.01)),
+        (table, "logistic regression, in the given units", labels, "raw", light),
+        (trees, "random forest", labels, "raw", Forest()),
+        (trees, "randomized trees", labels, "raw",
+         Forest(columns=0.3, random_cuts=True)),
+        (trees, "bagged trees", labels, "raw", Forest(columns=0.6)),
         (low < forms.rank, f"logistic regression, {low} dimensions", shape, "leading",
          firm),
         (graph, "logistic regression, smoothed on the graph", shape, "smoothed", firm),
         (graph, "label spreading", shape, "nodes",
          LabelSpreading(tol=1e-3, max_steps=200)),
-        (dense, "EM, Gaussians", all_rows, "reduced", gaussians, True),
-        (dense, "EM, spheres", all_rows, "reduced", spheres, True),
-        (not dense, "EM, Gaussians, proportions held", all_rows, "reduced", held, True),
-        (counts, "EM, naive Bayes", all_rows, "raw", bayes),
-        (counts, "EM, annealed, proportions held", all_rows, "scaled", annealed, True),
+        (domains and counts, "SCL", shape, "scaled", SCL(light, num_pivots=100)),
+        (table, "EM, Gaussians", all_rows, "reduced", gaussians, True),
+        (table or vectors, "EM, spheres", all_rows, "reduced", spheres, True),
+        (not table, "EM, Gaussians, proportions held", all_rows, "reduced", held, True,
+         1.5),
+        (whole_words, "EM, naive Bayes", all_rows, "raw", bayes),
+        (counts, "EM, annealed, proportions held", all_rows, "scaled", annealed, True,
+         1.5),
+        (domains, "label shift", all_rows, "reduced", LabelShift(firm, folds=3)),
+        (views, "co-EM, proportions held", all_rows, "views",
+         CoEM(NaiveBayes(0.03) if counts else firm, class_proportions=shares,
+              max_steps=6)),
     ]  # fmt: skip
     return [Candidate(*entry) for suits, *entry in entries if suits]
 

@@ -27,7 +27,7 @@ def weigh_by_loss(losses: Any, size: float, *, trust: float = 0.6) -> np.ndarray
         raise ValueError("losses must be a vector, and it and size nonnegative.")
     if size == 0:
         return np.full(len(losses), 1 / len(losses))
-    error = np.sqrt((losses.min() + 1 / size + 0.02) / size)
+    error = _standard_error(losses.min(), size)
     weights = np.exp(-trust * (losses - losses.min()) / error)
     return weights / weights.sum()
 
@@ -53,3 +53,29 @@ def cut_ratio(graph: Any, labels: Any) -> float:
     cut = np.average(codes[edges.row] != codes[edges.col], weights=edges.data)
     chance = 1 - np.square(sizes / len(codes)).sum()
     return float((cut + 1e-3) / (chance + 1e-3))
+
+
+def stack(
+    prior: np.ndarray, errors: np.ndarray, size: float, trust: float
+) -> np.ndarray:
+    """Move weights toward the mixture of least Brier score, as far as the rows warrant.
+
+    Unlike `weigh_by_loss`, this sees which classifiers make up for each other.
+
+    Args:
+        prior: `[classifiers]`. The result pays for its KL divergence from these.
+        errors: The mean products of the classifiers' errors, `[classifiers] * 2`.
+        size: As in `weigh_by_loss`, like `trust`.
+    """
+    pull = trust / _standard_error(errors.diagonal().min(), size)
+    start = np.log(prior / prior.sum() + 1e-12)
+    scores, step = start.copy(), 1 / (1 + pull * np.ptp(errors))
+    for _ in range(300):
+        weights = np.exp(scores - scores.max())
+        weights /= weights.sum()
+        scores += step * (start - 2 * pull * errors @ weights - scores)
+    return weights
+
+
+def _standard_error(least_loss: float, size: float) -> float:
+    return np.sqrt((least_loss + 1 / size + 0.02) / size)

@@ -22,6 +22,7 @@ from ssljax.core.fit import has_failed
 from ssljax.core.learner import as_working_type, fit_work
 from ssljax.core.model import Model
 from ssljax.semi.propagation import GraphModel
+from ssljax.supervised.forest import Forest, ForestModel, smoothed
 from ssljax.supervised.logistic import LogisticRegression
 
 # Each class is weighted as if it had this many more labels. A class with few labels
@@ -30,6 +31,7 @@ _EXTRA_LABELS = 50
 # Up to this many labeled rows, a linear model is fitted in their span.
 _MOST_SPANNING_ROWS = 1024
 _LEAST_PADDING = 128
+_FOLD_TREES = 40
 
 Fitted = tuple[Any, np.ndarray]
 """A model, and its logits of all rows, which are NaN if the fit failed."""
@@ -51,6 +53,9 @@ class Fitter:
         """One fit for each mask. `consensus` has a labeling for each of them."""
         if type(candidate.learner) is LogisticRegression:
             yield from self._linear_fits(candidate)
+            return
+        if type(candidate.learner) is Forest:
+            yield from self._forest_fits(candidate.learner)
             return
         data = self.forms.rows(candidate.form)
         for number, mask in enumerate(self.masks):
@@ -111,6 +116,26 @@ class Fitter:
         logits = np.log(shares + 0.1 / shares.shape[1])
         return np.where(targets.any(0), logits, -np.inf)
 
+    def _forest_fits(self, forest: Forest) -> Iterator[Fitted]:
+        """These compile nothing. A fold's forest only judges, and is smaller."""
+        x, data = self.forms.on_host("raw"), self.forms.data
+        seed = np.asarray(jax.random.key_data(self.forms.key))
+        for number, mask in enumerate(self.masks):
+            targets, weight = self._labels(mask, balanced=False)
+            mass, model = weight[:, None] * targets, None
+            grove = (forest.replace(trees=_FOLD_TREES) if number else forest)._grow(
+                x, mass, seed
+            )
+            if not number:
+                model = ForestModel(*grove.nodes(x.dtype), schema=data.schema)
+            prior = (
+                mass.sum(0) / mass.sum()
+                if model is None
+                else model.shares[:, 0].mean(0)
+            )
+            with np.errstate(divide="ignore"):
+                yield model, np.log(smoothed(grove.proba(x), prior))
+
     def _linear_fits(self, candidate: Candidate) -> Iterator[Fitted]:
         """These read the labeled rows alone, and all forms share one program."""
         x, rows = self.forms.on_host(candidate.form), np.flatnonzero(self.masks[0])
@@ -161,7 +186,8 @@ def _compact(x: Any) -> tuple[Matrix, Callable[[np.ndarray], np.ndarray]]:
     )
     kept = values > 1e-10 * values[-1]
     roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
-    coordinates = _padded(vectors * roots, size, size).astype(checks.float_dtype())
+    width = _LEAST_PADDING if x.shape[1] <= _LEAST_PADDING else size
+    coordinates = _padded(vectors * roots, size, width).astype(checks.float_dtype())
     basis = vectors / roots
     return jax.device_put(coordinates), lambda w: x.T @ (basis @ w[: len(roots)])
 

@@ -11,11 +11,13 @@ import scipy.sparse
 from ssljax._base import programs
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
-from ssljax._linalg.sparse import SparseMatrix
+from ssljax._linalg.narrowing import split_columns
+from ssljax.auto.sources import Source
 from ssljax.core import padding
 from ssljax.core.data import Data
+from ssljax.features.forms import choose_form
 from ssljax.features.projection import Projection
-from ssljax.features.scaling import TfIdf, choose_scaling
+from ssljax.features.scaling import Standardize, word_scaling
 from ssljax.semi.neighbor_graph import connect
 from ssljax.semi.smoothing import smooth
 
@@ -30,6 +32,7 @@ INPUT_OF = {
     "leading": "reduced",
     "smoothed": "graph",
     "nodes": "graph",
+    "views": "views",
 }
 """For each form, the rows that its models take in `AutoModel`.
 
@@ -46,24 +49,40 @@ class Forms:
     Attributes:
         data: The padded data. Its classes are numbers, so that tasks share programs.
         num_rows: The rows before the padding.
+        kind: As in `Source`, like `columns`.
+        view_widths: Those of the views that were joined, if there were several.
+        has_characters: Whether the counts overlap, as runs of characters do.
         is_sparse: Whether the features are treated as words are.
         words_per_row: If they are counts, the mean number of nonzero ones.
         row_total: Their mean sum.
     """
 
-    def __init__(self, data: Data, key: jax.Array, *, may_search: bool) -> None:
+    def __init__(
+        self, data: Data, host: Any, source: Source, key: jax.Array, *, may_search: bool
+    ) -> None:
+        """`host` is `data.x` as a NumPy or CSR array."""
         self.key, self.num_rows, self._may_search = key, data.num_rows, may_search
-        host, weight = matrix.to_host(data.x), np.asarray(data.weight)
-        self.scaling: Any = choose_scaling(host, weight)
-        self.is_sparse = isinstance(self.scaling, TfIdf)
-        x = data.x
-        if self.is_sparse != isinstance(x, SparseMatrix):
-            host = scipy.sparse.csr_array(host) if self.is_sparse else host.toarray()
-            x = matrix.to_device(host)
+        self.kind, self.columns = source
+        self.has_characters = any(b.name.endswith(" characters") for b in data.blocks)
+        self.view_widths: tuple[int, ...] = ()
+        x, weight = data.x, np.asarray(data.weight)
+        if self.columns is not None:
+            x, host = None, host[:, self.columns]
+        self.is_sparse = self.kind == "words"
+        if self.kind != "joint" and self.is_sparse != scipy.sparse.issparse(host):
+            x, host = (
+                None,
+                scipy.sparse.csr_array(host) if self.is_sparse else host.toarray(),
+            )
+        x = matrix.to_device(host) if x is None else x
+        self.scaling = _scaling(self.kind, host, data)
         self._host = {"raw": host}
         numbers = tuple(range(len(data.classes)))
-        plain = Data(x, data.targets, data.weight, numbers, graph=data.graph)
-        self.data = padding.pad(plain)
+        self.data = padding.pad(
+            Data(
+                x, data.targets, data.weight, numbers, None, data.graph, data.is_target
+            )
+        )
         self.are_counts = self.is_sparse and host.data.min(initial=0) >= 0
         self.words_per_row = self.row_total = 0.0
         if self.are_counts:
@@ -80,9 +99,31 @@ class Forms:
         return self.are_counts and self.words_per_row < _TEXT_DENSITY * columns
 
     @property
+    def labels_per_class(self) -> float:
+        """The mean over the classes that have any."""
+        targets = np.asarray(self.data.targets)
+        return targets.any(1).sum() / targets.any(0).sum()
+
+    @property
+    def has_domains(self) -> bool:
+        """Whether there are unlabeled rows of a target domain, and a labeled source."""
+        if self.data.is_target is None:
+            return False
+        is_target, labeled = (
+            np.asarray(self.data.is_target),
+            np.asarray(self.data.labeled),
+        )
+        return bool((is_target & ~labeled).any() and (labeled & ~is_target).any())
+
+    @property
     def has_graph(self) -> bool:
         """Whether the data has a graph, or one may be built."""
         return self.data.graph is not None or self._may_search
+
+    @property
+    def was_connected(self) -> bool:
+        """Whether a candidate has asked for the graph."""
+        return "graph" in vars(self)
 
     @property
     def raw(self) -> Matrix:
@@ -131,6 +172,11 @@ class Forms:
             return dataclasses.replace(self.data, x=no_features, graph=self.graph)
         return dataclasses.replace(self.data, x=getattr(self, form), graph=None)
 
+    @functools.cached_property
+    def views(self) -> tuple[Matrix, ...]:
+        """The scaled rows, split into the views that they came in."""
+        return _split(self.scaled, widths=self.view_widths)
+
     def on_host(self, form: str) -> Any:
         """A form as a NumPy or CSR array, without the padding."""
         if form not in self._host:
@@ -143,13 +189,32 @@ class Forms:
 
     @functools.cached_property
     def _reduction(self) -> tuple[Projection, jax.Array]:
-        options = {"rank": self.rank, "unit_length": self.is_sparse}
+        options = {"rank": self.rank, "unit_length": self.kind != "table"}
         return _reduce(self.scaled, self._is_real, self.key, **options)
+
+
+def _scaling(kind: str, host: Any, data: Data) -> Any:
+    weight: Any = np.asarray(data.weight)
+    if kind == "joint":
+        return choose_form("scaled", data, data.blocks)
+    if kind == "words":
+        return word_scaling(host if weight.all() else host[np.flatnonzero(weight)])
+    if kind == "table":
+        return Standardize.of(host, weight)
+    # All of an embedding's columns have one unit.
+    center: Any = np.average(host, 0, weight)
+    spread = np.sqrt(np.average(np.square(host - center).sum(1), 0, weight))
+    return Standardize(center, 0 * center + 1 / (spread or 1))
 
 
 @functools.partial(programs.compiled, work=programs.one_pass)
 def _scale(scaling: Any, x: Matrix) -> Matrix:
     return scaling(x)
+
+
+@functools.partial(programs.compiled, work=programs.one_pass)
+def _split(x: Matrix, *, widths: tuple[int, ...]) -> tuple[Matrix, ...]:
+    return split_columns(x, widths)
 
 
 def _work(x: Matrix, *_: Any, rank: int, unit_length: bool) -> float:

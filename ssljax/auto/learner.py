@@ -13,23 +13,22 @@ from ssljax._base.programs import compiled, is_eager
 from ssljax._base.pytree import pytree
 from ssljax._linalg import matrix, narrowing
 from ssljax.auto import report
-from ssljax.auto.candidates import Stage, candidates
-from ssljax.auto.fitting import Fitter
-from ssljax.auto.forms import INPUT_OF, Forms
-from ssljax.auto.model import AutoFit, AutoModel, Explanation, Trial
-from ssljax.auto.weighing import Judge, Outcome
+from ssljax.auto.assembly import assemble
+from ssljax.auto.model import AutoFit, AutoModel
+from ssljax.auto.names import phrases
+from ssljax.auto.search import Search
+from ssljax.auto.weighing import blend
 from ssljax.core import padding
-from ssljax.core.data import Data, Schema
+from ssljax.core.data import Data
 from ssljax.core.fit import Fit, Status
-from ssljax.core.folds import spare_folds
 from ssljax.core.learner import Learner, as_working_type, check_data, check_fit
 from ssljax.core.staging import tame_absent_rows
-from ssljax.estimate.calibration import sharpness_of
 from ssljax.features.selection import Selection
 from ssljax.supervised.seed_rules import SeededData
 
 MOST_ROWS = 100_000
-_FOLDS = 5
+_MOST_ROWS_TIMES_CLASSES = 2_000_000
+_ROWS_PER_BATCH = 8192
 _QUIET_SECONDS, _MANY_ROWS = 10, 20_000
 _PLANS_ON_HOST = (
     "Auto plans on the host, so it cannot run under jit, vmap or sweep, nor inside "
@@ -42,12 +41,13 @@ class Auto(Learner):
     """Try unlike learners, with and without the unlabeled rows, and average the best.
 
     The weights come from cross-validation on the given labels, so with few labels the
-    result is close to a plain average. Print the fit to see the evidence.
+    result is close to a plain average. Print the fit to see what to expect.
 
-    It scales the features itself: pass counts, tf-idf, embeddings or measurements as
-    they are. Views are joined. `fit.targets` makes full use of `data.graph`, but the
-    model labels new rows by their features. Without a graph, past 100,000 rows, it fits
-    on the labeled rows and a random sample of the others.
+    It scales the features itself: pass texts, a table, counts or embeddings as they
+    are. With a sentence encoder, class names count as evidence, and can stand in for
+    labels. `fit.targets` makes full use of `data.graph`, but the model labels new rows
+    by their features. Without a graph, past 100,000 rows, or fewer if classes are
+    many, it fits on the labeled rows and a random sample of the others.
 
     Attributes:
         use_unlabeled: `False` keeps to the supervised learners: `compare`'s baseline.
@@ -71,41 +71,56 @@ class Auto(Learner):
         if not is_eager():
             raise TypeError(_PLANS_ON_HOST)
         check_data(data)
-        encoder, form = data.encoder, None
-        data = tame_absent_rows(
-            as_working_type(dataclasses.replace(data, encoder=None))
-        )
-        check_fit(self, data if data.layout else padding.pad(data))
-        x = matrix.side_by_side(data.x)
-        if (columns := narrowing.columns_in_use(x)) is not None:
-            form = Selection(jax.device_put(columns), x.shape[1])
-            x = form(x)
-        data = dataclasses.replace(data, x=x)
-        sample_key, fold_key, fit_key = _three_keys(checks.random_key(key))
+        data = tame_absent_rows(as_working_type(data))
+        self._check(data)
+        data, form, view_widths = _joined(data)
+        sample_key, *keys = _three_keys(checks.random_key(key))
         # Supervised fits keep the absent rows, and so one shape for any labels.
         rows = np.arange(data.num_rows)
         if self.use_unlabeled:
             rows = _rows_to_fit(data, sample_key)
+        sample = _normalized(data if len(rows) == data.num_rows else data.take(rows))
+        may_search = self.use_unlabeled and len(rows) <= 1.5 * MOST_ROWS
         # A delayed bar first shows at a fit, which can be a long wait.
         delay = _QUIET_SECONDS if len(rows) < _MANY_ROWS else 0
         bar = progress.bar(self.progress, "Auto", "fit", delay=delay)
-        sample = data if len(rows) == data.num_rows else data.take(rows)
         with bar, full_precision():
-            model, proba, explanation = _search(
-                _normalized(sample), self.use_unlabeled, fold_key, fit_key, bar
-            )
+            options = {"use_unlabeled": self.use_unlabeled, "may_search": may_search}
+            search = Search(sample, view_widths, keys, bar, **options)
+            mixture = blend(search)
+            model = assemble(search, mixture)
+
         targets = np.array(data.targets)
-        predicted = np.zeros_like(targets)
-        predicted[rows] = proba
-        if len(rows) < data.num_rows:
-            rest = np.setdiff1d(np.arange(data.num_rows), rows)
-            predicted[rest] = model.predict_proba(data.take(rest).x)
+        predicted, out_of_fold = np.zeros((2, *targets.shape), targets.dtype)
+        predicted[rows], out_of_fold[rows[search.judge.held]] = (
+            mixture.proba,
+            mixture.held_out,
+        )
+        rest = np.setdiff1d(np.arange(data.num_rows), rows)
+        if len(rest):
+            predicted[rest] = predict_in_batches(model, matrix.to_host(data.x)[rest])
         targets = np.where(targets.any(1, keepdims=True), targets, predicted)
         status, steps = jax.device_put((np.int32(Status.CONVERGED), np.int32(0)))
-        model = model.replace(input_encoder=encoder, input_form=form)
-        if isinstance(data, SeededData):
-            explanation = report.without_true_labels(explanation)
-        return AutoFit(model, jax.device_put(targets), status, steps, {}, explanation)
+        return AutoFit(
+            model.replace(input_encoder=data.encoder, input_form=form),
+            jax.device_put(targets),
+            status,
+            steps,
+            {},
+            explanation=report.explain(
+                search, mixture, is_seeded=isinstance(data, SeededData)
+            ),
+            out_of_fold=jax.device_put(out_of_fold),
+        )
+
+    def _check(self, data: Data) -> None:
+        """As for any fit, but class names may stand in for labels."""
+        rows = dataclasses.replace(data, encoder=None)
+        if data.layout is None and sum(map(bool, phrases(data))) > 1:
+            rows = rows.replace(
+                targets=np.full(data.targets.shape, 1 / len(data.classes))
+            )
+        check_fit(self, rows if data.layout else padding.pad(rows))
 
     def baseline(self) -> Learner:
         return self.replace(use_unlabeled=False)
@@ -118,13 +133,37 @@ class Auto(Learner):
         return dict.fromkeys(["jit", "vmap", "bad_lane"], "It plans on the host.")
 
 
+def predict_in_batches(model: AutoModel, x: Any) -> np.ndarray:
+    """The probabilities of the rows of a host matrix, in bounded memory."""
+    starts = range(0, x.shape[0], _ROWS_PER_BATCH)
+    return np.vstack(
+        [model.predict_proba(x[at : at + _ROWS_PER_BATCH]) for at in starts]
+    )
+
+
+def _joined(data: Data) -> tuple[Data, Selection | None, tuple[int, ...]]:
+    """One matrix without its unused columns; what picks those; any views' widths."""
+    x, ends, form = matrix.side_by_side(data.x), np.cumsum(data.schema.columns), None
+    if not data.blocks and (columns := narrowing.columns_in_use(x)) is not None:
+        form = Selection(jax.device_put(columns), x.shape[1])
+        x, ends = form(x), np.searchsorted(columns, ends)
+    widths = np.diff(ends, prepend=0)
+    has_views = len(widths) > 1 and widths.all()
+    return (
+        dataclasses.replace(data, x=x),
+        form,
+        tuple(widths.tolist()) * bool(has_views),
+    )
+
+
 def _rows_to_fit(data: Data, key: jax.Array) -> np.ndarray:
     present = np.asarray(data.weight) > 0
-    if data.graph is None and present.sum() > MOST_ROWS:
+    most = min(MOST_ROWS, _MOST_ROWS_TIMES_CLASSES // len(data.classes))
+    if data.graph is None and present.sum() > most:
         labeled = present & np.asarray(data.targets).any(1)
         random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         others = random.permutation(np.flatnonzero(present & ~labeled))
-        present[others[max(MOST_ROWS - labeled.sum(), MOST_ROWS // 2) :]] = False
+        present[others[max(most - labeled.sum(), most // 2) :]] = False
     return np.flatnonzero(present)
 
 
@@ -136,111 +175,6 @@ def _normalized(data: Data) -> Data:
     return dataclasses.replace(data, targets=targets, weight=weight)
 
 
-def _folds(data: Data, key: jax.Array) -> np.ndarray:
-    """Each row's fold, or -1. A class's only label is never held out."""
-    targets = np.asarray(data.targets)
-    numbers, no_features = tuple(range(targets.shape[1])), targets[:, :1]
-    rows = Data(no_features, targets, data.weight, numbers)
-    folds = _spare_folds(padding.pad(rows), key, num_folds=_FOLDS)
-    return np.asarray(folds)[: data.num_rows]
-
-
-_spare_folds = compiled(spare_folds)
-
-
 @compiled
 def _three_keys(key: jax.Array) -> tuple[jax.Array, ...]:
     return tuple(jax.random.split(key, 3))
-
-
-def _search(
-    data: Data, use_unlabeled: bool, fold_key: jax.Array, key: jax.Array, bar: Any
-) -> tuple[AutoModel, np.ndarray, Explanation]:
-    targets, folds = np.asarray(data.targets), _folds(data, fold_key)
-    labeled = targets.any(1)
-    masks = np.array(
-        [labeled, *(labeled & (folds != f) for f in range(folds.max() + 1))]
-    )
-    is_target = np.asarray(False if data.is_target is None else data.is_target)
-    shifted = bool(np.any(is_target & ~labeled))
-    unlabeled = ~labeled & (is_target | (not shifted)) & use_unlabeled
-    may_search = use_unlabeled and data.num_rows <= 1.5 * MOST_ROWS
-    forms = Forms(data, key, may_search=may_search)
-    fitter = Fitter(forms, masks)
-    judge = Judge(targets, np.asarray(data.weight), folds, unlabeled)
-    outcomes: list[Outcome] = []
-    failures: list[Trial] = []
-
-    def run(stage: Stage, shares: Any = None, consensus: Any = None) -> Any:
-        """Fit a stage's candidates, and return the sum of their probabilities."""
-        total: Any = 0
-        for candidate in candidates(forms, shares):
-            if candidate.stage != stage:
-                continue
-            bar.set_postfix_str(candidate.name, refresh=False)
-            kept, logits = None, np.empty((len(masks), *targets.shape), targets.dtype)
-            for number, (model, scores) in enumerate(fitter.fits(candidate, consensus)):
-                kept, logits[number] = kept if number else model, scores
-                bar.update()
-            if np.isfinite(logits.max(2)).all():
-                outcome, proba = judge.summarize(candidate, kept, logits)
-                outcomes.append(outcome)
-                total = total + proba
-            else:
-                name = f"{candidate.name} (failed)"
-                failures.append(Trial(name, False, None, None, 0.0))
-        return total
-
-    total = run(Stage.LABELS)
-    if use_unlabeled:
-        total = total + run(Stage.SHAPE)
-    if not outcomes:
-        raise ValueError(
-            "Every fit met a NaN or an infinity. Rescale x or the weights."
-        )
-    shares = judge.proportions(outcomes, total)
-    if unlabeled.any():
-        run(Stage.ALL_ROWS, shares, total / len(outcomes))
-
-    row_shares, graph = judge.row_shares(shares), None
-    if unlabeled.any() and forms.has_graph:
-        graph = forms.on_host("graph")[:, : data.num_rows]
-    weights = judge.weights(outcomes, row_shares, graph, shifted)
-    pairs = list(zip(outcomes, weights, strict=True))
-    explanation = Explanation(
-        report.setting(forms, labeled),
-        (*(report.trial(o, w, judge, row_shares) for o, w in pairs), *failures),
-        tuple(zip(data.classes, shares.tolist(), strict=True)),
-        *report.verdict(outcomes, weights, judge, row_shares, shifted),
-    )
-    proba = np.asarray(sum(weight * outcome.proba for outcome, weight in pairs))
-    kept = [(outcome, weight) for outcome, weight in pairs if weight > 0]
-    return _model(fitter, kept, data.schema), proba, explanation
-
-
-def _model(
-    fitter: Fitter, kept: list[tuple[Outcome, float]], schema: Schema
-) -> AutoModel:
-    parts = [(o.model, INPUT_OF[o.candidate.form], o.sharpness, w) for o, w in kept]
-    # A new row has no edges, so a model that learns the graph's labeling stands in.
-    if on_graph := [
-        (o.proba, w) for o, w in kept if INPUT_OF[o.candidate.form] == "graph"
-    ]:
-        share = sum(w for _, w in on_graph)
-        labeling = np.asarray(sum(w / share * proba for proba, w in on_graph))
-        member, name, logits = fitter.stand_in(labeling)
-        parts = [part for part in parts if part[1] != "graph"]
-        parts.append(
-            (member, name, 1.0 if logits is None else sharpness_of(logits), share)
-        )
-    members, inputs, sharpness, shares = zip(*parts, strict=True)
-    model = AutoModel(
-        scaling=fitter.forms.scaling,
-        projection=fitter.forms.projection if "reduced" in inputs else None,
-        members=members,
-        inputs=inputs,
-        sharpness=np.array(sharpness),  # type: ignore[arg-type]
-        weights=np.array(shares),  # type: ignore[arg-type]
-        schema=schema,
-    )
-    return jax.device_put(as_working_type(model))

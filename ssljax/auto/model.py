@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree, static
-from ssljax._linalg import matrix
+from ssljax._linalg import matrix, narrowing
 from ssljax._linalg.matrix import Matrix
 from ssljax.core.fit import Fit
 from ssljax.core.model import Model
@@ -20,16 +20,20 @@ from ssljax.features.scaling import Standardize
 
 @pytree
 class AutoModel(Model):
-    """A weighted mean of the probabilities of several models.
+    """A weighted mean of the probabilities of several models, which may be such means.
 
     Attributes:
-        scaling: A `TfIdf` or a `Standardize`, which gives the `"scaled"` rows.
-        projection: A `Projection` of those, which gives the `"reduced"` rows; `None`
-            if no member takes them.
+        scaling: What gives the `"scaled"` rows; `None` if no member takes them.
+        projection: A `Projection` of those, which gives the `"reduced"` rows; likewise.
         members: The models.
-        inputs: The rows that each takes: `"raw"`, `"scaled"` or `"reduced"`.
+        inputs: The rows that each takes: `"raw"`, `"scaled"`, `"reduced"`, or `"views"`
+            for the scaled ones split as its own were.
         sharpness: What multiplies each one's logits, `[members]`.
         weights: `[members]`, summing to 1.
+        offsets: What is then added to each one's logits, `[members, K]`, or `None`.
+        columns: Those of `x` that are the raw rows, or `None` for all.
+        hint: A model whose logits are added to those of the mean, or `None`.
+        slope: What multiplies the result, or `None`.
     """
 
     scaling: Any
@@ -38,23 +42,47 @@ class AutoModel(Model):
     inputs: tuple[str, ...] = static()
     sharpness: jax.Array
     weights: jax.Array
+    offsets: jax.Array | None = None
+    columns: jax.Array | None = None
+    hint: Any = None
+    slope: jax.Array | None = None
 
     def requirements(self, x: Matrix) -> Iterable[Requirement]:
         # Scaling keeps the signs of sparse values, which is all that members check.
+        x = self._raw(x)
         for member, name in zip(self.members, self.inputs, strict=True):
             if name != "reduced":
-                yield from member.requirements(x)
+                yield from member.requirements(
+                    _for(member, name, {name: x, "scaled": x})
+                )
 
     def logits(self, x: Matrix) -> jax.Array:
-        if isinstance(self.scaling, Standardize):
-            x = matrix.to_dense(x)
-        rows = {"raw": x, "scaled": self.scaling(x)}
+        rows = {"raw": self._raw(x)}
+        if self.scaling is not None:
+            rows["scaled"] = self.scaling(rows["raw"])
         if self.projection is not None:
             rows["reduced"] = self.projection(rows["scaled"])
         pairs = zip(self.members, self.inputs, strict=True)
-        logits = jnp.stack([member.logits(rows[name]) for member, name in pairs])
-        each = jax.nn.softmax(self.sharpness[:, None, None] * logits)
-        return safe_log(jnp.tensordot(self.weights, each, 1))
+        each = jnp.stack(
+            [member.logits(_for(member, name, rows)) for member, name in pairs]
+        )
+        each *= self.sharpness[:, None, None]
+        if self.offsets is not None:
+            each += self.offsets[:, None]
+        logits = safe_log(jnp.tensordot(self.weights, jax.nn.softmax(each), 1))
+        if self.hint is not None:
+            logits += self.hint.logits(x)
+        return logits if self.slope is None else self.slope * logits
+
+    def _raw(self, x: Matrix) -> Matrix:
+        x = x if self.columns is None else narrowing.narrow(x, self.columns)
+        return matrix.to_dense(x) if isinstance(self.scaling, Standardize) else x
+
+
+def _for(member: Model, name: str, rows: dict[str, Matrix]) -> Any:
+    if name == "views":
+        return narrowing.split_columns(rows["scaled"], member.schema.columns)
+    return rows[name]
 
 
 class Trial(NamedTuple):
@@ -77,7 +105,7 @@ class Trial(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Explanation:
-    """What `Auto` tried, found and chose. Printing it gives a report.
+    """What `Auto` found. Print it for a short report, or its `details` for all of it.
 
     Attributes:
         setting: The data, and how its features were treated, in words.
@@ -86,6 +114,10 @@ class Explanation:
         helped: Whether the model beat each supervised learner on the held-out labels,
             by a standard error. `None` if there was nothing to tell by.
         verdict: The same in words.
+        accuracy: The accuracy to expect on the unlabeled rows, and the low and high
+            ends of a 90% interval; `None` if the labels cannot tell.
+        outlook: The same in words, or why there is none.
+        advice: What to do next.
     """
 
     setting: str
@@ -93,8 +125,17 @@ class Explanation:
     proportions: tuple[tuple[Any, float], ...]
     helped: bool | None
     verdict: str
+    accuracy: tuple[float, float, float] | None = None
+    outlook: str = ""
+    advice: str = ""
 
     def __repr__(self) -> str:
+        more = "For each learner that was tried, print fit.explanation.details."
+        return _paragraphs(self.outlook, self.verdict, self.advice, more)
+
+    @property
+    def details(self) -> str:
+        """The data, each learner's scores and weight, and the class shares."""
         width = max(len(trial.name) for trial in self.trials)
         table = [f"{'learner':{width}}  unlabeled  accuracy  loss  weight"]
         for name, uses_unlabeled, accuracy, loss, weight in self.trials:
@@ -109,22 +150,25 @@ class Explanation:
         shares = ", ".join(
             f"{label!r} {share:.0%}" for label, share in self.proportions
         )
-        setting, *closing = (
-            textwrap.fill(text, 88, break_on_hyphens=False)
-            for text in (
-                self.setting,
-                f"Estimated proportions: {shares}.",
-                self.verdict,
-            )
-        )
-        return "\n".join([setting, "", *table, "", *closing])
+        closing = _paragraphs(f"Estimated proportions: {shares}.")
+        return "\n".join([_paragraphs(self.setting), "", *table, "", closing])
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n".join(textwrap.fill(t, 88, break_on_hyphens=False) for t in texts if t)
 
 
 @pytree
 class AutoFit(Fit[AutoModel]):
-    """A `Fit` that explains itself: print it, or read its `explanation`."""
+    """A `Fit` that explains itself: print it, or read its `explanation`.
+
+    Attributes:
+        out_of_fold: For each labeled row, the probabilities of fits that did not see
+            its label, `[n, K]`. They are 0 for other rows, and for a class's only one.
+    """
 
     explanation: Explanation = static()
+    out_of_fold: jax.Array | None = None
 
     def __repr__(self) -> str:
         return repr(self.explanation)

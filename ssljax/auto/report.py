@@ -1,82 +1,172 @@
 """The account that `Auto` gives of its search."""
 
-import dataclasses
-from typing import Any
-
 import numpy as np
 
 from ssljax.auto.candidates import Stage
 from ssljax.auto.forms import Forms
 from ssljax.auto.model import Explanation, Trial
-from ssljax.auto.weighing import Judge, Outcome
+from ssljax.auto.search import Search
+from ssljax.auto.weighing import Blend
+
+_Z = 1.645  # For 90%.
+_FEWEST_HELD = 10  # With fewer, the interval would be most of 0 to 1.
+_FEW_LABELS = 5
+_LISTED = 5
 
 
-def trial(outcome: Outcome, weight: float, judge: Judge, row_shares: Any) -> Trial:
-    """One candidate's line."""
-    accuracy = loss = None
-    if len(row_shares):
-        accuracy = judge.accuracy(outcome.held_out, row_shares)
-        loss = float(row_shares @ judge.losses(outcome.held_out))
-    name, stage, *_ = outcome.candidate
-    uses_unlabeled = stage > Stage.LABELS and bool(judge.unlabeled.any())
-    return Trial(name, uses_unlabeled, accuracy, loss, float(weight))
-
-
-def setting(forms: Forms, labeled: Any) -> str:
-    """The data, and how its features were treated."""
-    unlabeled = np.count_nonzero(forms.data.weight) - labeled.sum()
-    treatment = "dense, and were standardized"
-    if forms.is_sparse:
-        sublinear = forms.scaling.sublinear
-        treatment = "sparse, and got " + ("tf-idf" if sublinear else "unit length")
-    graph = "the data's own. It informs fit.targets and the scores below, but new "
-    graph += "rows are labeled by their features alone, perhaps far worse"
-    if forms.data.graph is None:
-        graph = f"that of the {forms.neighbors} nearest neighbors"
-    return (
-        f"Fitted on {labeled.sum()} labeled and {unlabeled} unlabeled rows. The "
-        f"{forms.raw.shape[1]} features are {treatment}. "
-        + ("No graph was built." if not forms.has_graph else f"The graph is {graph}.")
+def explain(search: Search, blend: Blend, *, is_seeded: bool) -> Explanation:
+    """`is_seeded`: rules gave the labels, so scores would show only those learned."""
+    judge = search.judge
+    is_scored = len(judge.held) > 0 and not is_seeded
+    trials = [
+        Trial(
+            member.outcome.candidate.name,
+            member.outcome.candidate.stage > Stage.LABELS
+            and bool(judge.unlabeled.any()),
+            judge.accuracy(member.held_out) if is_scored else None,
+            judge.loss(member.held_out) if is_scored else None,
+            float(weight),
+        )
+        for member, weight in zip(blend.members, blend.weights, strict=True)
+    ]
+    trials += [
+        Trial(f"{name} (failed)", False, None, None, 0.0) for name in search.failures
+    ]
+    return Explanation(
+        _setting(search),
+        tuple(trials),
+        tuple(zip(search.data.classes, judge.shares.tolist(), strict=True)),
+        *_verdict(search, blend, is_seeded),
+        *_outlook(search, blend, is_seeded),
+        _advice(search, blend, is_seeded),
     )
 
 
-def verdict(
-    outcomes: list[Outcome], weights: Any, judge: Judge, row_shares: Any, shifted: bool
-) -> tuple[bool | None, str]:
+def _setting(search: Search) -> str:
+    labeled, first = search.labeled.sum(), search.fitters[0].forms
+    unlabeled = np.count_nonzero(search.data.weight) - labeled
+    graph = f"The graph is that of the {first.neighbors} nearest neighbors."
+    if search.data.graph is not None:
+        graph = (
+            "The graph is the data's own. It informs fit.targets and the scores below, "
+            "but new rows are labeled by their features alone, perhaps far worse."
+        )
+    elif not any(fitter.forms.was_connected for fitter in search.fitters):
+        graph = "No graph was built."
+    origin = (
+        "look like a random sample"
+        if search.judge.is_random
+        else "were not taken for a random sample"
+    )
+    return " ".join(
+        [
+            f"Fitted on {labeled} labeled and {unlabeled} unlabeled rows.",
+            *(_treatment(f.forms) for f in search.fitters if f.forms.kind != "joint"),
+            graph,
+            *["The class names counted as evidence."] * (search.names is not None),
+            f"The labeled rows {origin}.",
+        ]
+    )
+
+
+def _treatment(forms: Forms) -> str:
+    treatment = {"table": "were standardized", "embeddings": "were taken as embeddings"}
+    if forms.is_sparse:
+        treatment["words"] = "got " + (
+            "tf-idf" if forms.scaling.sublinear else "unit length"
+        )
+    return f"{forms.raw.shape[1]} features {treatment[forms.kind]}."
+
+
+def _verdict(search: Search, blend: Blend, is_seeded: bool) -> tuple[bool | None, str]:
     """Whether the unlabeled rows helped, and the same in words."""
-    supervised = [o for o in outcomes if o.candidate.stage == Stage.LABELS]
+    judge, shares = search.judge, search.judge.row_shares
+    supervised = [m for m in blend.members if m.outcome.candidate.stage == Stage.LABELS]
+    if is_seeded:
+        return None, (
+            "The labels came from seed rules, so there is no true label to score "
+            "against."
+        )
     if not judge.unlabeled.any():
         return None, "No unlabeled rows were used, so the model is supervised."
-    if not len(row_shares) or not supervised:
-        return None, (
-            "No label could be held out, so there is no evidence that unlabeled data "
-            "helped. Label at least two rows in each class."
+    if not len(shares) or not supervised:
+        return (
+            None,
+            "For want of labels, there is no evidence that unlabeled data helped.",
         )
-    best = max(supervised, key=lambda o: judge.accuracy(o.held_out, row_shares))
-    mixed = np.tensordot(weights, [outcome.held_out for outcome in outcomes], 1)
-    gains = judge.is_right(mixed) - judge.is_right(best.held_out)
-    gain = row_shares @ gains
-    helped = bool(gain > np.linalg.norm(row_shares * (gains - gain)) + 1e-6)
-    ours, theirs = (judge.accuracy(p, row_shares) for p in (mixed, best.held_out))
-    text = (
+    if len(supervised) == len(blend.members):
+        return False, (
+            "Unlabeled data did not seem to help: trees on the labels alone were so "
+            "far ahead that the learners that use it were skipped."
+        )
+    best = max(supervised, key=lambda member: judge.accuracy(member.held_out))
+    gains = judge.is_right(blend.held_out) - judge.is_right(best.held_out)
+    gain = shares @ gains
+    helped = bool(gain > np.linalg.norm(shares * (gains - gain)) + 1e-6)
+    return helped, (
         f"Unlabeled data {'seemed' if helped else 'did not seem'} to help. On "
-        f"{len(row_shares)} held-out labels the model scores {ours:.1%}, against "
-        f"{theirs:.1%} for {best.candidate.name} alone. Those labels also chose the "
-        "weights, so the first figure is optimistic."
+        f"{len(shares)} held-out labels{' of the source' * judge.shifted} the model "
+        f"scores {judge.accuracy(blend.held_out):.0%}, and the best learner from the "
+        f"labels alone {judge.accuracy(best.held_out):.0%}."
     )
-    if shifted:
-        text += " They are from the source, and say little of the target."
-    return helped, text
 
 
-def without_true_labels(explanation: Explanation) -> Explanation:
-    """Scores against seed rules would show only that the rules were learned."""
-    return dataclasses.replace(
-        explanation,
-        trials=tuple(t._replace(accuracy=None, loss=None) for t in explanation.trials),
-        helped=None,
-        verdict=(
-            "The labels came from seed rules, so there is no true label to score "
-            "against, and no accuracy is given. Label some random rows to measure it."
-        ),
+def _outlook(
+    search: Search, blend: Blend, is_seeded: bool
+) -> tuple[tuple[float, float, float] | None, str]:
+    """The expected accuracy with Wilson's interval, and the same in words."""
+    judge, size = search.judge, search.judge.size
+    reasons = {
+        "rules gave the labels": is_seeded,
+        "the labels are from the source, and say little of the target": judge.shifted,
+        "no row is labeled, and the class names stood in": not search.labeled.any(),
+        f"it takes {_FEWEST_HELD} labels in classes that have two or more": len(
+            judge.held
+        )
+        < _FEWEST_HELD,
+    }
+    if reason := next((text for text, holds in reasons.items() if holds), None):
+        return None, f"No accuracy can be given: {reason}."
+    rate = min(judge.accuracy(blend.held_out), 1.0)
+    center = (rate * size + _Z**2 / 2) / (size + _Z**2)
+    half = _Z * np.sqrt(rate * (1 - rate) * size + _Z**2 / 4) / (size + _Z**2)
+    low, high = max(float(center - half), 0.0), min(float(center + half), 1.0)
+    text = (
+        f"Expect an accuracy of about {rate:.0%}, and likely {low:.0%} to {high:.0%}, "
+        "if the labeled rows are typical of their classes. Always choosing the "
+        f"commonest class would give {judge.shares.max():.0%}."
     )
+    if search.data.graph is not None:
+        text += " That is for the rows of the graph; new rows may do far worse."
+    return (rate, low, high), text
+
+
+def _advice(search: Search, blend: Blend, is_seeded: bool) -> str:
+    judge, data = search.judge, search.data
+    counts = np.asarray(data.targets)[search.labeled].sum(0)
+    chosen = np.bincount(blend.proba.argmax(1)[judge.unlabeled], minlength=len(counts))
+
+    def listed(mask: np.ndarray) -> str:
+        names = [
+            repr(data.classes[c]) for c in np.argsort(counts, kind="stable") if mask[c]
+        ]
+        return ", ".join(names[:_LISTED]) + f" and {len(names) - _LISTED} more" * bool(
+            names[_LISTED:]
+        )
+
+    if judge.shifted or is_seeded or not counts.any():
+        rows = "random rows of the target" if judge.shifted else "random rows"
+        steps = [f"Next, label 50 {rows} to measure the model."]
+    elif judge.unlabeled.any() and not chosen.all():
+        steps = [
+            f"No unlabeled row was given to {listed(chosen == 0)}. Next, label more of "
+            "those."
+        ]
+    elif (counts < _FEW_LABELS).any():
+        steps = [f"Next, label more rows of {listed(counts < _FEW_LABELS)}."]
+    else:
+        steps = ["Next, label the rows of lowest confidence, and fit again."]
+    kinds = {block.kind for block in data.blocks}
+    if "counts" in kinds and "embeddings" not in kinds:
+        steps.append("A pretrained encoder (sentences=True) usually helps on text.")
+    return " ".join(steps)

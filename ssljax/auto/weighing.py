@@ -1,142 +1,152 @@
-"""How `Auto` judges its candidates."""
+"""From the candidates' outcomes to one calibrated mixture."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.special
+from scipy.special import softmax
 
-from ssljax.auto.candidates import Candidate
-from ssljax.auto.evidence import cut_ratio, weigh_by_loss
-from ssljax.estimate.calibration import sharpness_of
-from ssljax.estimate.shares import estimate_shares
+from ssljax.auto.evidence import cut_ratio, stack, weigh_by_loss
+from ssljax.auto.judging import Judge, Outcome, choices, effective_size
+from ssljax.auto.search import Search
+from ssljax.estimate.calibration import likely_slope, share_offsets
+from ssljax.supervised.forest import Forest
 
-# Held-out source rows say much less about another domain.
-_TRUST, _TRUST_ACROSS_DOMAINS = 0.6, 0.2
+# How far random labels' shares are imposed. All the way, rare classes are hardly
+# chosen.
+_SHARE_PULL = 0.6
+_STACKING = 3.0  # Over the judge's trust.
 # A weight goes with this power of the share of rows on which the others agree.
 _AGREEMENT_POWER = 3
 # A labeling that cuts under this share of the edges that chance would has found gaps.
 _CLEAN_CUT = 0.1
+# At so many held-out labels, gaps count half as much as with none. So do class names,
+# at so many labels a class.
+_LABELS_OVER_GAPS, _LABELS_OVER_NAMES = 10, 8
+# With no label to hold out, a labeling is flattened if it keeps under this share of the
+# edges that chance would cut.
+_SURE_FIT = 0.8
+_NAME_PULL = 0.2
 _LEAST_WEIGHT = 0.01
 
 
-class Outcome(NamedTuple):
-    """What is kept of a candidate's fits.
+class Member(NamedTuple):
+    """A candidate's outcome, calibrated as `softmax(slope * logits + offsets)`."""
+
+    outcome: Outcome
+    slope: float
+    offsets: np.ndarray
+    held_out: np.ndarray  # Probabilities, `[held, K]`.
+
+    @property
+    def proba(self) -> np.ndarray:
+        """Of all the rows, `[n, K]`. They are not kept, as there may be many."""
+        return softmax(self.slope * self.outcome.logits + self.offsets, axis=1)
+
+
+class Blend(NamedTuple):
+    """The mixture, whose logits are `slope * (log(mean) + name_slope * names)`.
 
     Attributes:
-        candidate: The candidate.
-        model: Its model of all the labels.
-        sharpness: What multiplies its logits.
-        proba: That model's probabilities, `[n, K]`.
-        held_out: Each held-out row's, from the fit without its fold, `[held, K]`.
-        shares: The share of the unlabeled rows that the model gives each class, `[K]`.
+        members: One for each outcome.
+        weights: Theirs, summing to 1.
+        proba: Of all the rows, `[n, K]`.
+        held_out: Of the held-out rows, each under weights that other folds chose.
     """
 
-    candidate: Candidate
-    model: Any
-    sharpness: float
+    members: list[Member]
+    weights: np.ndarray
+    slope: float
+    name_slope: float
     proba: np.ndarray
     held_out: np.ndarray
-    shares: np.ndarray
 
 
-class Judge:
-    """Holds the labels and the folds, and turns fits into weights.
+def blend(search: Search) -> Blend:
+    """Calibrate each outcome, weigh them, and calibrate their mean."""
+    judge, shares = search.judge, search.judge.row_shares
+    mass = judge.size * shares[:, None] * judge.truth
+    members = [_calibrated(outcome, judge, mass) for outcome in search.outcomes]
+    forms = search.fitters[0].forms
+    # Between two domains, the cleanest gap is the wrong one.
+    has_gaps = judge.unlabeled.any() and not judge.shifted and forms.was_connected
+    graph = forms.on_host("graph")[:, : forms.num_rows] if has_gaps else None
+    prior = _prior(members, judge, graph)
+    each = np.array([member.held_out for member in members])
+    weights, held_out = _weights(prior, each, judge, shares), np.zeros(each.shape[1:])
+    for fold in np.unique(judge.folds):
+        rows = judge.folds == fold
+        own = _weights(prior, each, judge, shares * ~rows)
+        held_out[rows] = np.tensordot(own, each[:, rows], 1)
 
-    Attributes:
-        unlabeled: The rows whose class proportions matter, `[n]`.
-        held: The numbers of the rows that are in a fold.
-    """
-
-    def __init__(
-        self, targets: np.ndarray, weight: np.ndarray, folds: np.ndarray, unlabeled: Any
-    ) -> None:
-        self.targets, self.weight, self.unlabeled = targets, weight, unlabeled
-        self.held = np.flatnonzero(folds >= 0)
-        self._fit_of_held = 1 + folds[self.held]
-        labeled = targets.any(1)
-        self._counts = weight @ targets / weight[labeled].mean()
-
-    def summarize(
-        self, candidate: Candidate, model: Any, logits: np.ndarray
-    ) -> tuple[Outcome, np.ndarray]:
-        """The outcome, and the probabilities of every fit, from `[masks, n, K]`."""
-        unseen = np.vstack([logits[0, self.unlabeled], self._of_held(logits)])
-        sharpness = sharpness_of(unseen if len(unseen) else logits[0])
-        proba = scipy.special.softmax(logits * np.float32(sharpness), axis=2)
-        shares = self._shares(proba[0])
-        outcome = Outcome(
-            candidate, model, sharpness, proba[0].copy(), self._of_held(proba), shares
+    proba: Any = sum(
+        w * member.proba for member, w in zip(members, weights, strict=True) if w
+    )
+    floor = 1e-300
+    logits, held_out = np.log(proba + floor), np.log(held_out + floor)
+    name_slope = 0.0
+    if search.hint is not None:
+        fading = 1 + judge.counts.mean() / _LABELS_OVER_NAMES
+        name_slope = _NAME_PULL * search.name_slope / fading
+        logits += name_slope * search.hint
+        held_out += name_slope * search.hint[judge.held]
+    usual = 1.0
+    if not len(judge.held) and graph is not None:
+        usual = (
+            np.clip((1 - cut_ratio(graph, logits.argmax(1))) / _SURE_FIT, 0.3, 1) ** 2
         )
-        return outcome, proba
+    slope = likely_slope(held_out, mass, usual=usual, spread=0.5)
+    proba, held_out = (softmax(slope * part, axis=1) for part in (logits, held_out))
+    return Blend(members, weights, slope, name_slope, proba, held_out)
 
-    def proportions(self, outcomes: list[Outcome], proba: np.ndarray) -> np.ndarray:
-        """The unlabeled rows' class shares, from the candidates and their mean."""
-        shares, seen = self._counts / self._counts.sum(), self._counts > 0
-        if not self.unlabeled.any():
-            return shares
-        predicted = np.array([self._shares(each) for each in proba])
-        # Its error shows in how unlike learners differ, and in how the folds do.
-        own = np.array([outcome.shares for outcome in outcomes])
-        variance = (
-            np.square(own - predicted[0]).sum(1).mean() + 1 / self.unlabeled.sum()
+
+def _calibrated(outcome: Outcome, judge: Judge, mass: np.ndarray) -> Member:
+    rest = outcome.logits[judge.unlabeled]
+    rest = rest if len(rest) > len(judge.held) else np.vstack([rest, outcome.held_out])
+
+    def offsets(slopes: Any) -> np.ndarray:
+        if not judge.is_random:
+            return np.zeros((1, 1, len(judge.shares)))
+        return _SHARE_PULL * share_offsets(rest, slopes, judge.shares)
+
+    # A forest's probabilities are about right as they come.
+    usual = (
+        1 / outcome.sharpness if isinstance(outcome.candidate.learner, Forest) else 1
+    )
+    slope = likely_slope(outcome.held_out, mass, usual=usual, offsets=offsets)
+    chosen = offsets(slope)[0, 0].astype(rest.dtype)
+    return Member(
+        outcome, slope, chosen, softmax(slope * outcome.held_out + chosen, axis=1)
+    )
+
+
+def _prior(members: list[Member], judge: Judge, graph: Any) -> np.ndarray:
+    """The weights that need no label: from agreement, and from gaps in the graph."""
+    total = sum(member.proba for member in members)
+    weights, cuts = np.ones(len(members)), np.ones(len(members))
+    for number, member in enumerate(members):
+        proba = member.proba
+        agreed = (choices(proba) * choices(total - proba)).sum(1).mean()
+        weights[number] = (
+            member.outcome.candidate.favor * (agreed + 1e-3) ** _AGREEMENT_POWER
         )
-        accuracy = None
-        if len(self.held):
-            variance += (len(predicted) - 2) * predicted[1:].var(0).sum()
-            accuracy = self.is_right(self._of_held(proba)).mean()
-        shares[seen] = estimate_shares(
-            self._counts[seen], predicted[0, seen], variance=variance, accuracy=accuracy
-        )
-        return shares
-
-    def row_shares(self, proportions: np.ndarray) -> np.ndarray:
-        """What each held-out row counts for, so that the classes are in proportion."""
-        factors = proportions / np.where(self._counts > 0, self._counts, 1)
-        shares = (self.weight * (self.targets @ factors))[self.held]
-        return shares / shares.sum() if len(shares) else shares
-
-    def losses(self, held_out: np.ndarray) -> np.ndarray:
-        """The Brier score of each held-out row."""
-        return np.square(held_out - self.targets[self.held]).sum(1)
-
-    def accuracy(self, held_out: np.ndarray, row_shares: np.ndarray) -> float:
-        """The accuracy on the held-out rows."""
-        return float(row_shares @ self.is_right(held_out))
-
-    def weights(
-        self, outcomes: list[Outcome], row_shares: np.ndarray, graph: Any, shifted: bool
-    ) -> np.ndarray:
-        """Each candidate's share of the model."""
-        losses = [row_shares @ self.losses(outcome.held_out) for outcome in outcomes]
-        size = 1 / (row_shares @ row_shares) if len(row_shares) else 0
-        trust = _TRUST_ACROSS_DOMAINS if shifted else _TRUST
-        weights = weigh_by_loss(losses, size, trust=trust)
-        total = sum(outcome.proba for outcome in outcomes)
-        for number, outcome in enumerate(outcomes):
-            agreed = _choices(outcome.proba) * _choices(total - outcome.proba)
-            weights[number] *= (agreed.sum(1).mean() + 1e-3) ** _AGREEMENT_POWER
-        # Between two domains, the cleanest gap is the wrong one.
-        if graph is not None and not shifted and self.unlabeled.any():
-            cuts = np.array([cut_ratio(graph, o.proba.argmax(1)) for o in outcomes])
-            weights *= (cuts + 0.01) ** (-4 * max(0, 1 - cuts.min() / _CLEAN_CUT))
-        weights = np.where(weights >= _LEAST_WEIGHT * weights.sum(), weights, 0)
-        return weights / weights.sum()
-
-    def _of_held(self, per_fit: np.ndarray) -> np.ndarray:
-        return per_fit[self._fit_of_held, self.held]
-
-    def is_right(self, held_out: np.ndarray) -> np.ndarray:
-        """1 for each held-out row whose best class is its own."""
-        return (_choices(held_out) * self.targets[self.held]).sum(1)
-
-    def _shares(self, proba: np.ndarray) -> np.ndarray:
-        weight = self.weight[self.unlabeled]
-        one_row = weight.mean() if len(weight) else 1
-        counts = weight @ _choices(proba[self.unlabeled]) + one_row * (self._counts > 0)
-        return counts / counts.sum()
+        if graph is not None:
+            cuts[number] = cut_ratio(graph, proba.argmax(1))
+    power = (
+        4 * max(0, 1 - cuts.min() / _CLEAN_CUT) / (1 + judge.size / _LABELS_OVER_GAPS)
+    )
+    return weights * (cuts + 0.01) ** -power
 
 
-def _choices(proba: np.ndarray) -> np.ndarray:
-    """1 for each row's best class. A tie is shared, so that no name is favored."""
-    is_best = proba >= proba.max(1, keepdims=True) - 1e-6
-    return is_best / is_best.sum(1, keepdims=True)
+def _weights(
+    prior: np.ndarray, each: np.ndarray, judge: Judge, shares: np.ndarray
+) -> np.ndarray:
+    """From `[members, held, K]` probabilities, on rows that count for `shares`."""
+    weights = prior
+    if size := effective_size(shares):
+        errors = (each - judge.truth) * np.sqrt(shares / shares.sum())[:, None]
+        errors = errors.reshape(len(each), -1)
+        products = errors @ errors.T
+        weights = prior * weigh_by_loss(products.diagonal(), size, trust=judge.trust)
+        weights = stack(weights, products, size, _STACKING * judge.trust)
+    weights = np.where(weights >= _LEAST_WEIGHT * weights.sum(), weights, 0)
+    return weights / weights.sum()

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from ssljax._base.files import check_writable
-from ssljax.auto.learner import Auto
+from ssljax._linalg.matrix import to_host
+from ssljax.auto.learner import Auto, predict_in_batches
+from ssljax.auto.names import phrase
 from ssljax.cli import cells, files, report
+from ssljax.cli.running import as_flags
 from ssljax.cli.source import Source, is_empty
 from ssljax.core.data import Data
 from ssljax.core.labels import is_missing
@@ -20,12 +23,15 @@ def run(options: Any) -> list[str]:
     """Write OUT and any model, and return the report."""
     if options.model:
         check_writable(options.model)
-    source = files.open_source(options, [options.label])
-    source.position(options.label)
+    if options.label is None and not options.classes:
+        raise ValueError("Name the column of labels with --label, or give --classes.")
+    source = files.open_source(options, [options.label] * (options.label is not None))
+    if options.label is not None:
+        source.position(options.label)
     batches = list(source.batches())
     data = _data(options, source, [row for batch in batches for row in batch.rows])
     fit = Auto().fit(data)
-    proba = np.asarray(fit.model.predict_proba(data.x))
+    proba = predict_in_batches(fit.model, to_host(data.x))
     with files.writing(options, source, data.classes) as output:
         for batch in batches:
             count = sum(not is_empty(row) for row in batch.rows)
@@ -36,12 +42,13 @@ def run(options: Any) -> list[str]:
 
     # What was left out comes first, so that a long list cannot hide it.
     columns = sorted(data.encoder.describe(), key=lambda line: "left out:" not in line)  # type: ignore[union-attr]
+    account = fit.explanation.outlook, fit.explanation.verdict, fit.explanation.advice
     lines = [
         f"Read {data.num_rows:,} rows, of which {np.count_nonzero(data.labeled):,} "
         f"have one of {len(data.classes):,} labels.",
         *report.title(source),
         *report.listed(columns, "columns"),
-        *textwrap.wrap(fit.explanation.verdict, 88),
+        *(line for text in account for line in textwrap.wrap(as_flags(text), 88)),
         *report.outcome(output, options, [options.model]),
     ]
     if options.model and fit.model.holds_rows:
@@ -52,7 +59,10 @@ def run(options: Any) -> list[str]:
 def _data(options: Any, source: Source, rows: list[Any]) -> Data:
     positions = [source.position(name) for name in source.names]
     table = dict(zip(source.names, files.filled_columns(rows, positions), strict=True))
-    name = source.names[source.position(options.label)]
+    name = ""  # No column has it.
+    if options.label is not None:
+        name = source.names[source.position(options.label)]
+    table.setdefault(name, [None] * len(table[source.names[0]]))
     if not table[name]:
         raise ValueError(f"{source.path} has no rows below its header.")
     if source.header[1:] and source.header in rows:
@@ -63,11 +73,14 @@ def _data(options: Any, source: Source, rows: list[Any]) -> Data:
     table[name], classes = _labels(table[name], options)
     labeled = np.array([label is not None for label in table[name]])
     found = {*table[name]} - {None}
-    if len(found) < 2:
+    if len(found) < 2 and not (
+        options.sentences and sum(map(bool, map(phrase, classes or ()))) > 1
+    ):
         held = f"only the class {found.pop()!r}" if found else "no labels"
         raise ValueError(
-            f"Column {name!r} has {held}. Label at least one row in each of two "
-            "classes."
+            f"{f'Column {name!r}' if name else source.path} has {held}. Label a row in "
+            "each of two classes, or pass --sentences with --classes whose names say "
+            "what they hold."
         )
     meant = set(map(category, found))
     if "-1" in meant and not (classes or meant == {"-1", "1"}):

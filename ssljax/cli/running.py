@@ -15,6 +15,7 @@ _AS_FLAGS = {
     r"\bkinds gives": "--kind gives",
     r"\bkinds=": "--kind",
     r"Load it with sentences=True": "Pass --sentences",
+    r"sentences=True": "--sentences",
     r"with sentences= and": "--sentences and",
     r"\b(sentences|classes|unlabeled)=": r"--\1",
     r"not in classes\b": "not in --classes",
@@ -61,10 +62,15 @@ def _message(error: Exception) -> str:
     return "Out of memory." if isinstance(error, MemoryError) else str(error)
 
 
-def _one_line(message: str) -> str:
+def as_flags(message: str) -> str:
+    """A message of the library, in the command's terms."""
     for pattern, flag in _AS_FLAGS.items():
         message = re.sub(pattern, flag, message)
-    return _printable(re.sub(r"\s*\n\s*", " ", message))
+    return message
+
+
+def _one_line(message: str) -> str:
+    return _printable(re.sub(r"\s*\n\s*", " ", as_flags(message)))
 
 
 def _printable(line: str) -> str:

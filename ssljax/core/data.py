@@ -116,6 +116,7 @@ class Data:
         *,
         sentences: Any = False,
         characters: bool | None = None,
+        descriptions: Mapping[Any, str] | None = None,
         **keywords: Any,
     ) -> "Data":
         """Build data from raw texts. A model fitted on it takes raw texts too.
@@ -128,6 +129,8 @@ class Data:
             characters: Count runs of characters beside words. By default they are for
                 short texts, for those with many rare words, and for scripts without
                 spaces.
+            descriptions: A text about each class, or about some. With a sentence
+                encoder, `Auto` takes these and the classes' names as evidence.
             **keywords: Those of `from_labels`.
 
         Examples:
@@ -135,7 +138,11 @@ class Data:
             >>> data.feature_names[:3], data.blocks[0]
             (['a', 'goal', 'rain'], Block(kind='counts', name='text', start=0, stop=3))
         """
-        reading = {"sentences": sentences, "characters": characters}
+        reading = {
+            "sentences": sentences,
+            "characters": characters,
+            "descriptions": descriptions,
+        }
         return _raw().from_texts(texts, labels, reading, keywords)
 
     @classmethod
@@ -147,6 +154,7 @@ class Data:
         kinds: Mapping[Any, str] | None = None,
         sentences: Any = False,
         characters: bool | None = None,
+        descriptions: Mapping[Any, str] | None = None,
         **keywords: Any,
     ) -> "Data":
         """Build data from a raw table. A model fitted on it takes such tables too.
@@ -161,8 +169,8 @@ class Data:
             kinds: Overrules how columns are read. It maps a name to `"number"`,
                 `"decimal-comma"`, `"category"`, `"date"`, `"text"`, `"ignore"`, or a
                 format of dates such as `"%m/%d/%Y"`.
-            sentences: As in `from_texts`, like `characters`. A row's text columns are
-                joined into one text for the encoder.
+            sentences: As in `from_texts`, like `characters` and `descriptions`. A row's
+                text columns are joined into one text for the encoder.
             **keywords: Those of `from_labels`. `weight`, `groups` and `labeled` may
                 name columns.
 
@@ -173,7 +181,11 @@ class Data:
               id    left out: it looks like an id
               size  number, with missing cells
         """
-        reading = {"sentences": sentences, "characters": characters}
+        reading = {
+            "sentences": sentences,
+            "characters": characters,
+            "descriptions": descriptions,
+        }
         return _raw().from_table(frame, label, kinds, reading, keywords)
 
     @classmethod

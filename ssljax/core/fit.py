@@ -53,8 +53,7 @@ class Fit(Lanes, Generic[M]):
     status: jax.Array
     num_steps: jax.Array
     history: dict[str, jax.Array]
-    _: dataclasses.KW_ONLY
-    base_results: Any = None
+    base_results: Any = dataclasses.field(default=None, kw_only=True)
 
     if not TYPE_CHECKING:
 

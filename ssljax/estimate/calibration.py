@@ -1,10 +1,12 @@
 """Rescaling logits: to fit held-out labels, or without labels to a common scale."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 
 from ssljax.core.data import Data
 from ssljax.core.loop import Step, iterate
@@ -15,6 +17,9 @@ _NEVER = -1e6  # A finite logit whose probability is 0.
 _NEWTON_STEPS = 50
 _DAMPING = 1e-6
 _LEAD = 4.0
+_SLOPES = 2 ** np.arange(-5, 2.1, 0.5)
+_LEAST_LOG_PROBA = -8.0
+_MOST_HELD_ROWS, _SAMPLED_ROWS, _SCALING_STEPS = 4000, 600, 25
 
 
 class Calibrated(NamedTuple):
@@ -111,3 +116,51 @@ def sharpness_of(logits: np.ndarray) -> float:
     leads = best[:, -1] - best[:, -2]
     lead = leads[np.isfinite(leads)].sum(dtype=float) / len(leads)
     return _LEAD / lead if lead > 1e-6 else 1.0
+
+
+def likely_slope(
+    logits: np.ndarray,
+    mass: np.ndarray,
+    *,
+    usual: float = 1.0,
+    spread: float = 0.7,
+    offsets: Callable[[np.ndarray], Any] = lambda slopes: 0,
+) -> float:
+    """The factor on held-out logits that fits their labels, on the host.
+
+    It is the posterior mean of the factor's logarithm, so it stays near `usual` where
+    there are too few labels to say.
+
+    Args:
+        logits: `[m, K]`.
+        mass: What each row counts for in each class, `[m, K]`.
+        usual: The median of the prior.
+        spread: The prior's standard deviation, in the logarithm.
+        offsets: What is added to the logits at each of `[s]` slopes, `[s, 1, K]`.
+    """
+    if not len(logits):
+        return usual
+    step, slopes = len(logits) // _MOST_HELD_ROWS + 1, usual * _SLOPES
+    scaled = slopes[:, None, None] * logits[::step] + offsets(slopes)
+    log_proba = scipy.special.log_softmax(scaled, axis=2).clip(_LEAST_LOG_PROBA)
+    fit = (log_proba * mass[::step]).sum((1, 2))
+    posterior = scipy.special.softmax(fit - np.square(np.log(_SLOPES) / spread) / 2)
+    return float(np.exp(posterior @ np.log(slopes)))
+
+
+def share_offsets(logits: np.ndarray, slopes: Any, shares: np.ndarray) -> np.ndarray:
+    """What brings the mean of `softmax(slope * logits)` near to `shares`, `[s, 1, K]`.
+
+    A few steps of Sinkhorn's iteration on a sample, on the host. Unlike
+    `hold_proportions`, it does not force saturated probabilities all the way.
+    """
+    sample = logits[:: len(logits) // max(_SAMPLED_ROWS, 10 * len(shares)) + 1]
+    proba = (
+        scipy.special.softmax(np.reshape(slopes, (-1, 1, 1)) * sample, axis=2) + 1e-12
+    )
+    factors = np.ones((len(proba), 1, len(shares)))
+    for _ in range(_SCALING_STEPS):
+        totals = proba @ factors.swapaxes(1, 2)
+        factors = (shares + 1e-9) / ((1 / totals).swapaxes(1, 2) @ proba)
+        factors /= factors.max(2, keepdims=True)
+    return np.log(factors)

@@ -13,6 +13,7 @@ from ssljax.core.loop import Step, iterate
 
 # Labels whose class counts lie within this ratio were probably chosen to be equal.
 _EQUAL_COUNTS = 1.25
+_STANDARD_ERRORS = 6.0
 _LEAST_SKILL = 0.5
 _LEAST_SINGULAR_VALUE = 1e-4
 
@@ -55,6 +56,50 @@ def estimate_shares(
     )
     shares = np.maximum(labeled + step * change, np.minimum(labeled, predicted) / 3)
     return (shares / shares.sum()).round(12)
+
+
+def shares_of_random_labels(
+    counts: np.ndarray, truth: np.ndarray, held_out: np.ndarray, predicted: np.ndarray
+) -> np.ndarray | None:
+    """The class shares, if the labeled rows look like a random sample; else `None`.
+
+    They do not if the classes have about equally many, or if a classifier sees them
+    differently from the unlabeled rows. Otherwise the labeled shares are corrected by
+    the predictions (Angelopoulos et al., 2023), and moved toward equal ones as far as
+    chance could explain their spread.
+
+    Args:
+        counts: The labeled rows of each class, `[K]`.
+        truth: The targets of the held-out rows, `[m, K]`.
+        held_out: Their predicted probabilities, `[m, K]`.
+        predicted: Those of the unlabeled rows, `[n, K]`; `n` may be 0.
+    """
+    seen, total = counts > 0, counts.sum()
+    if len(truth) < 2 or counts.max() <= _EQUAL_COUNTS * counts[seen].min():
+        return None
+    labeled, equal = counts / total, seen / seen.sum()
+    errors, scores = truth - truth.mean(0), held_out - held_out.mean(0)
+    shares = labeled
+    if len(predicted) > 1:
+        gap = predicted.mean(0) - held_out.mean(0)
+        noise = np.vstack([held_out, predicted]).var(0) * (
+            1 / len(truth) + 1 / len(predicted)
+        )
+        if (
+            gap @ gap
+            > noise.sum() + _STANDARD_ERRORS * np.sqrt(2 * noise @ noise) + 1e-4
+        ):
+            return None
+        slope = np.clip(
+            np.vdot(scores, errors) / (np.vdot(scores, scores) + 1e-12), 0, 2
+        )
+        part = len(predicted) / (len(predicted) + total)
+        shares = labeled + slope * part * gap * len(truth) / total
+        errors = errors - slope * part * scores
+    variance = np.square(errors).sum(1).mean() / total
+    chance = min(1, variance / (np.square(shares - equal)[seen].sum() + 1e-12))
+    shares = np.maximum(shares + chance * (equal - shares), labeled / 2) * seen
+    return shares / shares.sum()
 
 
 def likeliest_shares(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ class Embedding(Reader):
         width: The length of its vectors.
         fingerprint: Projections of its vectors of a few fixed texts. It is empty for a
             function that only looks texts up, which is then known by its name.
+        descriptions: Pairs of a class, as text, and what the user says of it.
     """
 
     name: str
@@ -38,15 +39,20 @@ class Embedding(Reader):
     max_tokens: int
     width: int
     fingerprint: tuple[float, ...]
+    descriptions: tuple[tuple[str, str], ...] = ()
 
     @classmethod
-    def fit(cls, encoder: Any, table: Table) -> tuple["Embedding", list[Any]]:
+    def fit(
+        cls, encoder: Any, table: Table, descriptions: Mapping[Any, str]
+    ) -> tuple["Embedding", list[Any]]:
         """The reader of all of `table`, and what its `encode` would make of that."""
         encoder = encoder if isinstance(encoder, Sentences) else Sentences(encoder)
         vectors = encoder(_joined(table, tuple(table)))
         max_tokens = encoder.max_tokens if isinstance(encoder.model, str) else 0
         mark = _fingerprint(encoder)
-        reader = cls(encoder.name, tuple(table), max_tokens, vectors.shape[1], mark)
+        described = tuple((str(c), str(text)) for c, text in descriptions.items())
+        width = vectors.shape[1]
+        reader = cls(encoder.name, tuple(table), max_tokens, width, mark, described)
         vars(reader)["encoder"] = encoder
         return reader, [vectors]
 

@@ -46,6 +46,7 @@ class RawEncoder(Encoder):
         is_table: bool,
         sentences: Any = False,
         characters: bool | None = None,
+        descriptions: Mapping[Any, str] | None = None,
     ) -> tuple["RawEncoder", Any]:
         """The encoder, and `x` of these rows. `asked` has the user's kinds."""
         asked = {str(name): kind for name, kind in asked.items()}
@@ -82,7 +83,7 @@ class RawEncoder(Encoder):
                     "sentences= needs a column of text, and none was read as one. Name "
                     "it in kinds=, with the kind 'text'."
                 )
-            reader, vectors = Embedding.fit(sentences, texts)
+            reader, vectors = Embedding.fit(sentences, texts, descriptions or {})
             readers, parts = [*readers, reader], parts + vectors
         encoder = cls(tuple(readers), is_table)
         return encoder, encoder._join(parts)

@@ -38,6 +38,8 @@ _NUMBER = {
     for mark, other in (".,", ",.")
 }
 _ORNAMENTS = re.compile(r"\s*[$€£¥₹%]\s*")
+_DIGIT = re.compile(r"\d")
+_LIKE_A_DATE = re.compile(r"\d[-/., ]+\w+[-/., ]+\d|\d, \d{4}")
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
@@ -114,6 +116,10 @@ def best_readings(cells: Cells, styles: Sequence[str]) -> list[Reading]:
     # Of the rows and of the values: either may be mostly words in a column of numbers.
     by_row = [values[code] for code in filled[:: len(filled) // _SAMPLE + 1]]
     samples = by_row, values[:: len(values) // _SAMPLE + 1]
+    if all(type(value) is str for value in samples[1]):
+        # Trying every style is slow, and most columns plainly fit none.
+        sign = _LIKE_A_DATE if styles is DATE_STYLES else _DIGIT
+        styles = styles if any(map(sign.search, samples[1])) else ()
     found: list[Reading] = []
     for style in styles:
         if any(_reads_half(sample, style) for sample in samples):

@@ -111,6 +111,23 @@ def _no_features(table: Table, name: str) -> Any:
     return as_matrix(np.zeros((count, 1), np.float32))
 
 
+def _by_class(descriptions: Any, data: Data, sentences: Any) -> Mapping[Any, str]:
+    if sentences is False or sentences is None:
+        raise ValueError(
+            "descriptions are read by a sentence encoder. Add sentences=True."
+        )
+    if not hasattr(descriptions, "items"):
+        raise TypeError("descriptions must be a dict from a class to a text about it.")
+    if unknown := [label for label in dict(descriptions) if label not in data.classes]:
+        raise ValueError(
+            f"descriptions names {unknown[0]!r}, which is none of the classes "
+            f"{data.classes!s:.200}. List it in classes= if it has no label."
+        )
+    return dict(descriptions)
+
+
 def _encoded(data: Data, table: Table, kinds: Any, **options: Any) -> Data:
+    if (descriptions := options.get("descriptions")) is not None:
+        options["descriptions"] = _by_class(descriptions, data, options["sentences"])
     encoder, x = RawEncoder.fit(table, kinds, **options)
     return dataclasses.replace(data, x=as_matrix(x), encoder=encoder)

@@ -103,10 +103,20 @@ def choose_scaling(x: Any, weight: Any) -> TfIdf | Standardize:
     weight = np.asarray(weight)
     rows = x if weight.all() else x[np.flatnonzero(weight)]
     is_csr = scipy.sparse.issparse(x)
-    count = rows.nnz if is_csr else np.count_nonzero(rows)
-    if count >= _SPARSE_BELOW * rows.shape[0] * rows.shape[1]:
-        return Standardize.of(rows.toarray() if is_csr else rows, weight[weight > 0])
-    rows = abs(scipy.sparse.csr_array(rows))
+    if is_mostly_zero(rows):
+        return word_scaling(rows)
+    return Standardize.of(rows.toarray() if is_csr else rows, weight[weight > 0])
+
+
+def is_mostly_zero(x: Any) -> bool:
+    """Whether a NumPy or CSR matrix is as sparse as counts of words are."""
+    count = x.nnz if scipy.sparse.issparse(x) else np.count_nonzero(x)
+    return count < _SPARSE_BELOW * x.shape[0] * x.shape[1]
+
+
+def word_scaling(x: Any) -> TfIdf:
+    """What `choose_scaling` gives to sparse rows."""
+    rows = abs(scipy.sparse.csr_array(x))
     counts = np.bincount(rows.indices, minlength=x.shape[1])
     is_common = counts > rows.shape[0] / 2
     rare = rows.data[~is_common[rows.indices]]

@@ -69,6 +69,7 @@ FIELDS: dict[str, tuple[type, dict[str, Rule]]] = {
             "max_tokens": integer(0),
             "width": integer(1),
             "fingerprint": each(_REAL, at_least=0),
+            "descriptions": each(each(_TEXT, at_least=2), at_least=0),
         },
     ),
 }

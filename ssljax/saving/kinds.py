@@ -42,6 +42,7 @@ from ssljax.shift.label_shift import PriorShiftModel
 from ssljax.shift.scl import SCLModel
 from ssljax.shift.subspaces import SubspaceEnsemble, SubspaceModel
 from ssljax.supervised.decision_list import DecisionListModel
+from ssljax.supervised.forest import ForestModel
 from ssljax.supervised.gaussian_naive_bayes import GaussianNaiveBayesModel
 from ssljax.supervised.gradient import GradientModel
 from ssljax.supervised.knn import KNNModel
@@ -99,6 +100,18 @@ def _check_decision_list(saved: DecisionListModel) -> None:
     )
 
 
+def _check_forest(saved: ForestModel) -> None:
+    _one_view(saved)
+    feature, children = np.asarray(saved.feature), np.asarray(saved.children)
+    size = feature.shape[-1]
+    require(
+        0 <= feature.min() <= feature.max() < saved.schema.columns[0],
+        "a feature is no column.",
+    )
+    are_nodes = children.shape[-1] == 2 and 0 <= children.min() <= children.max() < size
+    require(are_nodes, "a child is no node.")
+
+
 def _check_mixture(saved: MixtureModel) -> None:
     require(len(saved.sizes) == len(saved.classes), "sizes needs one for each class.")
     _check_part("components", saved.components, sum(saved.sizes), saved.schema.columns)
@@ -144,7 +157,10 @@ def _check_pivots(saved: Any) -> None:
 
 def _check_auto(saved: AutoModel) -> None:
     _one_view(saved)
-    require(type(saved.scaling) in (TfIdf, Standardize), "scaling is of no known kind.")
+    is_scaling = isinstance(saved.scaling, TfIdf | Standardize | Scaled | None)
+    require(is_scaling, "scaling is of no known kind.")
+    if saved.columns is not None:
+        _check_selection(Selection(saved.columns, saved.schema.columns[0]))
     is_needed = saved.projection is not None or "reduced" in saved.inputs
     is_known = type(saved.projection) is Projection
     require(is_known or not is_needed, "projection is of no known kind.")
@@ -248,6 +264,17 @@ LIBRARY_KINDS = (
     Kind("knn", KNNModel, {**_NEIGHBORS, "weighting": one_of("uniform", "distance")}),
     Kind.of("gradient", GradientModel),
     Kind(
+        "forest",
+        ForestModel,
+        {
+            "feature": Array("trees nodes", "integers"),
+            "threshold": Array("trees nodes"),
+            "children": Array("trees nodes sides", "integers"),
+            "shares": Array("trees nodes K"),
+        },
+        _check_forest,
+    ),
+    Kind(
         "mixture",
         MixtureModel,
         {"components": model(JointModel), "sizes": each(integer(1))},
@@ -335,9 +362,13 @@ LIBRARY_KINDS = (
             "scaling": anything,
             "projection": anything,
             "members": each(model()),
-            "inputs": each(one_of("raw", "scaled", "reduced")),
+            "inputs": each(one_of("raw", "scaled", "reduced", "views")),
             "sharpness": Array("members"),
             "weights": Array("members"),
+            "offsets": Array("members K", optional=True),
+            "columns": Array("kept", "integers", optional=True),
+            "hint": anything,
+            "slope": Array(optional=True),
         },
         _check_auto,
     ),

@@ -16,6 +16,8 @@ def _add_inputs(record: dict[str, Any]) -> dict[str, Any]:
     added = ["input_encoder", "input_form"]
     if record["kind"] == "gaussian_naive_bayes":
         added.append("column_floor")
+    if record["kind"] == "auto":
+        added += ["offsets", "columns", "hint", "slope"]
     return record | {"fields": record["fields"] | dict.fromkeys(added)}
 
 

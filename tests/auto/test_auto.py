@@ -47,7 +47,7 @@ def test_text_gains_and_finds_proportions_that_the_labels_hide(tmp_path):
     assert accuracy(fit.model, *test) > accuracy(alone.model, *test) + 0.04
     assert dict(fit.explanation.proportions)[1] == pytest.approx(0.85, abs=0.12)
     assert sum(trial.weight for trial in fit.explanation.trials) == pytest.approx(1)
-    assert "EM, naive Bayes" in str(fit)
+    assert "EM, naive Bayes" in fit.explanation.details
 
     ssljax.save(tmp_path / "auto.npz", fit.model)
     np.testing.assert_array_equal(

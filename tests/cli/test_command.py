@@ -331,3 +331,19 @@ def test_a_workbook_keeps_every_digit_and_how_it_shows(model):
         "1970-01-01 00:00:00.000001",
         "1970-01-01 00:00:00.000000001",
     )
+
+
+def test_class_names_alone_label_a_file(capsys):
+    write("in.csv", [["text"], *zip(TEXTS)])
+    arguments = [
+        "label",
+        "in.csv",
+        "--classes",
+        "weather, football",
+        "--out",
+        "out.csv",
+    ]
+    assert main(arguments) == 1
+    assert "pass --sentences" in capsys.readouterr().err
+    assert main([*arguments, "--sentences"]) == 0
+    assert predicted(read("out.csv")) == ["weather", "football"] * 15

@@ -66,6 +66,7 @@ def learners():
         "subspace_ensemble": ssljax.RandomSubspaces(bayes, members=3, drop=0.3),
         "auto": ssljax.Auto(),
         "auto_sparse": ssljax.Auto(),
+        "forest": ssljax.Forest(5),
         "column_names": ssljax.GaussianNaiveBayes(),
         "selection": ssljax.Auto(use_unlabeled=False),
     }
@@ -113,7 +114,7 @@ def letters(texts):
 
 
 def from_table(kind):
-    """Every kind of column, in the form that a linear model or naive Bayes takes."""
+    """Every kind of column, in each form that a learner takes."""
     x, y = counts(0, 30)
     table = {
         "id": list(range(30)),
@@ -125,13 +126,14 @@ def from_table(kind):
             f"2024-0{1 + int(value)}-1{row % 9}" for row, value in enumerate(x[:, 2])
         ],
         "note": [
-            f"Straße {y[row]} is at {int(value)} 東京"
+            f"Straße {y[row * (row % 4 > 0)]} is at {int(value)} 東京"
             for row, value in enumerate(x[:, 3])
         ],
     }
     learner = {
         "scaled": ssljax.LogisticRegression(50),
         "ranges": ssljax.NaiveBayes(50),
+        "auto_table": ssljax.Auto(),
     }[kind]
     model = learner.fit(ssljax.Data.from_table(table, y, sentences=letters)).model
     return model, expectations(
@@ -139,7 +141,12 @@ def from_table(kind):
     )
 
 
-MAKERS = {"word_vectors": word_vectors, "scaled": from_table, "ranges": from_table}
+MAKERS = {
+    "word_vectors": word_vectors,
+    "scaled": from_table,
+    "ranges": from_table,
+    "auto_table": from_table,
+}
 
 
 def keep(kind):

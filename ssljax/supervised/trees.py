@@ -1,0 +1,125 @@
+"""Decision trees that scikit-learn grows on the host, as plain arrays."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+_MOST_DENSE_ENTRIES = 2**24
+
+
+class Nodes(NamedTuple):
+    """The nodes of some trees. Node 0 is the root, and a leaf is its own child.
+
+    Attributes:
+        feature: The column that each node tests, `[trees, nodes]`.
+        threshold: A value above it goes to the second child, `[trees, nodes]`.
+        children: `[trees, nodes, 2]`.
+        shares: The class shares of the node's rows, `[trees, nodes, K]`.
+    """
+
+    feature: Any
+    threshold: Any
+    children: Any
+    shares: Any
+
+
+class Grove:
+    """Trees of the rows that have weight. They see only the columns that vary there."""
+
+    def __init__(
+        self,
+        x: Any,
+        mass: np.ndarray,
+        seed: Any,
+        *,
+        trees: int,
+        columns: float | None,
+        random_cuts: bool,
+        max_leaves: int,
+    ) -> None:
+        """`x` is a NumPy or CSR array, and `mass` each row's weight in each class."""
+        import sklearn
+        from sklearn.tree import DecisionTreeRegressor
+
+        rows = np.flatnonzero(mass.any(1))
+        x, weight = x[rows], mass[rows].sum(1, dtype=float)
+        high, low = (_flat(bound(0)) for bound in (x.max, x.min))
+        self._columns = (
+            np.flatnonzero(high > low) if (high > low).any() else np.arange(1)
+        )
+        # scikit-learn takes values within 1e-7 of each other as equal, in any unit.
+        self._scale = np.ldexp(1.0, 8 - np.frexp(high - low)[1][self._columns])
+        # Ties between cuts then do not depend on the names of the classes.
+        seen = np.flatnonzero(mass.any(0))
+        self._classes = seen[np.argsort((mass[:, seen] > 0).argmax(0), kind="stable")]
+        self._num_classes, width = mass.shape[1], len(self._columns)
+        targets = mass[rows][:, self._classes] / weight[:, None]
+        x = self._prepared(x, "csc")
+        tried = math.isqrt(width) if columns is None else math.ceil(columns * width)
+        random, self._trees = np.random.RandomState(seed), []
+        with sklearn.config_context(skip_parameter_validation=True):
+            for _ in range(trees):
+                # The squared error of one-hot targets is Gini's, and takes soft ones
+                # too.
+                tree = DecisionTreeRegressor(
+                    splitter="random" if random_cuts else "best",
+                    max_features=tried,
+                    max_leaf_nodes=max_leaves if len(rows) > max_leaves else None,
+                    random_state=random,
+                )
+                draws = np.bincount(
+                    random.randint(len(rows), size=len(rows)), None, len(rows)
+                )
+                repeats = 1 if random_cuts else draws
+                tree.fit(
+                    x, targets, weight / weight.mean() * repeats, check_input=False
+                )
+                self._trees.append(tree.tree_)
+
+    def proba(self, x: Any) -> np.ndarray:
+        """The mean of the trees' class shares, `[n, K]`."""
+        x, proba = self._prepared(x, "csr"), np.zeros((x.shape[0], self._num_classes))
+        total = np.zeros((len(proba), len(self._classes)))
+        for tree in self._trees:
+            total += tree.predict(x).reshape(total.shape)
+        proba[:, self._classes] = total
+        return proba / len(self._trees)
+
+    def nodes(self, dtype: Any, size: int | None = None) -> Nodes:
+        """With room for `size` nodes a tree; by default, for those of the largest."""
+        shape = len(self._trees), size or max(tree.node_count for tree in self._trees)
+        nodes = Nodes(
+            np.zeros(shape, np.int32),
+            np.zeros(shape, dtype),
+            np.zeros((*shape, 2), np.int32),
+            np.zeros((*shape, self._num_classes), dtype),
+        )
+        for number, tree in enumerate(self._trees):
+            feature, threshold, children, shares = (
+                a[number, : tree.node_count] for a in nodes
+            )
+            both = np.stack([tree.children_left, tree.children_right], 1)
+            children[:] = np.where(both < 0, np.arange(len(both))[:, None], both)
+            tested = np.maximum(tree.feature, 0)
+            exact = np.where(both[:, 0] < 0, 0, tree.threshold / self._scale[tested])
+            feature[:], threshold[:] = self._columns[tested], exact
+            # Rounded up, a threshold could reach the value on its other side.
+            np.nextafter(threshold, -np.inf, threshold, where=threshold > exact)
+            shares[:, self._classes] = tree.value[:, :, 0]
+        return nodes
+
+    def _prepared(self, x: Any, sparse_format: str) -> Any:
+        x = x[:, self._columns] * self._scale
+        if scipy.sparse.issparse(x) and math.prod(x.shape) > _MOST_DENSE_ENTRIES:
+            x = x.asformat(sparse_format).astype(np.float32).sorted_indices()
+            x.indices, x.indptr = x.indices.astype(np.int32), x.indptr.astype(np.int32)
+            return x
+        x = x.toarray() if scipy.sparse.issparse(x) else x
+        return np.ascontiguousarray(x.clip(-3e38, 3e38), np.float32)
+
+
+def _flat(bounds: Any) -> np.ndarray:
+    bounds = bounds.toarray() if scipy.sparse.issparse(bounds) else bounds
+    return bounds.ravel().astype(float)
