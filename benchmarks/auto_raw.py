@@ -80,7 +80,7 @@ def table(path):
     frame = datasets.raw_frame(path, ROWS)
     data = ssljax.Data.from_table(frame, label="label")
     encoder, frame = datasets.one_hot_encoder(frame)
-    x, y = encoder.fit_transform(frame), np.argmax(data.targets, 1)
+    x, y = encoder.fit_transform(frame), np.asarray(data.targets).argmax(1)
     for budget in 50, 100, 300:
         masks = (datasets.draw_at_random(y, budget, seed) for seed in range(100, 200))
         masks = [mask for mask in masks if len(set(y[mask])) > 1][: len(DRAWS)]
@@ -103,7 +103,7 @@ def logistic_peers(forms, y, labeled, y_test):
 def text(path):
     frame = datasets.raw_frame(path, 2 * ROWS if "banking" in path.name else ROWS)
     data = ssljax.Data.from_texts(frame["text"], frame["label"], sentences=True)
-    y = np.argmax(data.targets, 1)
+    y = np.asarray(data.targets).argmax(1)
     vectors = data.x.to_scipy()[:, data.blocks[-1].start :].toarray()
     words = TfidfVectorizer(sublinear_tf=True).fit_transform(frame["text"])
     for budget in 2, 8:
@@ -128,7 +128,7 @@ def newsgroups(folder):
         return [known[text] for text in batch] if batch[0] in known else encoder(batch)
 
     data = ssljax.Data.from_texts(texts, labels, sentences=embed)
-    y, y_test = np.argmax(data.targets, 1), np.searchsorted(data.classes, test_labels)
+    y, y_test = np.asarray(data.targets).argmax(1), np.searchsorted(data.classes, test_labels)
     test, tf_idf = (
         (data.encoder.encode(test_texts), y_test),
         TfidfVectorizer(sublinear_tf=True),

@@ -12,7 +12,7 @@ import numpy as np
 
 
 def write_rows(path, titles, count, labeled=200):
-    """Titles, made different by borrowing a word from another; the first keep their label."""
+    """Texts that each borrow a word from another. The first keep their label."""
     random = np.random.default_rng(0)
     with open(path, "w", encoding="utf-8", newline="") as file:  # noqa: PTH123
         writer = csv.writer(file)

@@ -18,7 +18,7 @@ def main():
         if datasets.is_text(path) or name in auto_raw.HELD_OUT:
             continue
         data = ssljax.Data.from_table(datasets.raw_frame(path, ROWS), label="label")
-        y, scores = np.argmax(data.targets, 1), []
+        y, scores = np.asarray(data.targets).argmax(1), []
         for mask in (datasets.draw_at_random(y, LABELS, seed) for seed in DRAWS):
             if len(set(y[mask])) > 1:
                 fits = (
