@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssljax._base import settings
+from ssljax._base.callbacks import on_host
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
@@ -126,17 +127,19 @@ class Forest(Learner):
         )
 
         def grow(forest: Forest, x: Any, mass: Any, seed: Any) -> Nodes:
-            x, mass = matrix.to_host(x), np.asarray(mass)
+            x = matrix.to_host(x)
             values = x if isinstance(x, np.ndarray) else x.data
             is_valid = (
-                np.isfinite(values).all() and 0 <= mass.min() < mass.max() < np.inf
+                np.isfinite(values).all()
+                and mass.min() >= 0
+                and 0 < mass.max() < np.inf
+                and (forest.columns is None or 0 < forest.columns <= 1)
             )
-            if not is_valid or not 0 < (forest.columns or 1) <= 1:  # A bad lane.
+            if not is_valid:  # A bad lane.
                 return Nodes(*(np.zeros(part.shape, part.dtype) for part in empty))
-            return forest._grow(x, mass, np.asarray(seed)).nodes(mass.dtype, shape[1])
+            return forest._grow(x, mass, seed).nodes(mass.dtype, shape[1])
 
-        inputs = jax.lax.stop_gradient((self, data.x, mass, jax.random.key_data(key)))
-        nodes = jax.pure_callback(grow, empty, *inputs, vmap_method="sequential")
+        nodes = on_host(grow, empty, self, data.x, mass, jax.random.key_data(key))
         return supervised_fit(ForestModel(*nodes, schema=data.schema), data)
 
     def _grow(self, x: Any, mass: np.ndarray, seed: Any) -> Grove:

@@ -49,15 +49,22 @@ class Grove:
         self._columns = (
             np.flatnonzero(high > low) if (high > low).any() else np.arange(1)
         )
-        # scikit-learn takes values within 1e-7 of each other as equal, in any unit.
-        self._scale = np.ldexp(1.0, 8 - np.frexp(high - low)[1][self._columns])
+        # scikit-learn takes values within 1e-7 of each other as equal, in any unit. The
+        # range is made vast, since one outlier can set it.
+        self._scale = np.ldexp(1.0, 64 - np.frexp(high - low)[1][self._columns])
+        # It also rounds to 32 bits, which could leave nothing but a column's offset.
+        self._center = np.zeros(len(self._columns))
+        if x.dtype == np.float64 and not scipy.sparse.issparse(x):
+            self._center = np.median(x[:, self._columns], 0)
         # Ties between cuts then do not depend on the names of the classes.
         seen = np.flatnonzero(mass.any(0))
         self._classes = seen[np.argsort((mass[:, seen] > 0).argmax(0), kind="stable")]
         self._num_classes, width = mass.shape[1], len(self._columns)
         targets = mass[rows][:, self._classes] / weight[:, None]
         x = self._prepared(x, "csc")
-        tried = math.isqrt(width) if columns is None else math.ceil(columns * width)
+        tried = math.isqrt(width)
+        if columns is not None:  # In 32 bits, a tenth of 10 is above 1.
+            tried = math.ceil(columns * width * (1 - 1e-7))
         random, self._trees = np.random.RandomState(seed), []
         with sklearn.config_context(skip_parameter_validation=True):
             for _ in range(trees):
@@ -103,7 +110,8 @@ class Grove:
             both = np.stack([tree.children_left, tree.children_right], 1)
             children[:] = np.where(both < 0, np.arange(len(both))[:, None], both)
             tested = np.maximum(tree.feature, 0)
-            exact = np.where(both[:, 0] < 0, 0, tree.threshold / self._scale[tested])
+            exact = tree.threshold / self._scale[tested] + self._center[tested]
+            exact = np.where(both[:, 0] < 0, 0, exact)
             feature[:], threshold[:] = self._columns[tested], exact
             # Rounded up, a threshold could reach the value on its other side.
             np.nextafter(threshold, -np.inf, threshold, where=threshold > exact)
@@ -111,7 +119,8 @@ class Grove:
         return nodes
 
     def _prepared(self, x: Any, sparse_format: str) -> Any:
-        x = x[:, self._columns] * self._scale
+        x = x[:, self._columns]
+        x = (x - self._center if self._center.any() else x) * self._scale
         if scipy.sparse.issparse(x) and math.prod(x.shape) > _MOST_DENSE_ENTRIES:
             x = x.asformat(sparse_format).astype(np.float32).sorted_indices()
             x.indices, x.indptr = x.indices.astype(np.int32), x.indptr.astype(np.int32)

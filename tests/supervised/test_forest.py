@@ -52,6 +52,22 @@ def test_soft_targets_and_weights_set_the_leaves():
     np.testing.assert_allclose(shares[:3, 0], [2.5 / 8, 2.5 / 4, 0], atol=1e-6)
 
 
+def test_neither_an_outlier_nor_an_offset_hides_a_column():
+    y = np.arange(30) % 3
+    for x in np.float32([-1e12, *y[1:]])[:, None], 1.7e9 + y[:, None]:
+        grove = Forest(5)._grow(x, np.eye(3)[y], 0)
+        np.testing.assert_array_equal(grove.proba(x).argmax(1)[1:], y[1:])
+    assert set(grove.nodes(float).threshold.ravel()) == {0, 1.7e9 + 0.5, 1.7e9 + 1.5}
+
+
+def test_even_targets_under_jit_in_a_context_of_64_bits():
+    with jax.enable_x64(True):
+        data = Data.from_targets([[0], [1]], np.full((2, 2), 0.5))
+        fit = jax.jit(Forest(1, columns=0.5).fit)(data)
+        assert fit.model.shares.dtype == np.float64
+        np.testing.assert_allclose(fit.model.shares[0, 0], 0.5)
+
+
 def test_it_nests_in_self_training():
     learner = ssljax.SelfTraining(Forest(20), class_proportions="labeled", max_steps=2)
     fit = jax.jit(learner.fit)(DATA)
