@@ -8,7 +8,11 @@ import scipy.special
 from ssljax.auto.candidates import Candidate
 from ssljax.auto.evidence import weigh_by_loss
 from ssljax.estimate.calibration import sharpness_of
-from ssljax.estimate.shares import estimate_shares, shares_of_random_labels
+from ssljax.estimate.shares import (
+    effective_size,
+    estimate_shares,
+    shares_of_random_labels,
+)
 
 # Held-out source rows say much less about another domain.
 _TRUST, _TRUST_ACROSS_DOMAINS = 0.6, 0.2
@@ -39,6 +43,7 @@ class Judge:
     """Scores predictions against the held-out labels.
 
     Attributes:
+        weight: The rows' weights, with a mean of 1 over the labeled ones, `[n]`.
         unlabeled: The rows whose class shares matter, `[n]`.
         shifted: Whether those are of another domain than the labels.
         held: The numbers of the rows that are in a fold.
@@ -57,12 +62,12 @@ class Judge:
         unlabeled: Any,
         shifted: bool,
     ) -> None:
-        self.targets, self.weight = targets, weight
+        self.targets, self.weight = targets, weight / weight[targets.any(1)].mean()
         self.unlabeled, self.shifted = unlabeled, shifted
         self.trust = _TRUST_ACROSS_DOMAINS if shifted else _TRUST
         self.held = np.flatnonzero(folds >= 0)
         self.folds, self.truth = folds[self.held], targets[self.held]
-        self.counts = weight @ targets / weight[targets.any(1)].mean()
+        self.counts = self.weight @ targets
         self.shares, self.is_random = self.counts / self.counts.sum(), False
 
     def summarize(
@@ -84,7 +89,10 @@ class Judge:
         """Settle `shares`, from the outcomes so far and their mean, `[masks, n, K]`."""
         rest, held_out = proba[0, self.unlabeled], self._of_held(proba)
         if not self.shifted:
-            shares = shares_of_random_labels(self.counts, self.truth, held_out, rest)
+            weights = self.weight[self.held], self.weight[self.unlabeled]
+            shares = shares_of_random_labels(
+                self.counts, self.truth, held_out, rest, weights
+            )
             if shares is not None:
                 self.shares, self.is_random = shares, True
                 return
@@ -144,11 +152,6 @@ class Judge:
         counts = weight @ choices(scores[self.unlabeled])
         counts = counts + weight.mean() * (self.counts > 0)
         return counts / counts.sum()
-
-
-def effective_size(shares: np.ndarray) -> float:
-    """How many rows of equal weight these are worth."""
-    return float(shares.sum() ** 2 / (shares @ shares)) if shares.any() else 0.0
 
 
 def choices(scores: np.ndarray) -> np.ndarray:

@@ -57,7 +57,8 @@ class Search:
         may_search: bool,
     ) -> None:
         host, self._bar = matrix.to_host(data.x), bar
-        sources = find_sources(host, np.asarray(data.weight), data.blocks)
+        weight = np.asarray(data.weight)
+        sources = find_sources(host, weight, data.blocks)
         self.labeled, folds = np.asarray(data.labeled), _folds(data, keys[0])
         self.names: Names | None = None
         self.name_columns, self.name_slope = sources[0].columns, 0.0
@@ -65,12 +66,9 @@ class Search:
         if sources[0].kind == "embeddings" and data.blocks:
             vectors = host if self.name_columns is None else host[:, self.name_columns]
             vectors = vectors.toarray() if hasattr(vectors, "toarray") else vectors
-            if (names := find_names(data, vectors)) is not None:
+            if (names := find_names(data, vectors[weight > 0])) is not None:
                 self.names, self.hint = names, names.scores(vectors)
-                given = self.hint[self.labeled], np.asarray(data.targets)[self.labeled]
-                self.name_slope = likely_slope(
-                    *given, usual=_USUAL_NAME_SLOPE, spread=1
-                )
+                self.name_slope = _name_slope(data, self.hint)
                 data = _with_seeds(data, self.hint, names.is_known)
         self.data, targets = data, np.asarray(data.targets)
         checks.enforce(checks.label_requirements("data", targets.any(0)))
@@ -82,7 +80,6 @@ class Search:
         is_target = np.asarray(False if data.is_target is None else data.is_target)
         shifted = bool(np.any(is_target & ~self.labeled))
         unlabeled = ~known & (is_target | (not shifted)) & use_unlabeled
-        weight = np.asarray(data.weight)
         self.judge = Judge(targets, weight, folds, unlabeled, shifted)
         self.fitters = [
             Fitter(Forms(data, host, source, keys[1], may_search=may_search), masks)
@@ -177,11 +174,23 @@ def _folds(data: Data, key: jax.Array) -> np.ndarray:
 _spare_folds = compiled(spare_folds)
 
 
+def _name_slope(data: Data, scores: np.ndarray) -> float:
+    """How far the labels bear the names out."""
+    labeled = np.asarray(data.labeled)
+    if not labeled.any():
+        return _USUAL_NAME_SLOPE
+    weight = np.asarray(data.weight)[labeled, None]
+    mass = np.asarray(data.targets)[labeled] * weight / weight.mean()
+    return likely_slope(scores[labeled], mass, usual=_USUAL_NAME_SLOPE, spread=1)
+
+
 def _with_seeds(data: Data, scores: np.ndarray, is_named: np.ndarray) -> Data:
     """Give each named class that has no label the rows most clearly its own."""
     targets: Any = np.array(data.targets)
     present = np.asarray(data.weight) > 0
-    count = np.clip(len(targets) // (_ROWS_PER_SEED * targets.shape[1]), 1, _MOST_SEEDS)
+    count = np.clip(
+        present.sum() // (_ROWS_PER_SEED * targets.shape[1]), 1, _MOST_SEEDS
+    )
     if targets.any():  # No more than the other classes have.
         count = min(count, int(np.ceil(targets.sum() / targets.any(0).sum())))
     odds = scipy.special.log_softmax(scores, axis=1)

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.special import softmax
 
 from ssljax.auto.evidence import cut_ratio, stack, weigh_by_loss
-from ssljax.auto.judging import Judge, Outcome, choices, effective_size
+from ssljax.auto.judging import Judge, Outcome, choices
 from ssljax.auto.search import Search
 from ssljax.estimate.calibration import likely_slope, share_offsets
+from ssljax.estimate.shares import effective_size
 from ssljax.supervised.forest import Forest
 
 # How far random labels' shares are imposed. All the way, rare classes are hardly
@@ -100,13 +101,15 @@ def blend(search: Search) -> Blend:
 
 
 def _calibrated(outcome: Outcome, judge: Judge, mass: np.ndarray) -> Member:
-    rest = outcome.logits[judge.unlabeled]
-    rest = rest if len(rest) > len(judge.held) else np.vstack([rest, outcome.held_out])
+    rest, weight = outcome.logits[judge.unlabeled], judge.weight[judge.unlabeled]
+    if len(rest) <= len(judge.held):
+        rest = np.vstack([rest, outcome.held_out])
+        weight = np.append(weight, judge.weight[judge.held])
 
     def offsets(slopes: Any) -> np.ndarray:
         if not judge.is_random:
             return np.zeros((1, 1, len(judge.shares)))
-        return _SHARE_PULL * share_offsets(rest, slopes, judge.shares)
+        return _SHARE_PULL * share_offsets(rest, slopes, judge.shares, weight)
 
     # A forest's probabilities are about right as they come.
     usual = (
@@ -125,7 +128,8 @@ def _prior(members: list[Member], judge: Judge, graph: Any) -> np.ndarray:
     weights, cuts = np.ones(len(members)), np.ones(len(members))
     for number, member in enumerate(members):
         proba = member.proba
-        agreed = (choices(proba) * choices(total - proba)).sum(1).mean()
+        agrees = (choices(proba) * choices(total - proba)).sum(1)
+        agreed = np.average(agrees, weights=judge.weight)
         weights[number] = (
             member.outcome.candidate.favor * (agreed + 1e-3) ** _AGREEMENT_POWER
         )

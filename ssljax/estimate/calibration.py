@@ -148,19 +148,26 @@ def likely_slope(
     return float(np.exp(posterior @ np.log(slopes)))
 
 
-def share_offsets(logits: np.ndarray, slopes: Any, shares: np.ndarray) -> np.ndarray:
+def share_offsets(
+    logits: np.ndarray,
+    slopes: Any,
+    shares: np.ndarray,
+    weight: np.ndarray | None = None,
+) -> np.ndarray:
     """What brings the mean of `softmax(slope * logits)` near to `shares`, `[s, 1, K]`.
 
     A few steps of Sinkhorn's iteration on a sample, on the host. Unlike
-    `hold_proportions`, it does not force saturated probabilities all the way.
+    `hold_proportions`, it does not force saturated probabilities all the way. The mean
+    is under `weight`, `[n]` and positive, if there is one.
     """
-    sample = logits[:: len(logits) // max(_SAMPLED_ROWS, 10 * len(shares)) + 1]
+    step = len(logits) // max(_SAMPLED_ROWS, 10 * len(shares)) + 1
+    sample, mass = logits[::step], 1 if weight is None else weight[::step, None]
     proba = (
         scipy.special.softmax(np.reshape(slopes, (-1, 1, 1)) * sample, axis=2) + 1e-12
     )
     factors = np.ones((len(proba), 1, len(shares)))
     for _ in range(_SCALING_STEPS):
         totals = proba @ factors.swapaxes(1, 2)
-        factors = (shares + 1e-9) / ((1 / totals).swapaxes(1, 2) @ proba)
+        factors = (shares + 1e-9) / ((mass / totals).swapaxes(1, 2) @ proba)
         factors /= factors.max(2, keepdims=True)
     return np.log(factors)

@@ -59,7 +59,11 @@ def estimate_shares(
 
 
 def shares_of_random_labels(
-    counts: np.ndarray, truth: np.ndarray, held_out: np.ndarray, predicted: np.ndarray
+    counts: np.ndarray,
+    truth: np.ndarray,
+    held_out: np.ndarray,
+    predicted: np.ndarray,
+    weights: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> np.ndarray | None:
     """The class shares, if the labeled rows look like a random sample; else `None`.
 
@@ -73,33 +77,45 @@ def shares_of_random_labels(
         truth: The targets of the held-out rows, `[m, K]`.
         held_out: Their predicted probabilities, `[m, K]`.
         predicted: Those of the unlabeled rows, `[n, K]`; `n` may be 0.
+        weights: Those of the held-out rows, in the unit of `counts`, and those of the
+            unlabeled rows; 1 by default.
     """
     seen, total = counts > 0, counts.sum()
     if len(truth) < 2 or counts.max() <= _EQUAL_COUNTS * counts[seen].min():
         return None
     labeled, equal = counts / total, seen / seen.sum()
-    errors, scores = truth - truth.mean(0), held_out - held_out.mean(0)
+    held, rest = weights or (np.ones(len(truth)), np.ones(len(predicted)))
+    held_size, rest_size = effective_size(held), effective_size(rest)
+    size, center = total * held_size / len(truth), np.average(held_out, 0, held)
+    errors, scores = truth - np.average(truth, 0, held), held_out - center
     shares = labeled
     if len(predicted) > 1:
-        gap = predicted.mean(0) - held_out.mean(0)
+        gap = np.average(predicted, 0, rest) - center
         noise = np.vstack([held_out, predicted]).var(0) * (
-            1 / len(truth) + 1 / len(predicted)
+            1 / held_size + 1 / rest_size
         )
         if (
             gap @ gap
             > noise.sum() + _STANDARD_ERRORS * np.sqrt(2 * noise @ noise) + 1e-4
         ):
             return None
+        weighted = held[:, None] * scores
         slope = np.clip(
-            np.vdot(scores, errors) / (np.vdot(scores, scores) + 1e-12), 0, 2
+            np.vdot(weighted, errors) / (np.vdot(weighted, scores) + 1e-12), 0, 2
         )
-        part = len(predicted) / (len(predicted) + total)
-        shares = labeled + slope * part * gap * len(truth) / total
+        part = rest_size / (rest_size + size)
+        shares = labeled + slope * part * gap * held.sum() / total
         errors = errors - slope * part * scores
-    variance = np.square(errors).sum(1).mean() / total
+    variance = np.average(np.square(errors).sum(1), 0, held) / size
     chance = min(1, variance / (np.square(shares - equal)[seen].sum() + 1e-12))
     shares = np.maximum(shares + chance * (equal - shares), labeled / 2) * seen
     return shares / shares.sum()
+
+
+def effective_size(weight: np.ndarray) -> float:
+    """How many rows of equal weight these are worth."""
+    weight = weight.astype(float)
+    return float(weight.sum() ** 2 / (weight @ weight)) if weight.any() else 0.0
 
 
 def likeliest_shares(
