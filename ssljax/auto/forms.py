@@ -15,7 +15,7 @@ from ssljax._linalg.narrowing import split_columns
 from ssljax.auto.sources import Source
 from ssljax.core import padding
 from ssljax.core.data import Data
-from ssljax.features.forms import choose_form
+from ssljax.features.forms import Scaled, choose_form
 from ssljax.features.projection import Projection
 from ssljax.features.scaling import Standardize, word_scaling
 from ssljax.semi.neighbor_graph import connect
@@ -196,7 +196,8 @@ class Forms:
 def _scaling(kind: str, host: Any, data: Data) -> Any:
     weight: Any = np.asarray(data.weight)
     if kind == "joint":
-        return choose_form("scaled", data, data.blocks)
+        ones: Any = np.ones(host.shape[1], host.dtype)  # With no counts to scale.
+        return choose_form("scaled", data, data.blocks) or Scaled(ones, ())
     if kind == "words":
         return word_scaling(host if weight.all() else host[np.flatnonzero(weight)])
     if kind == "table":
