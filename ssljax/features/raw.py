@@ -118,12 +118,20 @@ def _by_class(descriptions: Any, data: Data, sentences: Any) -> Mapping[Any, str
         )
     if not hasattr(descriptions, "items"):
         raise TypeError("descriptions must be a dict from a class to a text about it.")
-    if unknown := [label for label in dict(descriptions) if label not in data.classes]:
+    descriptions = dict(descriptions)
+    if unknown := [label for label in descriptions if label not in data.classes]:
         raise ValueError(
             f"descriptions names {unknown[0]!r}, which is none of the classes "
             f"{data.classes!s:.200}. List it in classes= if it has no label."
         )
-    return dict(descriptions)
+    # Under the class's own spelling: 1 names the class 1.0.
+    texts = {c: descriptions[c] for c in data.classes if c in descriptions}
+    if wrong := [c for c, text in texts.items() if not isinstance(text, str | None)]:
+        raise TypeError(
+            f"descriptions gives {wrong[0]!r} the value {texts[wrong[0]]!r:.50}. Give "
+            "it one text, or leave it out."
+        )
+    return {label: text for label, text in texts.items() if text and text.strip()}
 
 
 def _encoded(data: Data, table: Table, kinds: Any, **options: Any) -> Data:
