@@ -1,5 +1,7 @@
 """The account that `Auto` gives of its search."""
 
+from typing import Any
+
 import numpy as np
 
 from ssljax.auto.candidates import Stage
@@ -43,16 +45,22 @@ def explain(search: Search, blend: Blend, *, is_seeded: bool) -> Explanation:
 
 
 def _setting(search: Search) -> str:
-    labeled, first = search.labeled.sum(), search.fitters[0].forms
+    labeled = search.labeled.sum()
     unlabeled = np.count_nonzero(search.data.weight) - labeled
-    graph = f"The graph is that of the {first.neighbors} nearest neighbors."
-    if search.data.graph is not None:
+    connected = [f.forms for f in search.fitters if f.forms.was_connected]
+    if search.data.graph is None:
+        graph = "No graph was built."
+        if connected:
+            graph = (
+                f"The graph is that of the {connected[0].neighbors} nearest neighbors."
+            )
+    elif connected:
         graph = (
             "The graph is the data's own. It informs fit.targets and the scores below, "
             "but new rows are labeled by their features alone, perhaps far worse."
         )
-    elif not any(fitter.forms.was_connected for fitter in search.fitters):
-        graph = "No graph was built."
+    else:
+        graph = "The data's graph was not used."
     origin = (
         "look like a random sample"
         if search.judge.is_random
@@ -87,7 +95,10 @@ def _verdict(search: Search, blend: Blend, is_seeded: bool) -> tuple[bool | None
             "The labels came from seed rules, so there is no true label to score "
             "against."
         )
+    has_names = search.names is not None
     if not judge.unlabeled.any():
+        if has_names and judge.weight[~search.labeled].any():
+            return None, "Unlabeled rows served only to match the class names to rows."
         return None, "No unlabeled rows were used, so the model is supervised."
     if not len(shares) or not supervised:
         return (
@@ -95,6 +106,8 @@ def _verdict(search: Search, blend: Blend, is_seeded: bool) -> tuple[bool | None
             "For want of labels, there is no evidence that unlabeled data helped.",
         )
     if len(supervised) == len(blend.members):
+        if search.failures:
+            return None, "No learner that uses unlabeled data could be fitted."
         return False, (
             "Unlabeled data did not seem to help: trees on the labels alone were so "
             "far ahead that the learners that use it were skipped."
@@ -104,7 +117,8 @@ def _verdict(search: Search, blend: Blend, is_seeded: bool) -> tuple[bool | None
     gain = shares @ gains
     helped = bool(gain > np.linalg.norm(shares * (gains - gain)) + 1e-6)
     return helped, (
-        f"Unlabeled data {'seemed' if helped else 'did not seem'} to help. On "
+        f"Unlabeled data{' and class names' * has_names} "
+        f"{'seemed' if helped else 'did not seem'} to help. On "
         f"{len(shares)} held-out labels{' of the source' * judge.shifted} the model "
         f"scores {judge.accuracy(blend.held_out):.0%}, and the best learner from the "
         f"labels alone {judge.accuracy(best.held_out):.0%}."
@@ -136,37 +150,53 @@ def _outlook(
         "if the labeled rows are typical of their classes. Always choosing the "
         f"commonest class would give {judge.shares.max():.0%}."
     )
-    if search.data.graph is not None:
+    if (is_untested := ~judge.truth.any(0)).any():
+        text += (
+            f" The estimate leaves out the rows of {_listed(search, is_untested)}, for "
+            "want of two labels, and so may be far too high."
+        )
+    if search.data.graph is not None and any(
+        f.forms.was_connected for f in search.fitters
+    ):
         text += " That is for the rows of the graph; new rows may do far worse."
     return (rate, low, high), text
 
 
 def _advice(search: Search, blend: Blend, is_seeded: bool) -> str:
     judge, data = search.judge, search.data
-    counts = np.asarray(data.targets)[search.labeled].sum(0)
+    counts = _counts(search)
     chosen = np.bincount(blend.proba.argmax(1)[judge.unlabeled], minlength=len(counts))
-
-    def listed(mask: np.ndarray) -> str:
-        names = [
-            repr(data.classes[c]) for c in np.argsort(counts, kind="stable") if mask[c]
-        ]
-        return ", ".join(names[:_LISTED]) + f" and {len(names) - _LISTED} more" * bool(
-            names[_LISTED:]
-        )
-
     if judge.shifted or is_seeded or not counts.any():
         rows = "random rows of the target" if judge.shifted else "random rows"
         steps = [f"Next, label 50 {rows} to measure the model."]
     elif judge.unlabeled.any() and not chosen.all():
         steps = [
-            f"No unlabeled row was given to {listed(chosen == 0)}. Next, label more of "
-            "those."
+            f"No unlabeled row was given to {_listed(search, chosen == 0)}. Next, "
+            "label more of those."
         ]
     elif (counts < _FEW_LABELS).any():
-        steps = [f"Next, label more rows of {listed(counts < _FEW_LABELS)}."]
-    else:
+        steps = [f"Next, label more rows of {_listed(search, counts < _FEW_LABELS)}."]
+    elif judge.weight[~search.labeled].any():
         steps = ["Next, label the rows of lowest confidence, and fit again."]
+    else:
+        steps = ["Next, add more rows, with labels or without, and fit again."]
+    if not judge.counts.all():
+        never = _listed(search, judge.counts == 0)
+        steps.insert(0, f"For want of a label, the model never predicts {never}.")
     kinds = {block.kind for block in data.blocks}
     if "counts" in kinds and "embeddings" not in kinds:
         steps.append("A pretrained encoder (sentences=True) usually helps on text.")
     return " ".join(steps)
+
+
+def _counts(search: Search) -> np.ndarray:
+    """The labels that the user gave each class."""
+    return search.judge.targets[search.labeled].sum(0)
+
+
+def _listed(search: Search, mask: Any) -> str:
+    """Some classes in words, those with the fewest labels first."""
+    order = np.argsort(_counts(search), kind="stable")
+    names = [repr(search.data.classes[c]) for c in order if mask[c]]
+    more = f" and {len(names) - _LISTED} more" if names[_LISTED:] else ""
+    return ", ".join(names[:_LISTED]) + more
