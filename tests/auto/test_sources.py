@@ -8,7 +8,9 @@ from sklearn.ensemble import RandomForestClassifier
 
 import ssljax
 from ssljax import Auto, Data
+from ssljax._linalg import matrix
 from ssljax.auto import evidence, names, sources
+from ssljax.auto.forms import Forms
 from ssljax.estimate import calibration, shares
 
 ROWS = 400
@@ -46,6 +48,33 @@ def test_noise_gets_no_confidence_and_honest_held_out_predictions():
     np.testing.assert_allclose(held_out.sum(1), FIRST < 100, atol=1e-5)
     # A forest that had seen these labels would get them all right.
     assert np.mean(held_out[:100].argmax(1) == y[:100]) < 0.25
+
+
+def test_heavy_rows_raise_their_share_and_do_not_take_the_light_ones():
+    y = FIRST % 2
+    x, weight = gaussians(0) + 3 * y[:, None], np.where(y, 1, 10)
+    fit = Auto().fit(Data.from_labels(x, y, labeled=FIRST < 100, weight=weight))
+    assert dict(fit.explanation.proportions)[0] == pytest.approx(10 / 11, abs=0.02)
+    assert np.asarray(fit.targets)[100:][y[100:] == 1, 1].mean() > 0.85
+
+
+def test_the_report_owns_up_to_classes_that_it_cannot_score_or_predict():
+    y = np.r_[2, FIRST[1:] % 2]
+    data = Data.from_labels(gaussians(0), y, labeled=FIRST < 100, classes=range(10))
+    found = Auto(use_unlabeled=False).fit(data).explanation
+    assert "leaves out the rows of 3, 4, 5, 6, 7 and 3 more" in found.outlook
+    assert "never predicts 3, 4, 5, 6, 7 and 2 more" in found.advice
+
+
+def test_a_table_too_large_to_be_dense_is_still_learned_as_a_whole(monkeypatch):
+    monkeypatch.setattr(sources, "_MOST_TABLE_ENTRIES", 0)
+    table = {"shop": [f"s{n % 110}" for n in FIRST], "size": gaussians(0)[:, 0]}
+    data = Data.from_table(table, FIRST % 2, kinds={"shop": "category"})
+    host = matrix.to_host(data.x)
+    *_, joint = sources.find_sources(host, np.ones(ROWS), data.blocks)
+    assert joint.kind == "joint"
+    scaled = Forms(data, host, joint, None, may_search=False).on_host("scaled")
+    assert abs(scaled - host).max() == 0
 
 
 def embed(texts):
@@ -98,6 +127,16 @@ def test_labels_overrule_names_that_mislead():
     wrong = np.roll(TOPICS, 1)
     data = Data.from_texts(TEXTS, wrong[FIRST % 3], labeled=FIRST < 12, sentences=embed)
     assert accuracy(Auto().fit(data), wrong) > 0.95
+
+
+def test_descriptions_go_by_a_class_s_value_and_may_be_missing():
+    def read(descriptions):
+        options = {"sentences": embed, "descriptions": descriptions}
+        return names.phrases(Data.from_texts(TEXTS, FIRST % 3 * 1.0, **options))
+
+    assert read({0: "weather", 1.0: "sport", 2: None}) == ["weather", "sport", ""]
+    with pytest.raises(TypeError, match="one text"):
+        read({0: ["rain", "snow"]})
 
 
 def test_which_names_mean_something():
