@@ -63,14 +63,12 @@ def by_peer(estimator, x, y, labeled, x_test=None):
 
 
 def by_auto(data, labeled, y, test=None):
-    """The scores of the model, as it would label new rows."""
+    """The scores of the unlabeled rows' labeling, or of the model on a test set."""
     start = time.perf_counter()
     fit = ssljax.Auto().fit(data.with_labeled(labeled))
     seconds = time.perf_counter() - start
     if test is None:
-        found = scores(
-            np.asarray(fit.model.predict_proba(data.x))[~labeled], y[~labeled]
-        )
+        found = scores(np.asarray(fit.targets)[~labeled], y[~labeled])
     else:
         found = scores(np.asarray(fit.model.predict_proba(test[0])), test[1])
     return found | {"seconds": seconds, "expected": fit.explanation.accuracy}
@@ -128,7 +126,10 @@ def newsgroups(folder):
         return [known[text] for text in batch] if batch[0] in known else encoder(batch)
 
     data = ssljax.Data.from_texts(texts, labels, sentences=embed)
-    y, y_test = np.asarray(data.targets).argmax(1), np.searchsorted(data.classes, test_labels)
+    y, y_test = (
+        np.asarray(data.targets).argmax(1),
+        np.searchsorted(data.classes, test_labels),
+    )
     test, tf_idf = (
         (data.encoder.encode(test_texts), y_test),
         TfidfVectorizer(sublinear_tf=True),

@@ -85,7 +85,8 @@ class Search:
             Fitter(Forms(data, host, source, keys[1], may_search=may_search), masks)
             for source in sources
         ]
-        self.fitters[0].forms.view_widths = view_widths
+        if len(sources) == 1:
+            self.fitters[0].forms.view_widths = view_widths
         self.outcomes: list[Outcome] = []
         self.failures: list[str] = []
         self._total: Any = 0  # Of the outcomes' probabilities, `[masks, n, K]`.
@@ -123,7 +124,7 @@ class Search:
             and not isinstance(outcome.candidate.learner, Forest)
         }
         # The joint source has no later stage, and speaks for the best of the others.
-        if self.fitters[1:] and self.fitters[-1] in hopeful:
+        if self.fitters[-1].forms.kind == "joint" and self.fitters[-1] in hopeful:
             apart = [o.fitter is not self.fitters[-1] for o in self.outcomes]
             hopeful.add(self.outcomes[np.argmax(chances * apart)].fitter)
         is_given = self.data.graph is not None

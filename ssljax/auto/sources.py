@@ -17,7 +17,8 @@ _KIND_OF = {
 _MOST_TABLE_COLUMNS, _MOST_TABLE_ENTRIES = 2048, 2**27
 # A column in most rows whose entries are this many times the usual one is no word.
 _MEASUREMENT_SIZE = 10
-_LEAST_EMBEDDING_WIDTH = 32
+_LEAST_EMBEDDING_WIDTH, _FEWEST_WORDS, _SAMPLED_ROWS = 32, 100, 2000
+_KINDS = "embeddings", "table", "words"
 
 
 class Source(NamedTuple):
@@ -34,38 +35,55 @@ class Source(NamedTuple):
 
 def find_sources(x: Any, weight: np.ndarray, blocks: tuple[Block, ...]) -> list[Source]:
     """From the encoder's blocks, or without any from the values of a host matrix."""
-    if not blocks:
-        return [
-            Source(_kind_of_matrix(x if weight.all() else x[np.flatnonzero(weight)]))
-        ]
-    kinds = np.repeat(
-        [_KIND_OF[b.kind] for b in blocks], [b.stop - b.start for b in blocks]
-    )
-    if (kinds == "table").sum() * x.shape[
-        0
-    ] > _MOST_TABLE_ENTRIES:  # Too large if dense.
-        for block in blocks:
-            if block.kind == "categories" and block.stop - block.start > 100:
-                kinds[block.start : block.stop] = "words"
-    found = [kind for kind in ("embeddings", "table", "words") if kind in kinds]
+    if blocks:
+        kinds = _kinds_of_blocks(blocks, x.shape[0])
+    else:
+        kinds = _kinds_of_columns(x if weight.all() else x[np.flatnonzero(weight)])
+    found = [kind for kind in _KINDS if kind in kinds]
     if len(found) == 1:
         return [Source(found[0])]
-    apart = [
-        Source(kind, np.flatnonzero(kinds == kind).astype(np.int32)) for kind in found
-    ]
-    return [*apart, Source("joint")]
+    apart = [Source(k, np.flatnonzero(kinds == k).astype(np.int32)) for k in found]
+    return [*apart, Source("joint")] if blocks else apart
+
+
+def _kinds_of_blocks(blocks: tuple[Block, ...], num_rows: int) -> np.ndarray:
+    widths = [block.stop - block.start for block in blocks]
+    kinds = np.repeat([_KIND_OF[block.kind] for block in blocks], widths)
+    is_too_large_if_dense = (kinds == "table").sum() * num_rows > _MOST_TABLE_ENTRIES
+    for block, width in zip(blocks, widths, strict=True):
+        if is_too_large_if_dense and block.kind == "categories" and width > 100:
+            kinds[block.start : block.stop] = "words"
+    return kinds
+
+
+def _kinds_of_columns(x: Any) -> np.ndarray:
+    """Columns that could be no counts are parted from any words beside them."""
+    sample = scipy.sparse.csc_array(x[:: x.shape[0] // _SAMPLED_ROWS + 1])
+    counts = np.diff(sample.indptr)
+    sizes = abs(sample).sum(0) / np.maximum(counts, 1)
+    is_large = sizes > _MEASUREMENT_SIZE**2 * np.median(
+        sizes[counts > 0] if counts.any() else 0
+    )
+    is_dense = (counts > 0.9 * sample.shape[0]) & (is_large | ((sample < 0).sum(0) > 0))
+    if is_dense.any() and (~is_dense).sum() >= _FEWEST_WORDS:
+        kinds = [
+            _kind_of_matrix(x[:, np.flatnonzero(m)]) for m in (is_dense, ~is_dense)
+        ]
+        if kinds[1] == "words":
+            return np.where(is_dense, *kinds)
+    return np.array([_kind_of_matrix(x)])
 
 
 def _kind_of_matrix(x: Any) -> str:
     if not is_mostly_zero(x):
-        lengths = np.sqrt((x * x).sum(1, dtype=float))
+        lengths = np.sqrt((x.astype(float) ** 2).sum(1))
         are_unit = (
             x.shape[1] >= _LEAST_EMBEDDING_WIDTH and abs(lengths - 1).max() < 0.02
         )
         return "embeddings" if are_unit else "table"
     if x.shape[1] > _MOST_TABLE_COLUMNS or np.prod(x.shape) > _MOST_TABLE_ENTRIES:
         return "words"
-    sample = scipy.sparse.csr_array(x[:: x.shape[0] // 2000 + 1]).toarray()
+    sample = scipy.sparse.csr_array(x[:: x.shape[0] // _SAMPLED_ROWS + 1]).toarray()
     sample = sample[:, sample.any(0)]
     is_table = sample.size and (
         _is_largely_one_hot(sample) or _has_measurements(sample)

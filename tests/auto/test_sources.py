@@ -189,6 +189,21 @@ def test_a_plain_matrix_is_told_by_its_values():
     for x, kind in cases:
         for form in np.array, scipy.sparse.csr_array:
             assert sources.find_sources(form(x), np.ones(ROWS), ())[0].kind == kind
+    many_words = random.poisson(0.1, (ROWS, 200))
+    for dense, kind in (vectors, "embeddings"), (1e4 + gaussians(0, 1), "table"):
+        first, second = sources.find_sources(
+            np.c_[dense, many_words], np.ones(ROWS), ()
+        )
+        assert (first.kind, second.kind) == (kind, "words")
+        assert first.columns.tolist() == list(range(dense.shape[1]))
+
+
+def test_useless_counts_beside_a_plain_view_cost_nothing():
+    x = gaussians(0)
+    y, words = (x[:, 0] > 0) * 1, np.random.default_rng(0).poisson(0.1, (ROWS, 200))
+    views = scipy.sparse.csr_array(words), x / 100
+    fit = Auto(use_unlabeled=False).fit(Data.from_labels(views, y, labeled=FIRST < 60))
+    assert np.mean(fit.model.predict(views) == y) > 0.95
 
 
 def test_random_labels_are_told_from_chosen_ones():
