@@ -28,7 +28,7 @@ def columns_in_use(x: Any) -> np.ndarray | None:
     if 4 * count > x.shape[1]:
         return None
     # Some unused ones stay, so that widths repeat.
-    spare = ladder.rung(count, 64, at_least=4) - count
+    spare = ladder.rung(count, 64, at_least=4) - count if count > 16 else 0
     is_kept[np.flatnonzero(~is_kept)[:spare]] = True
     return np.flatnonzero(is_kept).astype(np.int32)
 

@@ -115,7 +115,7 @@ class Explanation:
             by a standard error. `None` if there was nothing to tell by.
         verdict: The same in words.
         accuracy: The accuracy to expect on the unlabeled rows, and the low and high
-            ends of a 90% interval; `None` if the labels cannot tell.
+            ends of Wilson's 90% interval; `None` if the labels cannot tell.
         outlook: The same in words, or why there is none.
         advice: What to do next.
     """

@@ -40,7 +40,7 @@ def labeled(x):
 )
 def test_a_fit_on_the_used_columns_equals_that_on_all(learner, monkeypatch):
     data = labeled(wide(4096))
-    assert staging.stage(learner, data)[0].x.shape == (40, 16)
+    assert staging.stage(learner, data)[0].x.shape == (40, 12)
     narrowed = learner.fit(data).model
     monkeypatch.setattr(narrowing, "FEWEST_COLUMNS", 2**30)
     plain = learner.fit(data).model
