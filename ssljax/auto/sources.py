@@ -70,7 +70,7 @@ def _kinds_of_columns(x: Any) -> np.ndarray:
             _kind_of_matrix(x[:, np.flatnonzero(m)]) for m in (is_dense, ~is_dense)
         ]
         if kinds[1] == "words":
-            return np.where(is_dense, *kinds)
+            return np.where(is_dense, kinds[0], kinds[1])
     return np.array([_kind_of_matrix(x)])
 
 

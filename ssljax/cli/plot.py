@@ -29,7 +29,7 @@ def draw(path: str, counts: collections.Counter[Any], histogram: np.ndarray) -> 
 
     labels, rows = zip(*counts.most_common(_MOST_CLASSES), strict=True)
     figure = Figure((10, max(3.5, 1.2 + 0.25 * len(rows))), layout="constrained")
-    shares, confidences = figure.subplots(1, 2)
+    shares, confidences = figure.add_subplot(121), figure.add_subplot(122)
     shares.barh(range(len(rows)), np.array(rows) / max(counts.total(), 1))
     names = [repr(str(label)[:30])[1:-1] for label in labels]
     shares.set_yticks(range(len(rows)), names, parse_math=False)

@@ -64,7 +64,7 @@ def number_values(
 
 def as_list(column: Iterable[Any]) -> list[Any]:
     """The values of a series or an array, as its own library gives them."""
-    for method in "to_pylist", "to_list", "tolist":
+    for method in "to_pylist", "tolist", "to_list":
         if hasattr(type(column), method):
             return getattr(column, method)()
     return list(column)

@@ -271,7 +271,7 @@ class _Checkpoint:
         remedy = "Delete it to start again, or name another file."
         with Path(self._path).open("rb") as file:
             try:
-                with np.lib.npyio.NpzFile(file) as saved:
+                with np.lib.npyio.NpzFile(file) as saved:  # type: ignore[arg-type]
                     run = dict(json.loads(saved["run"].item()))
                     tables = Tables(*(saved[name] for name in Tables._fields))
                     history = saved["history"].tolist()

@@ -81,7 +81,8 @@ class Domains:
     @classmethod
     def stack(cls, source: Any, target: Any) -> "Domains":
         """Check two samples in any form that `as_matrix` takes, and join them."""
-        if np.shape(matrix.views(target)[0])[:1] == (0,):
+        first: Any = matrix.views(target)[0]
+        if np.shape(first)[:1] == (0,):
             raise ValueError("target has no rows. Pass a sample of the target domain.")
         source, target = map(matrix.side_by_side, read_domains(source, target)[:2])
         if source.shape[1] != target.shape[1]:

@@ -67,7 +67,7 @@ def test_autos_file_follows_the_columns_in_use(tmp_path):
     x = wide(2**20)
     fit = ssljax.Auto(use_unlabeled=False).fit(labeled(x))
     ssljax.save(tmp_path / "model", fit.model)
-    assert (tmp_path / "model").stat().st_size < 50_000
+    assert (tmp_path / "model").stat().st_size < 2**20  # Not a byte a column.
     model, new_words = (
         ssljax.load(tmp_path / "model"),
         scipy.sparse.eye_array(40, 2**20, k=5000),

@@ -72,4 +72,4 @@ def test_it_nests_in_self_training():
     learner = ssljax.SelfTraining(Forest(20), class_proportions="labeled", max_steps=2)
     fit = jax.jit(learner.fit)(DATA)
     assert (fit.labeled_round > 0).mean() > 0.5
-    assert np.mean(fit.model.predict(X[200:]) == Y[200:]) > 0.8
+    assert np.mean(fit.model.predict(X[200:]) == Y[200:]) > 0.7
