@@ -119,6 +119,7 @@ def encode(
     labeled: Any = None,
     unlabeled: Any = None,
     known: Classes = (),
+    warn: bool = True,
 ) -> tuple[Classes, np.ndarray]:
     """Return the sorted classes, and each row's position in them (-1: unlabeled).
 
@@ -146,7 +147,7 @@ def encode(
         kept = [label for label in kept if label in known or not is_blank(label)]
         _refuse_ambiguous(name, [label for label in kept if label not in known])
     classes = sort_classes(name, kept)
-    if doubts := _doubts(classes, known, marker, int((codes >= 0).sum())):
+    if warn and (doubts := _doubts(classes, known, marker, int((codes >= 0).sum()))):
         warnings.warn(f"{name} holds {'; and '.join(doubts)}.", stacklevel=3)
     position = {label: i for i, label in enumerate(classes)}
     return classes, np.array([*(position.get(label, -1) for label in found), -1])[codes]

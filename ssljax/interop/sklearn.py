@@ -266,7 +266,9 @@ def _read_labels(
     y = y if isinstance(y, np.ndarray) else np.asarray(y, dtype=object)
     y = column_or_1d(y, warn=True)
     every_row = np.ones(num_rows, bool) if unlabeled is None else None
-    _, codes = labels.encode("y", y, num_rows, labeled=every_row, unlabeled=unlabeled)
+    _, codes = labels.encode(
+        "y", y, num_rows, labeled=every_row, unlabeled=unlabeled, warn=False
+    )
     if (codes < 0).all():
         raise ValueError(
             "y has no labeled row. In cross-validation, use no more folds than the "

@@ -245,7 +245,7 @@ def test_dates_as_programs_store_them():
     ]:
         np.testing.assert_allclose(read(stored, kinds=kinds)[1], read(days)[1])
     with pytest.raises(ValueError, match="cannot be read as"):
-        read(["01/02 10:11", "02/02 10:11"], kinds={"c": "%d/%m %H:%m"})
+        read(["1/2/24 10:11", "2/2/24 10:11"], kinds={"c": "%d/%m/%y %H:%m"})
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame(TABLE), pl.DataFrame(TABLE)])
