@@ -34,7 +34,7 @@ def assemble(search: Search, blend: Blend) -> AutoModel:
         linear = LinearModel(*fields, schema=Schema(schema.classes, (len(fields[0]),)))
         part = linear, "raw", 1.0, none, 1.0
         model = model.replace(
-            hint=_mixture([part], schema, columns=search.name_columns)
+            hint=_mixture([part], schema, columns=search.fitters[0].forms.columns)
         )
     return jax.device_put(as_working_type(model.replace(slope=np.array(blend.slope))))
 

@@ -37,10 +37,9 @@ class Search:
     Attributes:
         data: The rows, with any labels that class names stood in for.
         labeled: The rows that the user labeled.
-        names: The evidence of the class names, or `None`.
+        names: The evidence of the class names, on the first source; or `None`.
         hint: Its scores of the rows, `[n, K]`, or `None`.
         name_slope: What turns those into logits.
-        name_columns: The columns that it reads, or `None` for all.
         fitters: One for each source.
         outcomes: Those of the candidates whose fits succeeded.
         failures: The names of the others.
@@ -61,10 +60,11 @@ class Search:
         sources = find_sources(host, weight, data.blocks)
         self.labeled, folds = np.asarray(data.labeled), _folds(data, keys[0])
         self.names: Names | None = None
-        self.name_columns, self.name_slope = sources[0].columns, 0.0
+        self.name_slope = 0.0
         self.hint: Any = None
         if sources[0].kind == "embeddings" and data.blocks:
-            vectors = host if self.name_columns is None else host[:, self.name_columns]
+            columns = sources[0].columns
+            vectors = host if columns is None else host[:, columns]
             vectors = vectors.toarray() if hasattr(vectors, "toarray") else vectors
             if (names := find_names(data, vectors[weight > 0])) is not None:
                 self.names, self.hint = names, names.scores(vectors)

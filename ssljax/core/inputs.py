@@ -150,6 +150,8 @@ def warn_if_merged(x: Any, name: str = "x") -> None:
     if checks.float_dtype() != np.float32 or checks.is_traced(x):
         return
     for view in matrix.views(x):
+        if getattr(view, "dtype", None) == np.float32:
+            continue
         rows, columns = _sample(view)
         exact = np.sort(rows, 0)
         gaps = np.diff(exact, axis=0) > _LEAST_GAP * abs(exact[1:])

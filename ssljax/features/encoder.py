@@ -41,7 +41,7 @@ class RawEncoder(Encoder):
     def fit(
         cls,
         table: Table,
-        asked: Mapping[Any, str],
+        asked: Mapping[str, str],
         *,
         is_table: bool,
         sentences: Any = False,
@@ -49,7 +49,6 @@ class RawEncoder(Encoder):
         descriptions: Mapping[Any, str] | None = None,
     ) -> tuple["RawEncoder", Any]:
         """The encoder, and `x` of these rows. `asked` has the user's kinds."""
-        asked = {str(name): kind for name, kind in asked.items()}
         find_columns(list(asked), list(table), "The table, apart from its labels,")
         for name, kind in asked.items():
             if kind not in kinds.KINDS and "%" not in str(kind):

@@ -1,6 +1,5 @@
 """From encoded rows to the features that suit a learner. These work under tracing."""
 
-import functools
 from typing import Any
 
 import jax
@@ -119,7 +118,7 @@ def _ranges(x: Matrix, columns: jax.Array, *, rows: int) -> Ranges:
     return Ranges(columns, edges, x.shape[1])
 
 
-@functools.partial(programs.compiled, work=programs.many_passes)
+@programs.compiled
 def _scaled(
     x: Matrix, rows: Any, is_count: Any, factor: Any, *, spans: Any, reduces: bool
 ) -> Scaled:
