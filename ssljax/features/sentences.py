@@ -136,6 +136,7 @@ def _batches(lengths: np.ndarray) -> Iterator[np.ndarray]:
 def _folder(name: str, download: bool) -> Path:
     if Path(name).is_absolute():
         return Path(name)
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # It is read on import.
     from huggingface_hub import snapshot_download
 
     fetch = functools.partial(snapshot_download, name, allow_patterns=_FILES)
@@ -166,9 +167,11 @@ def _graph(folder: Path) -> Path | None:
 
 class _Network:
     def __init__(self, folder: Path, max_tokens: int) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
         import onnxruntime
         import tokenizers
 
+        onnxruntime.disable_telemetry_events()  # The caller may have imported it first.
         if (graph := _graph(folder)) is None:
             raise FileNotFoundError(
                 f"{folder} lacks tokenizer.json, or both onnx/model.onnx and "

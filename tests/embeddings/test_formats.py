@@ -167,22 +167,43 @@ def test_round_trip_is_exact(tmp_path, name, binary, header):
     assert np.asarray(loaded.vectors).tobytes() == VALUES.tobytes()
 
 
-@pytest.mark.parametrize(
-    ("binary", "header"), [(False, True), (False, False), (True, True)]
+def entries(rows, end):
+    pairs = zip(WORDS, rows, strict=True)
+    return b"".join(b"%b %b%b" % (word.encode(), row, end) for word, row in pairs)
+
+
+# gensim 4.4.0 wrote each `theirs`, and read each `ours` to the same bits.
+OUR_TEXT = entries(
+    [
+        b"0.333333343 -3.00000001e+38",
+        b"1.40129846e-45 0.00000000",
+        b"1.35631564e-19 6.64634645e-33",
+    ],
+    b"\n",
 )
-def test_gensim_reads_ours_and_we_read_gensims(tmp_path, binary, header):
-    keyed = pytest.importorskip("gensim.models").KeyedVectors
-    ours, theirs = str(tmp_path / "ours"), str(tmp_path / "theirs")
-    WordVectors(WORDS, VALUES).save_word2vec(ours, binary, header=header)
-    peer = keyed.load_word2vec_format(ours, binary=binary, no_header=not header)
-    peer.save_word2vec_format(theirs, binary=binary, write_header=header)
-    loaded = WordVectors.load_word2vec(theirs, binary)
-    assert tuple(peer.index_to_key) == loaded.words == WORDS
-    assert (
-        peer.vectors.tobytes()
-        == np.asarray(loaded.vectors).tobytes()
-        == VALUES.tobytes()
-    )
+THEIR_TEXT = entries(
+    [b"0.33333334 -3e+38", b"1e-45 0.0", b"1.3563156e-19 6.6463464e-33"], b"\n"
+)
+BITS = [row.tobytes() for row in VALUES]
+
+
+@pytest.mark.parametrize(
+    ("binary", "header", "ours", "theirs"),
+    [
+        (False, b"3 2\n", OUR_TEXT, THEIR_TEXT),
+        (False, b"", OUR_TEXT, THEIR_TEXT),
+        (True, b"3 2\n", entries(BITS, b"\n"), entries(BITS, b"")),
+    ],
+    ids=["text", "glove", "binary"],
+)
+def test_gensim_reads_ours_and_we_read_gensims(tmp_path, binary, header, ours, theirs):
+    path = tmp_path / "v"
+    WordVectors(WORDS, VALUES).save_word2vec(path, binary, header=bool(header))
+    assert path.read_bytes() == header + ours
+    path.write_bytes(header + theirs)
+    loaded = WordVectors.load_word2vec(path, binary)
+    assert loaded.words == WORDS
+    assert np.asarray(loaded.vectors).tobytes() == VALUES.tobytes()
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -221,14 +242,12 @@ def odd_file(words, layout):
 
 
 def assert_read_as_by_gensim(path, words, layout, errors="strict"):
+    """gensim 4.4.0 keeps each of these words whole, with its first vector."""
     path.write_bytes(odd_file(words, layout))
-    binary, header = layout == "binary", layout != "glove"
-    peer = pytest.importorskip("gensim.models").KeyedVectors.load_word2vec_format(
-        str(path), binary=binary, no_header=not header, unicode_errors=errors
-    )
-    ours = WordVectors.load_word2vec(path, binary, errors=errors)
-    assert ours.words == tuple(peer.key_to_index)
-    np.testing.assert_array_equal(ours.vectors, peer.vectors[: len(ours)])
+    decoded = [word.decode(errors=errors) for word in words]
+    ours = WordVectors.load_word2vec(path, layout == "binary", errors=errors)
+    assert ours.words == tuple(dict.fromkeys(decoded))
+    assert ours.vectors.tolist() == [[decoded.index(word), 0.5] for word in ours.words]
 
 
 @pytest.mark.parametrize("layout", ["text", "glove", "binary"])

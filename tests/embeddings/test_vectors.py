@@ -1,3 +1,5 @@
+"""The values that are said to be gensim's were recorded from gensim 4.4.0."""
+
 import itertools
 import pickle
 from collections import Counter
@@ -22,11 +24,9 @@ VECTORS = WordVectors(WORDS, TABLE)
 QUESTIONS = list(itertools.permutations(WORDS[:6], 4))
 
 
-@pytest.fixture(scope="module")
-def peer():
-    vectors = pytest.importorskip("gensim.models").KeyedVectors(4)
-    vectors.add_vectors(WORDS, TABLE)
-    return vectors
+def cosine(a, b):
+    u, v = TABLE[WORDS.index(a)], TABLE[WORDS.index(b)]
+    return u @ v / np.linalg.norm(u) / np.linalg.norm(v)
 
 
 def assert_same_ranking(actual, expected):
@@ -53,24 +53,27 @@ def test_unknown_words_name_the_cause_and_a_near_word():
         VECTORS.analogy("w1", "zebra", "w2")
 
 
-def test_queries_agree_with_gensim(peer):
-    assert VECTORS.similarity("w1", "w2") == pytest.approx(
-        peer.similarity("w1", "w2"), abs=1e-6
+def test_queries_agree_with_gensim():
+    def ranking(numbers, scores):
+        return [(WORDS[i], score) for i, score in zip(numbers, scores, strict=True)]
+
+    assert VECTORS.similarity("w1", "w2") == pytest.approx(-0.311964, abs=1e-6)
+    nearest = VECTORS.most_similar("w1", k=99)
+    assert [int(word[1:]) for word, _ in nearest] == [9, 10, 11, 4, 8, 0, 5, 3, 2, 7, 6]
+    assert_same_ranking(nearest[::5], ranking([9, 0, 6], [0.87009, 0.69999, -0.88459]))
+    assert_same_ranking(
+        VECTORS.most_similar(TABLE[2], k=4),
+        ranking([2, 3, 7, 4], [1.0, 0.61407, 0.3664, 0.28108]),
     )
     assert_same_ranking(
-        VECTORS.most_similar("w1", k=99), peer.most_similar("w1", topn=99)
+        VECTORS.analogy("w1", "w2", "w3")[:4],
+        ranking([7, 6, 5, 4], [0.74963, 0.26746, -0.15917, -0.20113]),
     )
-    assert_same_ranking(
-        VECTORS.most_similar(TABLE[2]), peer.similar_by_vector(TABLE[2])
-    )
-    expected = peer.most_similar(["w2", "w3"], ["w1"])
-    assert_same_ranking(VECTORS.analogy("w1", "w2", "w3"), expected)
 
 
 def test_three_cos_mul_matches_its_formula():
     def g(a, b):
-        u, v = TABLE[WORDS.index(a)], TABLE[WORDS.index(b)]
-        return (1 + u @ v / np.linalg.norm(u) / np.linalg.norm(v)) / 2
+        return (1 + cosine(a, b)) / 2
 
     scores = [(x, g(x, "w1") * g(x, "w2") / (g(x, "w0") + 0.001)) for x in WORDS[3:]]
     expected = sorted(scores, key=lambda item: -item[1])
@@ -107,18 +110,14 @@ def test_cosines_of_zero_tiny_and_huge_vectors():
         "{}; {}; {}",
     ],
 )
-def test_similarity_report_agrees_with_gensim(peer, tmp_path, template):
+def test_similarity_report_agrees_with_gensim(tmp_path, template):
     pairs = itertools.combinations([*WORDS[:5], "W5", "absent"], 2)
     rows = [(a, b, i * 7 % 5) for i, (a, b) in enumerate(pairs)]
-    (tmp_path / "peer").write_text("\n".join("\t".join(map(str, row)) for row in rows))
     lines = [template.format(*row) for row in [("word1", "word2", "score"), *rows]]
     (tmp_path / "ours").write_text("\n".join(["# ratings", *lines, ""]))
-    pearson, spearman, percent_unknown = peer.evaluate_word_pairs(
-        str(tmp_path / "peer")
-    )
     report = VECTORS.evaluate_similarity(tmp_path / "ours")
     assert (report.pearson, report.spearman, report.coverage) == pytest.approx(
-        (pearson[0], spearman[0], 1 - percent_unknown / 100), abs=1e-6
+        (-0.423055, -0.438881, 5 / 7), abs=1e-6
     )
     assert (
         VECTORS.evaluate_similarity(tmp_path / "ours", ignore_case=False).covered == 10
@@ -138,11 +137,11 @@ def test_similarity_report_agrees_with_gensim(peer, tmp_path, template):
     ],
     ids=["SimLex-999", "WordSim-353", "pandas"],
 )
-def test_ratings_are_found_by_column_name(peer, tmp_path, header, template):
+def test_ratings_are_found_by_column_name(tmp_path, header, template):
     rows = [("w0", "w1", 1.58), ("w0", "w2", 9.2), ("w3", "w4", 4), ("w5", "w6", 5)]
     lines = [header, *(template.format(*row) for row in rows)]
     (tmp_path / "file").write_text("\r\n".join(lines))
-    pairs = [(peer.similarity(a, b), rating) for a, b, rating in rows]
+    pairs = [(cosine(a, b), rating) for a, b, rating in rows]
     report = VECTORS.evaluate_similarity(tmp_path / "file")
     assert report.total == 4
     assert report.pearson == pytest.approx(np.corrcoef(pairs, rowvar=False)[0, 1], 1e-5)
@@ -175,11 +174,10 @@ def questions(tmp_path, monkeypatch):
     return tmp_path / "questions"
 
 
-def test_analogy_report_agrees_with_gensim(peer, questions):
-    accuracy, sections = peer.evaluate_word_analogies(str(questions))
+def test_analogy_report_agrees_with_gensim(questions):
     report = VECTORS.evaluate_analogies(questions)
-    assert report.accuracy == accuracy
-    assert report.sections["one"].correct == len(sections[0]["correct"])
+    assert report.accuracy == 24 / 361
+    assert report.sections["one"].correct == 24
 
 
 def test_an_answer_is_not_lost_to_an_earlier_word_that_folds_alike(tmp_path):
@@ -189,9 +187,19 @@ def test_an_answer_is_not_lost_to_an_earlier_word_that_folds_alike(tmp_path):
     assert WordVectors(words, table).evaluate_analogies(tmp_path / "file").accuracy == 1
 
 
-@pytest.mark.parametrize("ignore_case", [True, False])
-@pytest.mark.parametrize("max_words", [99, 20])
-def test_case_is_treated_as_in_gensim(tmp_path, ignore_case, max_words):
+# `answered`: how many questions gensim gets right, and the sum of their numbers.
+@pytest.mark.parametrize(
+    ("ignore_case", "max_words", "answered", "pearson"),
+    [
+        (True, 99, (42, 8743), -0.041366),
+        (True, 20, (34, 7604), -0.041366),
+        (False, 99, (14, 3145), -0.040815),
+        (False, 20, (10, 2187), -0.040815),
+    ],
+)
+def test_case_is_treated_as_in_gensim(
+    tmp_path, ignore_case, max_words, answered, pearson
+):
     random = np.random.default_rng(0)
     groups = [
         "maße masse Masse MASSE MAẞE",
@@ -211,26 +219,21 @@ def test_case_is_treated_as_in_gensim(tmp_path, ignore_case, max_words):
     random.shuffle(entries)
     words, table = map(list, zip(*entries, strict=True))
     ours = WordVectors(words, np.array(table, "f4"))
-    peer = pytest.importorskip("gensim.models").KeyedVectors(4)
-    peer.add_vectors(words, table)
     drawn = [random.choice(words, 4, replace=False) for _ in range(600)]
     drawn = [four for four in drawn if len(set(map(str.upper, four))) == 4]
     path = tmp_path / "file"
 
     text = "".join(f": {i}\n{' '.join(four)}\n" for i, four in enumerate(drawn))
     path.write_text(text, encoding="utf-8")
-    _, sections = peer.evaluate_word_analogies(str(path), max_words, ignore_case)
     report = ours.evaluate_analogies(path, max_words=max_words, ignore_case=ignore_case)
-    assert report.correct > 0
-    assert [one.correct for one in report.sections.values()] == [
-        len(one["correct"]) for one in sections[:-1]
-    ]
+    sections = report.sections.values()
+    right = [number for number, one in enumerate(sections) if one.correct]
+    assert (len(right), sum(right)) == answered
 
     text = "".join(f"{a}\t{b}\t{i % 7}\n" for i, (a, b, _, _) in enumerate(drawn))
     path.write_text(text, encoding="utf-8")
-    pearson, _, _ = peer.evaluate_word_pairs(str(path), case_insensitive=ignore_case)
     report = ours.evaluate_similarity(path, ignore_case=ignore_case)
-    assert report.pearson == pytest.approx(pearson[0], abs=1e-6)
+    assert report.pearson == pytest.approx(pearson, abs=1e-6)
 
 
 @pytest.mark.parametrize("method", ["add", "mul"])

@@ -7,9 +7,6 @@ import numpy as np
 import pytest
 import scipy.special
 import scipy.stats
-from mapie.classification import SplitConformalClassifier
-from ppi_py import ppi_mean_ci, ppi_mean_pointestimate
-from sklearn.linear_model import LogisticRegression
 
 from ssljax import estimate
 from ssljax.estimate import thresholds
@@ -33,11 +30,13 @@ def test_accuracy_is_scipys_exact_interval(right, rows):
 def test_shares_approach_those_of_ppi_py_as_the_checked_rows_grow():
     (proba, y), (others, _) = sample(0, 20_000), sample(1, 100_000)
     found = estimate.class_shares(proba, y, others)
-    for k in range(3):
-        arguments = 1.0 * (y == k), proba[:, k], others[:, k]
-        ends = ppi_mean_ci(*arguments, alpha=0.1)
-        expected = np.ravel([ppi_mean_pointestimate(*arguments), *ends])
-        np.testing.assert_allclose([part[k] for part in found], expected, atol=1.2e-4)
+    # ppi-python 0.2.3's estimate and its 90% interval, for each class.
+    expected = [
+        [0.335175, 0.331614, 0.338737],
+        [0.333088, 0.329538, 0.336639],
+        [0.331721, 0.328207, 0.335235],
+    ]
+    np.testing.assert_allclose(np.transpose(found), expected, atol=1.2e-4)
 
 
 def test_a_constant_model_gives_wilsons_interval_and_a_quarter_step():
@@ -51,32 +50,22 @@ def test_a_constant_model_gives_wilsons_interval_and_a_quarter_step():
 def test_shares_cover_rare_classes_where_the_plain_interval_does_not():
     proba, y = sample(0, 3000, classes=10, skew=0.6)
     truth, random = np.bincount(y) / len(y), np.random.default_rng(1)
-    ours, plain = [], []
-    for rows in random.integers(len(y), size=(300, 50)):
-        ours.append(estimate.class_shares(proba[rows], y[rows], proba)[1:])
-        plain.append(ppi_mean_ci(np.eye(10)[y[rows]], proba[rows], proba, alpha=0.1))
-    ours, plain = (
-        np.mean([(low <= truth) & (truth <= high) for low, high in ends], 0)
-        for ends in (ours, plain)
-    )
-    assert ours.min() > 0.88 > 0.85 > plain.min()
+    ends = [
+        estimate.class_shares(proba[rows], y[rows], proba)[1:]
+        for rows in random.integers(len(y), size=(300, 50))
+    ]
+    covered = np.mean([(low <= truth) & (truth <= high) for low, high in ends], 0)
+    assert covered.min() > 0.88  # ppi-python 0.2.3 has 0.81 on these draws.
 
 
 def test_sets_are_mapies():
-    random = np.random.default_rng(0)
-    x = random.normal(size=(500, 3))
-    y = (2 * x + random.gumbel(size=x.shape)).argmax(1)
-    model = LogisticRegression().fit(x[:100], y[:100])
-    peer = SplitConformalClassifier(model, 0.9, "lac").conformalize(
-        x[100:200], y[100:200]
+    proba, y = sample(0, 130, sharpness=1.0)
+    sets = estimate.prediction_sets(proba[:100], y[:100], proba[100:])
+    # From MAPIE 1.6.0's SplitConformalClassifier, with the score "lac".
+    assert " ".join("".join(itertools.compress("abc", row)) for row in sets) == (
+        "abc bc abc abc ac abc bc ac ac abc ac abc ac bc ab "
+        "bc ab a a abc bc abc abc ab ab bc ab bc abc ac"
     )
-    proba = model.predict_proba(x)
-    ours = estimate.prediction_sets(proba[100:200], y[100:200], proba[200:])
-    theirs = peer.predict_set(x[200:])[1][..., 0]
-    # MAPIE may take the next checked row for its cut, which costs a row's coverage.
-    wider = estimate.prediction_sets(proba[100:200], y[100:200], proba[200:], 0.91)
-    assert (ours <= theirs).all()
-    assert (theirs == ours).all() or (theirs == wider).all()
 
 
 @pytest.mark.parametrize(

@@ -116,3 +116,14 @@ def test_no_network_names_the_remedy(tmp_path):
         [sys.executable, "-c", program], env=offline, capture_output=True
     )
     assert b"Check the name and the network" in done.stderr.splitlines()[-1]
+
+
+def test_telemetry_is_off_before_onnxruntime_is_imported(tmp_path):
+    (tmp_path / "onnxruntime.py").write_text(
+        "import os; raise SystemExit(os.environ.get('ORT_DISABLE_TELEMETRY') != '1')"
+    )
+    program = "import ssljax; ssljax.features.Sentences('.')(['a'])"
+    careless = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
+    subprocess.run(
+        [sys.executable, "-c", program], env=careless, cwd=tmp_path, check=True
+    )
