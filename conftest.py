@@ -8,7 +8,8 @@ import hypothesis
 import jax
 import pytest
 
-from ssljax._base import programs
+from ssljax._runtime import programs
+from ssljax.inputs.data import Data
 
 os.environ["MPLBACKEND"] = "Agg"
 jax.config.update("jax_num_cpu_devices", 4)  # For the tests of sharding.
@@ -54,6 +55,11 @@ def _release_programs():
     if programs._count_maps() > 20_000:
         jax.clear_caches()
         gc.collect()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _data_in_doctests(doctest_namespace):
+    doctest_namespace["Data"] = Data
 
 
 @pytest.fixture

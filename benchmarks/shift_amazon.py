@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import ssljax
 from ssljax import shift
-from ssljax.core import TfIdf
+from ssljax.features import TfIdf
 
 BASE = ssljax.LogisticRegression(0.05, tol=1e-3)
 LEARNERS = {

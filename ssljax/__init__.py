@@ -1,7 +1,6 @@
 """Semi-supervised learning and learning under bias, in functional JAX."""
 
 from ssljax import (
-    _moved,
     embeddings,
     estimate,
     features,
@@ -10,8 +9,10 @@ from ssljax import (
     shift,
     structured,
 )
+from ssljax.auto.doubts import doubtful_labels
 from ssljax.auto.learner import Auto
-from ssljax.core import Data, Fit, Learner, Model, SparseMatrix, Status, as_matrix
+from ssljax.auto.suggestions import suggest
+from ssljax.core import Fit, Learner, Model, SparseMatrix, Status, as_matrix
 from ssljax.core.minimize import minimize
 from ssljax.estimate.auditing import audit
 from ssljax.estimate.sampling import rows_to_check
@@ -19,11 +20,11 @@ from ssljax.experiment.compare import compare
 from ssljax.experiment.comparison import Comparison
 from ssljax.experiment.grid import grid
 from ssljax.experiment.sweep import sweep
-from ssljax.labeling.doubts import doubtful_labels
-from ssljax.labeling.suggestions import suggest
+from ssljax.inputs.data import Data
 from ssljax.neural.coral import CORAL
 from ssljax.neural.dann import DANN
 from ssljax.neural.fix_match import FixMatch
+from ssljax.neural.gradient import Gradient
 from ssljax.neural.mean_teacher import MeanTeacher
 from ssljax.neural.vat import VAT
 from ssljax.saving.files import load, save
@@ -50,7 +51,6 @@ from ssljax.supervised.decision_list import DecisionList
 from ssljax.supervised.discriminant import LinearDiscriminant
 from ssljax.supervised.forest import Forest
 from ssljax.supervised.gaussian_naive_bayes import GaussianNaiveBayes
-from ssljax.supervised.gradient import Gradient
 from ssljax.supervised.knn import KNN
 from ssljax.supervised.logistic import LogisticRegression
 from ssljax.supervised.naive_bayes import BernoulliNaiveBayes, NaiveBayes
@@ -129,6 +129,3 @@ __all__ = [
     "suggest",
     "sweep",
 ]
-
-
-_moved.install()

@@ -16,11 +16,13 @@ import numpy as np
 import scipy.sparse
 
 from ssljax._linalg import arrays, matrix, narrowing
-from ssljax.core import Data, Fit, Learner, Status, as_matrix
+from ssljax.core import Fit, Learner, Status, as_matrix
+from ssljax.core.abilities import abilities_of
 from ssljax.core.array_rows import keeps_shapes
+from ssljax.core.encoders import ColumnNames
 from ssljax.core.fit import has_failed
-from ssljax.core.inputs import ColumnNames
 from ssljax.core.learner import check_base
+from ssljax.inputs.data import Data
 
 __all__ = ["CHECKS", "check_learner"]
 
@@ -361,7 +363,7 @@ def _unused_columns(case: _Case) -> None:
 
 def _units(case: _Case) -> None:
     """If the learner ignores_units, one column's unit leaves most predictions alone."""
-    if not case.learner.ignores_units:
+    if not abilities_of(case.learner).ignores_units:
         return
     x = matrix.map_views(
         lambda v: v * np.where(np.arange(v.shape[1]) == 0, 2.0**20, 1), case.data.x

@@ -9,10 +9,12 @@ import pytest
 ROOT = Path(__file__).parents[1]
 ORDER = [
     "_base",
+    "_runtime",
     "_linalg",
     "core",
     "objectives",
     "features",
+    "inputs",
     "estimate",
     "supervised",
     "semi",
@@ -22,12 +24,10 @@ ORDER = [
     "structured",
     "experiment",
     "auto",
-    "labeling",
     "saving",
     "interop",
     "cli",
     "testing",
-    "_moved",
     "__main__",
 ]
 

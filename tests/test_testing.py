@@ -8,7 +8,7 @@ import pytest
 
 import ssljax
 from ssljax import NaiveBayes, SparseMatrix, Status
-from ssljax.core import pytree, static
+from ssljax.core import Abilities, pytree, static
 from ssljax.testing import CHECKS, check_learner
 
 MARK = object()
@@ -22,8 +22,8 @@ class Broken(NaiveBayes):
     mark: object = static(default=None)
 
     @property
-    def ignores_units(self):
-        return self.fault == "units"
+    def abilities(self):
+        return Abilities(ignores_units=self.fault == "units")
 
     @property
     def exempt_checks(self):

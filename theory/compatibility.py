@@ -18,10 +18,12 @@ from jax.typing import ArrayLike
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._base.values import plain_list
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features, Matrix
-from ssljax.core import Fit, JointModel, Model, as_matrix, labels
+from ssljax.core import Fit, JointModel, Model, as_matrix
 from ssljax.core.fit import has_failed
+from ssljax.inputs import labels
 from ssljax.semi.views import MultiViewModel
 from ssljax.supervised.linear import LinearModel
 
@@ -318,7 +320,7 @@ def _label_disagreement(views: Any) -> jax.Array:
     if checks.is_traced(views):
         codes = jnp.stack(list(views))
     else:
-        codes = _codes([label for view in views for label in labels.plain_list(view)])
+        codes = _codes([label for view in views for label in plain_list(view)])
         codes = codes.reshape(len(shapes), -1)
         if (codes < 0).any():
             raise ValueError("hypothesis holds missing labels. Leave out those rows.")

@@ -12,7 +12,7 @@ import scipy.sparse
 from ssljax import Data, ModifiedYarowsky
 from ssljax._linalg import matrix
 from ssljax.core.fit import has_failed
-from ssljax.core.learner import check_fit
+from ssljax.core.fitting import check_fit
 from ssljax.objectives.bregman import Psi, psi_slope, square
 from ssljax.objectives.yarowsky import yarowsky_objective
 from theory import _plots, _text

@@ -93,21 +93,17 @@ def pytree(cls: type[T]) -> type[T]:
 
 
 @functools.lru_cache(256)
-def has_users_code(tree: Any, functions: bool = True) -> bool:
-    """Whether a tree's structure holds a class or a function from another package."""
-    if tree.node_data() is None:
-        return False
-    kind, fixed = tree.node_data()
-    values = (
-        fixed.values.values() if functions and isinstance(fixed, _StaticFields) else ()
-    )
-    for code in (kind, *filter(callable, values)):
-        # What wraps a user's code shows it as `func`, as `functools.partial` does.
-        home = getattr(getattr(code, "func", code), "__module__", None) or ""
-        is_plain = code in (tuple, list, dict, type(None))
-        if not is_plain and not home.startswith("ssljax."):
-            return True
-    return any(has_users_code(child, functions) for child in tree.children())
+def classes_in(tree: jax.tree_util.PyTreeDef) -> frozenset[type]:
+    """The class of each node in a tree's structure."""
+    node = tree.node_data()
+    own = frozenset([node[0]] if node else [])
+    return own.union(*map(classes_in, tree.children()))
+
+
+def is_declared_with(cls: type, declaration: str, method: str) -> bool:
+    """Whether no subclass has replaced a method since a declaration spoke of it."""
+    names = {declaration, method}
+    return declaration in next(vars(c) for c in cls.__mro__ if names & vars(c).keys())
 
 
 def static_values(tree: Any) -> Iterator[Any]:

@@ -145,6 +145,11 @@ def proportions(default: str | None) -> Any:
     return setting(default, convert, require=require, ndim=1)
 
 
+def is_zero(value: Real) -> bool:
+    """Whether a real setting is known to be 0: a traced one is not."""
+    return not checks.is_traced(value) and not np.any(np.asarray(value))
+
+
 def stacked(value: Any) -> Any:
     """The values of a dict along a last axis. Anything else is returned as it is."""
     if not isinstance(value, dict):
@@ -166,6 +171,19 @@ class Settings(Lanes):
             )
             for field, value in self._numeric_fields()
         )
+
+    def setting_requirements(self) -> Iterator[Requirement]:
+        """The ranges of one lane's settings, nested ones included, for traced code."""
+        for field, value in self._numeric_fields():
+            if value.ndim != field.metadata["ndim"]:
+                raise ValueError(
+                    f"{field.name} has shape {value.shape}, but one fit takes one "
+                    "setting. Use ssljax.grid with ssljax.sweep, or jax.vmap, to fit "
+                    "several."
+                )
+            yield field.metadata["require"](field.name, value)
+        for nested in self._nested():
+            yield from nested.setting_requirements()
 
     def _fields(self) -> Iterator[tuple[dataclasses.Field, Any]]:
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
@@ -193,16 +211,3 @@ class Settings(Lanes):
             and (type(value) is not type(field.default) or value != field.default)
         ]
         return f"{type(self).__name__}({', '.join(changed)})"
-
-
-def setting_requirements(settings: Settings) -> Iterator[Requirement]:
-    """The ranges of one lane's settings, nested ones included, for traced code."""
-    for field, value in settings._numeric_fields():
-        if value.ndim != field.metadata["ndim"]:
-            raise ValueError(
-                f"{field.name} has shape {value.shape}, but one fit takes one setting. "
-                "Use ssljax.grid with ssljax.sweep, or jax.vmap, to fit several."
-            )
-        yield field.metadata["require"](field.name, value)
-    for nested in settings._nested():
-        yield from setting_requirements(nested)

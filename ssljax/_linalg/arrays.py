@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssljax._base import checks
-from ssljax._base.programs import is_eager
+from ssljax._runtime.programs import is_eager
 
 
 def read(x: Any, name: str = "x") -> Any:

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ssljax._base import ladder
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import chunks
 from ssljax._linalg.chunks import Chunks
 from ssljax._linalg.matrix import Features, Matrix, is_sparse, map_views, views
 from ssljax._linalg.sparse import SparseMatrix
+from ssljax._runtime import ladder
 
 # Below this many entries, one width of chunk serves every batch.
 _FEW_ENTRIES = 2**18

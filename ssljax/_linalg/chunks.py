@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from ssljax._base import ladder
+from ssljax._runtime import ladder
 
 
 class Chunks(NamedTuple):

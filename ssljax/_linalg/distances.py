@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from ssljax._linalg.chunks import Chunks, gather
-from ssljax._linalg.rows import Rows, SparseRows
+from ssljax._linalg.rows import MatrixRows, SparseRows
 
 # Sparse entries are tallied in bands of magnitude, each spanning a factor of 2**4.
 _BANDS = 32
@@ -17,7 +17,10 @@ _BITS_PER_BAND = 4
 
 
 def squared_distances(
-    queries: jax.Array | SparseRows, columns: jax.Array, points: Rows, chosen: jax.Array
+    queries: jax.Array | SparseRows,
+    columns: jax.Array,
+    points: MatrixRows,
+    chosen: jax.Array,
 ) -> jax.Array:
     """The squared distance from each query to each of its chosen points.
 

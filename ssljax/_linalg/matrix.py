@@ -12,9 +12,9 @@ from jax.experimental.sparse import BCOO, BCSR
 
 from ssljax._base import checks
 from ssljax._base.numerics import safe_divide
-from ssljax._base.programs import is_eager
 from ssljax._linalg import chunks
 from ssljax._linalg.sparse import SparseMatrix, canonical
+from ssljax._runtime.programs import is_eager
 
 Matrix = jax.Array | SparseMatrix
 """Both kinds support `x @ w`, `x.T`, `x.sum(axis)`, `x.shape` and `x.dtype`."""
@@ -112,6 +112,11 @@ def _jax_sparse_to_scipy(x: BCOO | BCSR, name: str) -> scipy.sparse.coo_array:
 def views(x: Features) -> tuple[Matrix, ...]:
     """The views in `x`; a single matrix is one view."""
     return x if isinstance(x, tuple) else (x,)
+
+
+def widths(x: Features) -> tuple[int, ...]:
+    """The number of columns of each view."""
+    return tuple(view.shape[-1] for view in views(x))
 
 
 def map_views(function: Callable[[Any], Any], x: Features) -> Features:

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks, ladder
+from ssljax._base import checks
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sparse import SparseMatrix
+from ssljax._runtime import ladder
 
 FEWEST_COLUMNS = 4096
 """Below this width, unused columns cost too little to matter."""

@@ -15,16 +15,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax._base import interrupts
-from ssljax._base.callbacks import on_host
 from ssljax._base.numerics import full_precision, safe_divide
-from ssljax._base.programs import compiled
 from ssljax._linalg import chunks, host_search, matrix
 from ssljax._linalg.chunks import gather
 from ssljax._linalg.distances import squared_distances
 from ssljax._linalg.matrix import Matrix
-from ssljax._linalg.rows import Rows, SparseRows
+from ssljax._linalg.rows import MatrixRows, SparseRows
 from ssljax._linalg.sparse import SparseMatrix
+from ssljax._runtime import interrupts
+from ssljax._runtime.callbacks import on_host
+from ssljax._runtime.programs import compiled
 
 METRICS = ("euclidean", "cosine")
 
@@ -215,7 +215,7 @@ class _Screen:
             spread = jnp.where(among, _squared_norms(points - mean), jnp.inf)
             self.center = points[spread.argmin()]
             points = points - self.center
-        self.rows, self.norms = Rows.of(points), _squared_norms(points)
+        self.rows, self.norms = MatrixRows.of(points), _squared_norms(points)
 
     def buffers(self, block: int) -> tuple[jax.Array, jax.Array]:
         """Room for the scores and their group minima, to be reused for each block."""
@@ -293,8 +293,8 @@ def _search_in_blocks(
     block = _even_size(
         num_queries, min(_QUERIES_PER_BLOCK, max(_FLOATS_PER_BLOCK // floats, 8))
     )
-    query_order, query_rows = _first(wanted, block), Rows.of(queries)
-    point_rows, query_norms = Rows.of(points), _squared_norms(queries)
+    query_order, query_rows = _first(wanted, block), MatrixRows.of(queries)
+    point_rows, query_norms = MatrixRows.of(points), _squared_norms(queries)
 
     def measure(
         numbers: jax.Array, columns: jax.Array, places: jax.Array

@@ -38,7 +38,7 @@ def with_item(array: jax.Array, index: ArrayLike, value: ArrayLike) -> jax.Array
 
 
 @pytree
-class Rows:
+class MatrixRows:
     """Access to the rows of a matrix. Build it once, outside any loop, with `of`.
 
     Row numbers must lie in `[0, n)`; they are not checked. `dot` and `add` suit a loop
@@ -52,7 +52,7 @@ class Rows:
     Examples:
         >>> import scipy.sparse
         >>> x = SparseMatrix.from_scipy(scipy.sparse.csr_array([[1.0, 0], [2, 3]]))
-        >>> batch = Rows.of(x).take(jnp.array([1, 1, 0]))
+        >>> batch = MatrixRows.of(x).take(jnp.array([1, 1, 0]))
         >>> (batch @ jnp.array([1.0, 10.0])).tolist()
         [32.0, 32.0, 1.0]
     """
@@ -61,7 +61,7 @@ class Rows:
     starts: jax.Array | None
 
     @classmethod
-    def of(cls, x: Matrix) -> "Rows":
+    def of(cls, x: Matrix) -> "MatrixRows":
         """Index the rows of `x`; works under tracing."""
         if not isinstance(x, SparseMatrix):
             return cls(x, None)

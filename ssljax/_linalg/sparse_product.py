@@ -15,9 +15,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
-from ssljax._base.programs import compiled
 from ssljax._linalg import chunks
 from ssljax._linalg.chunks import Chunks
+from ssljax._runtime.programs import compiled
 
 # On a CPU, lanes share a pass over the matrix only up to this many dense columns.
 _CPU_COLUMNS_PER_PASS = 32

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax._base import checks, interrupts
+from ssljax._base import checks
 from ssljax._base.numerics import full_precision
-from ssljax._base.programs import compiled
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sparse import SparseMatrix
+from ssljax._runtime import interrupts
+from ssljax._runtime.programs import compiled
 
 # A sparse product's working memory grows with its width, so wide ones go in passes.
 _COLUMNS_PER_PASS = 32

@@ -12,8 +12,8 @@ from ssljax.auto.model import AutoModel
 from ssljax.auto.novelty import CenteredAutoModel, class_centers
 from ssljax.auto.search import Search
 from ssljax.auto.weighing import Blend, Member
-from ssljax.core.data import Schema
-from ssljax.core.learner import as_working_type
+from ssljax.core.fitting import as_working_type
+from ssljax.core.rows import Schema
 from ssljax.estimate.calibration import likely_slope, share_offsets, sharpness_of
 from ssljax.supervised.linear import LinearModel
 

@@ -11,16 +11,17 @@ import numpy as np
 import scipy.sparse
 
 from ssljax._base import checks
-from ssljax._base.programs import compiled
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
+from ssljax._runtime.programs import compiled
 from ssljax.auto.candidates import Candidate, Stage, bayes_for_tf_idf
 from ssljax.auto.forms import Forms
 from ssljax.core import padding
-from ssljax.core.data import Data, Schema
 from ssljax.core.fit import has_failed
-from ssljax.core.learner import as_working_type, fit_work
+from ssljax.core.fitting import as_working_type, fit_work
 from ssljax.core.model import Model
+from ssljax.core.rows import Schema
+from ssljax.inputs.data import Data
 from ssljax.semi.propagation import GraphModel
 from ssljax.supervised.forest import Forest, ForestModel, smoothed
 from ssljax.supervised.logistic import LogisticRegression

@@ -8,16 +8,16 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from ssljax._base import programs
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.narrowing import split_columns
+from ssljax._runtime import programs
 from ssljax.auto.sources import Source
 from ssljax.core import padding
-from ssljax.core.data import Data
 from ssljax.features.forms import Scaled, choose_form
 from ssljax.features.projection import Projection
 from ssljax.features.scaling import Standardize, word_scaling
+from ssljax.inputs.data import Data
 from ssljax.semi.neighbor_graph import connect
 from ssljax.semi.smoothing import smooth
 

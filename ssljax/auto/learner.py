@@ -7,12 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from ssljax._base import checks, progress, settings
+from ssljax._base import checks, settings
 from ssljax._base.keys import host_random
 from ssljax._base.numerics import full_precision
-from ssljax._base.programs import compiled, is_eager
 from ssljax._base.pytree import pytree
 from ssljax._linalg import matrix, narrowing
+from ssljax._runtime import progress
+from ssljax._runtime.programs import compiled, is_eager
 from ssljax.auto import report
 from ssljax.auto.assembly import assemble
 from ssljax.auto.model import AutoFit, AutoModel
@@ -20,11 +21,12 @@ from ssljax.auto.names import phrases
 from ssljax.auto.search import Search
 from ssljax.auto.weighing import blend
 from ssljax.core import padding
-from ssljax.core.data import Data
 from ssljax.core.fit import Fit, Status
-from ssljax.core.learner import Learner, as_working_type, check_data, check_fit
+from ssljax.core.fitting import as_working_type, check_data, check_fit
+from ssljax.core.learner import Learner
 from ssljax.core.staging import flattened, tame_absent_rows
 from ssljax.features.selection import Selection
+from ssljax.inputs.data import Data
 from ssljax.supervised.seed_rules import SeededData
 
 MOST_ROWS = 100_000

@@ -47,6 +47,8 @@ class AutoModel(Model):
     hint: Any = None
     slope: jax.Array | None = None
 
+    may_pad = True
+
     def requirements(self, x: Matrix) -> Iterable[Requirement]:
         # Scaling keeps the signs of sparse values, which is all that members check.
         x = self._raw(x)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssljax.core.data import Data
+from ssljax.inputs.data import Data
 
 # Words that tell classes apart and say nothing of them.
 _EMPTY = re.compile(

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks, programs
+from ssljax._base import checks
 from ssljax._base.numerics import full_precision, safe_divide
 from ssljax._base.pytree import pytree
 from ssljax._linalg import batch, matrix, narrowing
 from ssljax._linalg.matrix import Matrix
+from ssljax._runtime import programs
 from ssljax.auto.forms import Forms
 from ssljax.auto.model import AutoModel
 from ssljax.auto.search import Search

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.special
 
 from ssljax._base import checks
-from ssljax._base.programs import compiled
 from ssljax._linalg import matrix
+from ssljax._runtime.programs import compiled
 from ssljax.auto.candidates import Stage, candidates
 from ssljax.auto.fitting import Fitter
 from ssljax.auto.forms import Forms
@@ -17,9 +17,9 @@ from ssljax.auto.judging import Judge, Outcome
 from ssljax.auto.names import Names, find_names
 from ssljax.auto.sources import find_sources
 from ssljax.core import padding
-from ssljax.core.data import Data
 from ssljax.core.folds import spare_folds
 from ssljax.estimate.calibration import likely_slope
+from ssljax.inputs.data import Data
 from ssljax.supervised.forest import Forest
 
 _FOLDS = 5

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from ssljax.core.inputs import Block
+from ssljax.core.encoders import Block
 from ssljax.features.scaling import is_mostly_zero
 
 _KIND_OF = {

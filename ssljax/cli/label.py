@@ -7,13 +7,13 @@ import numpy as np
 
 from ssljax._base.files import check_writable
 from ssljax._linalg.matrix import to_host
+from ssljax.auto.doubts import doubtful_labels
 from ssljax.auto.learner import Auto, predict_in_batches
 from ssljax.auto.model import AutoFit
 from ssljax.cli import cells, files, plot, predictions, report
 from ssljax.cli.running import as_flags
 from ssljax.cli.source import is_empty
 from ssljax.cli.table import read_data
-from ssljax.labeling.doubts import doubtful_labels
 from ssljax.saving.files import save
 
 # A label is questioned if fits without it give another class this much.

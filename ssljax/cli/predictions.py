@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ssljax._base import progress
+from ssljax._runtime import progress
 from ssljax.cli import files
 from ssljax.cli.source import Batch, Source
 from ssljax.features.encoder import RawEncoder

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from ssljax.auto.learner import Auto
+from ssljax.auto.suggestions import check_limit, suggest
 from ssljax.cli import files, report
 from ssljax.cli.source import is_empty
 from ssljax.cli.table import check_no_labels_lost, read_data
 from ssljax.estimate.sampling import open_rows
-from ssljax.labeling.suggestions import check_limit, suggest
 
 
 def run(options: Any) -> list[str]:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ssljax._base.values import is_missing
 from ssljax.auto.names import phrase
 from ssljax.cli import cells, files
 from ssljax.cli.source import Source, is_empty
-from ssljax.core.data import Data
-from ssljax.core.labels import is_missing
 from ssljax.features.parsing import category
+from ssljax.inputs.data import Data
 
 
 def read_data(

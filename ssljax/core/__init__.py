@@ -7,28 +7,28 @@ from ssljax._base.pytree import per_row, pytree, static
 from ssljax._base.settings import choice, flag, integer, real
 from ssljax._linalg.matrix import as_matrix, map_entries, to_dense
 from ssljax._linalg.sparse import SparseMatrix
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities, abilities_of
+from ssljax.core.encoders import Block
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.folds import assign_folds, cross_fit
-from ssljax.core.inputs import Block
 from ssljax.core.learner import Learner, check_base, supervised_fit
 from ssljax.core.loop import Step, iterate
 from ssljax.core.model import JointModel, Model
+from ssljax.core.rows import Rows
 
 __all__ = [
+    "Abilities",
     "Block",
-    "Data",
     "Fit",
     "JointModel",
     "Learner",
     "Model",
-    "Projection",
     "Requirement",
+    "Rows",
     "SparseMatrix",
-    "Standardize",
     "Status",
     "Step",
-    "TfIdf",
+    "abilities_of",
     "as_matrix",
     "assign_folds",
     "check_base",

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ssljax._linalg import arrays
-from ssljax.core.inputs import Encoder
+from ssljax.core.encoders import Encoder
 
 
 @dataclasses.dataclass(frozen=True)

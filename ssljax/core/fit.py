@@ -10,7 +10,7 @@ import numpy as np
 from ssljax._base import checks
 from ssljax._base.pytree import Lanes, per_row, pytree
 
-M = TypeVar("M")
+M = TypeVar("M", covariant=True)
 
 
 class Status(enum.IntEnum):

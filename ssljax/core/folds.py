@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 
 from ssljax._base.keys import row_uniform
-from ssljax.core.data import Data
 from ssljax.core.fit import has_failed
 from ssljax.core.learner import Learner
+from ssljax.core.rows import Rows
 
 
-def assign_folds(data: Data, key: jax.Array, num_folds: int) -> jax.Array:
+def assign_folds(data: Rows, key: jax.Array, num_folds: int) -> jax.Array:
     """Deal the labeled rows into folds, `[n]`; -1 if unlabeled or of weight 0.
 
     The folds' sizes differ by at most one row, in each class and in all. Neither
@@ -35,7 +35,7 @@ def assign_folds(data: Data, key: jax.Array, num_folds: int) -> jax.Array:
     return jnp.where(present, rows.at[order].set(rows % num_folds), -1)
 
 
-def spare_folds(data: Data, key: jax.Array, num_folds: int) -> jax.Array:
+def spare_folds(data: Rows, key: jax.Array, num_folds: int) -> jax.Array:
     """`assign_folds`, but -1 for a class's only row: no model could do without it."""
     present = data.labeled & (data.weight > 0)
     classes = data.targets.argmax(1)
@@ -60,7 +60,7 @@ class CrossFitted(NamedTuple):
 
 
 def cross_fit(
-    learner: Learner, data: Data, key: jax.Array, num_folds: int, *, pool: bool = True
+    learner: Learner, data: Rows, key: jax.Array, num_folds: int, *, pool: bool = True
 ) -> CrossFitted:
     """Fit once without the labels of each fold, and predict that fold.
 

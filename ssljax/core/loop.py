@@ -7,10 +7,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from ssljax._base import interrupts
-from ssljax._base.derivatives import forward_only
 from ssljax._base.numerics import all_finite
-from ssljax._base.progress import ProgressBar
+from ssljax._runtime import interrupts
+from ssljax._runtime.derivatives import forward_only
+from ssljax._runtime.progress import ProgressBar
 from ssljax.core.fit import Fit, Status
 
 S = TypeVar("S")

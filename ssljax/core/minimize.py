@@ -11,7 +11,7 @@ import optax
 from ssljax._base import checks, settings
 from ssljax._base.numerics import all_finite, materialize
 from ssljax._base.pytree import pytree
-from ssljax._base.settings import Rate, Real, Settings, setting_requirements
+from ssljax._base.settings import Rate, Real, Settings
 from ssljax.core.fit import Fit, Status
 from ssljax.core.loop import Step, iterate
 
@@ -70,7 +70,7 @@ def minimize(
         (3.0, 'CONVERGED')
     """
     options = _Options(learning_rate, max_steps, tol, differentiable, progress)
-    valid = checks.enforce(setting_requirements(jax.tree.map(jnp.asarray, options)))
+    valid = checks.enforce(jax.tree.map(jnp.asarray, options).setting_requirements())
     solver = build_optimizer(optimizer, options.learning_rate)
     params = real_parameters("params", params)
     evaluate = jax.value_and_grad(loss)

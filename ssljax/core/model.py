@@ -5,24 +5,28 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks, ladder, programs
+from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import full_precision
-from ssljax._base.pytree import Record, has_users_code, pytree, static
+from ssljax._base.pytree import Record, classes_in, is_declared_with, pytree, static
+from ssljax._base.types import Classes
+from ssljax._base.values import (
+    as_array,
+)
 from ssljax._linalg import batch, matrix
 from ssljax._linalg.matrix import Features
-from ssljax.core import labels, padding
+from ssljax._runtime import ladder, programs
+from ssljax.core import padding
 from ssljax.core.array_rows import keeps_shapes
-from ssljax.core.data import Schema
+from ssljax.core.encoders import Encoder, apply_form
 from ssljax.core.fit import Status, has_failed
-from ssljax.core.inputs import Encoder
-from ssljax.core.staging import apply_form
+from ssljax.core.rows import Schema
 
 
 @pytree
@@ -37,7 +41,11 @@ class Model(Record, abc.ABC):
         status: The status of the fit, which `Learner.fit` fills in, like the next two.
         input_encoder: What turns the user's rows into `x`, or `None`.
         input_form: What turns `x` into the features that `logits` takes, or `None`.
+        may_pad: A class sets this if no row's scores depend on the other rows, and
+            they cost about one product. Batches of similar sizes then share a program.
     """
+
+    may_pad: ClassVar[bool] = False
 
     _: dataclasses.KW_ONLY
     schema: Schema = static()
@@ -56,8 +64,15 @@ class Model(Record, abc.ABC):
         """Conditions on the values in `x`, beyond their being finite."""
         return ()
 
+    def widened(self, columns: np.ndarray, width: int) -> Self:
+        """This model of some `columns`, as one of all `width`; see `Abilities`."""
+        raise NotImplementedError(
+            f"{type(self).__name__} needs the method widened, since its learner "
+            "declares may_narrow."
+        )
+
     @property
-    def classes(self) -> labels.Classes:
+    def classes(self) -> Classes:
         """The labels, in the order of the columns of `predict_proba`."""
         return self.schema.classes
 
@@ -81,7 +96,7 @@ class Model(Record, abc.ABC):
                 "predict returns the user's labels, which compiled code cannot hold. "
                 "Use predict_index or predict_proba under jit, vmap or sweep."
             )
-        return labels.as_array(self.classes)[np.asarray(index)]
+        return as_array(self.classes)[np.asarray(index)]
 
     def predict_index(self, x: Any) -> jax.Array:
         """Each row's position in `classes`, `[n]`; -1 where there is no prediction."""
@@ -111,8 +126,7 @@ class Model(Record, abc.ABC):
                 size = ladder.rung(count, sum(self.schema.columns), at_least=4)
                 x = jax.tree.map(lambda part: batch.padded_dense(part, size), x)
         elif is_local:
-            # A user's network may take statistics of its batch.
-            x = batch.pack(x, add_rows=not has_users_code(jax.tree.structure(self)))
+            x = batch.pack(x, add_rows=_may_pad(self))
         else:
             x = matrix.map_views(matrix.to_device, x)
         index, probabilities, requirements = _predict(self._without_encoder(), x)
@@ -153,10 +167,6 @@ class Model(Record, abc.ABC):
         names = "status", "input_encoder", "input_form"
         return part.replace(**{name: getattr(self, name) for name in names})
 
-    def _widened(self, columns: np.ndarray, width: int) -> "Model":
-        """This model of some `columns`, as one of all `width`. Subclasses add to it."""
-        return self.replace(schema=self.schema._replace(columns=(width,)))
-
     def _check_status(self) -> None:
         status = Status(int(self.status))
         remedies = {
@@ -182,8 +192,19 @@ class Model(Record, abc.ABC):
             )
 
 
+M = TypeVar("M", bound=Model, covariant=True)
+
+
+def _may_pad(model: Model) -> bool:
+    return all(
+        cls.may_pad and is_declared_with(cls, "may_pad", "logits")
+        for cls in classes_in(jax.tree.structure(model))
+        if issubclass(cls, Model)
+    )
+
+
 def _batch_work(model: Model, x: Any) -> float:
-    if keeps_shapes(model.input_encoder) or has_users_code(jax.tree.structure(model)):
+    if keeps_shapes(model.input_encoder) or not _may_pad(model):
         return math.inf
     rows = matrix.views(x)[0].shape[0]
     searched = rows * programs.size_of(list(padding.stored_rows(model))) / 16

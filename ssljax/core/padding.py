@@ -12,11 +12,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from ssljax._base import checks, ladder
+from ssljax._base import checks
 from ssljax._linalg import batch, matrix
 from ssljax._linalg.chunks import Chunks
 from ssljax._linalg.sparse import SparseMatrix
-from ssljax.core.data import Data
+from ssljax._runtime import ladder
+from ssljax.core.rows import Rows
 
 # Larger data is left as it is: a copy would cost more than compiling saves.
 _MOST_ROWS, _MOST_DENSE_ENTRIES = 2**17, 2**24
@@ -25,7 +26,7 @@ _MOST_ROWS, _MOST_DENSE_ENTRIES = 2**17, 2**24
 _copies: dict[int, jax.Array] = {}
 
 
-def pad(data: Data) -> Data:
+def pad(data: Rows) -> Rows:
     """Concrete, unsharded data with rows of weight 0 up to a size on the ladder."""
     count = data.num_rows
     has_dense_graph = not isinstance(data.graph, SparseMatrix | None)
@@ -36,7 +37,7 @@ def pad(data: Data) -> Data:
 
     def zeros_after(array: Any) -> Any:
         room = [(0, size - count)] + [(0, 0)] * (np.ndim(array) - 1)
-        return None if array is None else np.pad(np.asarray(array), room)
+        return np.pad(np.asarray(array), room)
 
     graph: Any = data.graph
     if isinstance(graph, SparseMatrix):
@@ -47,11 +48,8 @@ def pad(data: Data) -> Data:
     if groups is not None:
         groups = np.concatenate([groups, np.arange(count, size, dtype=groups.dtype)])
     return dataclasses.replace(
-        data,
+        data.map_fields(zeros_after),
         x=matrix.map_views(lambda view: _longer(view, size), data.x),
-        targets=zeros_after(data.targets),
-        weight=zeros_after(data.weight),
-        is_target=zeros_after(data.is_target),
         groups=groups,
         graph=graph,
     )

@@ -1,4 +1,4 @@
-"""Conversion and checks of what `Data` holds beside the features."""
+"""Conversion and checks of what `Rows` hold beside the features."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,7 +12,6 @@ from ssljax._base.checks import Requirement
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix, as_matrix
 from ssljax._linalg.sharding import Layout
-from ssljax.core import labels as label_codes
 
 
 def check_target_shape(targets: Any, num_rows: int, num_classes: int) -> None:
@@ -39,14 +38,6 @@ def as_weight(weight: Any, num_rows: int) -> Any:
     checks.one_per_row("weight", weight.shape, num_rows)
     checks.enforce(checks.weight_requirements(weight))
     return weight
-
-
-def as_groups(groups: Any, num_rows: int) -> jax.Array:
-    """Each row's group as a number. A row without one is alone in its own."""
-    found, codes = label_codes.factorize("groups", groups, np.ones(num_rows, bool))
-    missing = codes < 0
-    codes[missing] = len(found) + np.arange(missing.sum())
-    return jax.device_put(codes.astype(np.int32))
 
 
 def as_graph(graph: Any, num_rows: int) -> Matrix:

@@ -1,40 +1,44 @@
 """The steps on the host around a compiled fit: from the data, and back to the model."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from ssljax._base import checks, programs
-from ssljax._base.numerics import full_precision
+from ssljax._base import checks
 from ssljax._linalg import arrays, matrix, narrowing
+from ssljax.core.abilities import Declares, abilities_of
 from ssljax.core.array_rows import keeps_shapes
-from ssljax.core.data import Data
+from ssljax.core.encoders import FormKind, apply_form
 from ssljax.core.fit import Fit
-
-if TYPE_CHECKING:
-    from ssljax.core.learner import Learner
+from ssljax.core.model import M
+from ssljax.core.rows import Rows
 
 # An absent row's entries may be this many times the others', if their squares fit.
 _ABSENT_RANGE, _LARGEST_ROOT = 1e3, 1e15
 
 
-def stage(
-    learner: "Learner", data: Data
-) -> tuple[Data, Callable[[Fit[Any]], Fit[Any]]]:
+class Stageable(Declares, Protocol):
+    """A learner, as far as the form of its rows goes."""
+
+    @property
+    def preferred_form(self) -> FormKind: ...
+
+
+def stage(learner: Stageable, data: Rows) -> tuple[Rows, Callable[[Fit[M]], Fit[M]]]:
     """The data as `learner.train` takes it, and what finishes the fit for the user.
 
     The staged data has no encoder, so that data of one shape shares one program. Arrays
     keep theirs, which says nothing but their shapes.
     """
-    if keeps_shapes(data.encoder) and learner.takes_arrays:
+    abilities = abilities_of(learner)
+    if keeps_shapes(data.encoder) and abilities.takes_arrays:
         rows = data.encoder
         return data, lambda fit: fit.replace(
             model=fit.model.replace(input_encoder=rows)
         )
-    if keeps_shapes(data.encoder) and learner._holds_network:
+    if keeps_shapes(data.encoder) and _holds_network(learner):
         raise ValueError(
             f"{type(learner).__name__} needs a matrix, and cannot hand its network the "
             "rows of Data.from_arrays. Use Data.from_labels on flat rows, and reshape "
@@ -49,13 +53,13 @@ def stage(
         if form is not None:
             data = dataclasses.replace(data, x=apply_form(form, data.x))
     width = data.schema.columns[0]
-    if learner._may_narrow and data.layout is None and form is None:
+    if abilities.may_narrow and data.layout is None and form is None:
         columns = narrowing.columns_in_use(data.x)
     if columns is not None:
         data = dataclasses.replace(data, x=narrowing.narrow(data.x, columns))
 
-    def finish(fit: Fit[Any]) -> Fit[Any]:
-        model = fit.model if columns is None else fit.model._widened(columns, width)
+    def finish(fit: Fit[M]) -> Fit[M]:
+        model = fit.model if columns is None else fit.model.widened(columns, width)
         if encoder is not None:
             model = model.replace(input_encoder=encoder, input_form=form)
         return fit if model is fit.model else fit.replace(model=model)
@@ -63,7 +67,13 @@ def stage(
     return data, finish
 
 
-def flattened(data: Data) -> Data:
+def _holds_network(learner: Declares) -> bool:
+    if bases := learner.bases():
+        return any(map(_holds_network, bases))
+    return learner.abilities.takes_arrays
+
+
+def flattened(data: Rows) -> Rows:
     """Data from `from_arrays` as a matrix, whose model still takes such arrays."""
     if not keeps_shapes(data.encoder):
         return data
@@ -73,14 +83,7 @@ def flattened(data: Data) -> Data:
     return dataclasses.replace(data, x=x, encoder=encoder)
 
 
-@functools.partial(programs.compiled, work=programs.one_pass)
-def apply_form(form: Any, x: Any) -> Any:
-    """The features that a `Form` makes of `x`."""
-    with full_precision():
-        return form(matrix.side_by_side(x))
-
-
-def tame_absent_rows(data: Data) -> Data:
+def tame_absent_rows(data: Rows) -> Rows:
     """Clip any huge value in a row of weight 0, since 0 times an overflow is NaN."""
     is_on_host = data.layout is None and not checks.is_traced((data.x, data.weight))
     if not is_on_host or np.ndim(data.weight) != 1:

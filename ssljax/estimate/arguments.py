@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssljax._base import checks
-from ssljax._base.callbacks import on_host
 from ssljax._base.checks import Requirement
+from ssljax._runtime.callbacks import on_host
 
 
 class Arguments:

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 
 from ssljax._base import frames
-from ssljax.core import labels
-from ssljax.core.data import Data
-from ssljax.core.learner import check_data
+from ssljax._base.values import (
+    is_blank,
+    plain_list,
+)
+from ssljax.core.fitting import check_data
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.estimate import sampling
 from ssljax.estimate.findings import Audit, Checked
+from ssljax.inputs import labels
 
 
 def audit(
@@ -21,7 +25,7 @@ def audit(
     y: Any,
     *,
     population: Any = None,
-    training: Data | None = None,
+    training: Rows | None = None,
     precision: float = 0.95,
     coverage: float = 0.9,
     confidence: float = 0.9,
@@ -58,13 +62,13 @@ def audit(
             "model must be a fitted classifier with predict_proba, such as fit.model; "
             f"got {type(model).__name__}."
         )
-    if isinstance(x, Data) or isinstance(population, Data):
+    if isinstance(x, Rows) or isinstance(population, Rows):
         raise TypeError(
             "x and population must be rows, as model.predict takes them. Only "
             "training= takes a Data."
         )
     frames.warn_if_misaligned(x=x, y=y)
-    checked = read_checked(model.predict_proba(x), y, labels.plain_list(classes))
+    checked = read_checked(model.predict_proba(x), y, plain_list(classes))
     doubts = []
     if training is not None:
         check_data(training)
@@ -92,7 +96,7 @@ def read_checked(proba: Any, y: Any, classes: Sequence[Any]) -> Checked:
     """Match the labels to the model's classes, and leave out the rows without one."""
     proba = np.asarray(proba)
     values, codes = labels.factorize("y", y, np.ones(len(proba), bool))
-    found = [each for each in values if each in classes or not labels.is_blank(each)]
+    found = [each for each in values if each in classes or not is_blank(each)]
     if not found:
         raise ValueError("No checked row has a label. Give each its true class.")
     new = [label for label in found if label not in classes]

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
-from ssljax.core.data import Data
 from ssljax.core.loop import Step, iterate
+from ssljax.core.rows import Rows
 
 # Lower log-probabilities count as this, so that one wild error cannot set the scale.
 _FLOOR = -30.0
@@ -35,7 +35,7 @@ def rescale(log_proba: jax.Array, slope: jax.Array, bias: jax.Array) -> jax.Arra
     return slope * jnp.maximum(log_proba, _FLOOR) + bias
 
 
-def calibrate(log_proba: jax.Array, data: Data) -> Calibrated:
+def calibrate(log_proba: jax.Array, data: Rows) -> Calibrated:
     """Fit `log_softmax(slope * log_proba + bias)` to the labeled rows.
 
     The slope is at least 0: predictions no better than chance give every row the class

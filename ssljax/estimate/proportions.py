@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax._base import interrupts
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import at_full_precision, materialize, safe_divide
 from ssljax._base.settings import stacked
-from ssljax.core.data import Data
+from ssljax._runtime import interrupts
 from ssljax.core.loop import Step, iterate
+from ssljax.core.rows import Rows
 
 _NEWTON_STEPS = 30
 _DIRECT_STAGES = 4  # How many to try before softening.
@@ -46,13 +46,13 @@ class Held(NamedTuple):
     offsets: jax.Array
 
 
-def labeled_proportions(data: Data) -> jax.Array:
+def labeled_proportions(data: Rows) -> jax.Array:
     """Each class's share of the weight of the labeled rows, `[K]`."""
     totals = data.weight @ data.targets
     return totals / totals.sum()
 
 
-def resolve_proportions(setting: Any, data: Data) -> jax.Array | None:
+def resolve_proportions(setting: Any, data: Rows) -> jax.Array | None:
     """Turn a setting declared by `settings.proportions` into `[K]` shares or `None`."""
     if setting is None:
         return None
@@ -73,7 +73,7 @@ def resolve_proportions(setting: Any, data: Data) -> jax.Array | None:
     return setting / setting.sum()
 
 
-def proportion_requirements(setting: Any, data: Data) -> Iterator[Requirement]:
+def proportion_requirements(setting: Any, data: Rows) -> Iterator[Requirement]:
     """A class that is to get unlabeled rows needs a labeled row to recognize them."""
     proportions = resolve_proportions(setting, data)
     if proportions is not None:

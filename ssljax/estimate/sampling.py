@@ -11,8 +11,8 @@ from ssljax._base import checks
 from ssljax._base.keys import host_random
 from ssljax._linalg import matrix
 from ssljax._linalg.sparse import SparseMatrix
-from ssljax.core.data import Data
-from ssljax.core.learner import check_data
+from ssljax.core.fitting import check_data
+from ssljax.inputs.data import Data
 
 # Each of the three tests alarms this often on rows that were rightly drawn.
 _FALSE_ALARMS = 0.003

@@ -1,3 +1,1 @@
-"""Sweeps and comparisons. The names listed here are aliases."""
-
-__all__ = ["Explanation", "Trial", "cut_ratio", "estimate_shares", "weigh_by_loss"]
+"""Grids of settings, sweeps over them, and comparisons of learners."""

@@ -11,15 +11,16 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from ssljax._base import checks, programs
+from ssljax._base import checks
 from ssljax._base.keys import host_random
 from ssljax._linalg import matrix
-from ssljax.core import labels
+from ssljax._runtime import programs
 from ssljax.core.array_rows import keeps_shapes
-from ssljax.core.data import Data
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, check_base
 from ssljax.experiment.comparison import Comparison
+from ssljax.inputs import labels
+from ssljax.inputs.data import Data
 from ssljax.supervised.seed_rules import SeededData
 
 

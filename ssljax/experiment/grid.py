@@ -11,7 +11,8 @@ import numpy as np
 
 from ssljax._base import checks, frames
 from ssljax._base.settings import Settings
-from ssljax.core.learner import Learner, as_working_type, check_base
+from ssljax.core.fitting import as_working_type
+from ssljax.core.learner import Learner, check_base
 
 L = TypeVar("L", bound=Learner)
 

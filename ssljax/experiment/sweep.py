@@ -12,19 +12,13 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ssljax._base import checks
-from ssljax._base.programs import compiled
 from ssljax._linalg import sharding
-from ssljax.core.data import Data
+from ssljax._runtime.programs import compiled
 from ssljax.core.fit import Fit, has_failed
-from ssljax.core.learner import (
-    Learner,
-    as_working_type,
-    check_base,
-    check_data,
-    check_fit,
-    checked_fit,
-)
+from ssljax.core.fitting import as_working_type, check_data, check_fit, checked_fit
+from ssljax.core.learner import Learner, check_base
 from ssljax.core.staging import stage
+from ssljax.inputs.data import Data
 
 # One fit already fills a CPU's cores and cache; an accelerator wants several.
 _ACCELERATOR_BATCH_SIZE = 16
@@ -98,7 +92,7 @@ def sweep(
             lambda a: checks.namespace(a).asarray(a)[None], learners
         )
     data, finish = stage(learners, as_working_type(data))
-    learners = learners._sized_for(data)
+    learners = learners.sized_for(data)
     # Raises for what is wrong in every lane, such as the data.
     valid = jax.vmap(
         lambda learner: check_fit(learner, data), axis_size=count // keys.size

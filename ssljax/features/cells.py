@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 
 from ssljax._base import frames
-from ssljax.core import labels
-from ssljax.core.inputs import find_columns
+from ssljax._base.values import (
+    as_list,
+    is_blank,
+    is_missing,
+    number_values,
+)
+from ssljax.core.encoders import find_columns
 
 
 class Cells:
@@ -39,7 +44,7 @@ class Cells:
     def distinct(self) -> tuple[list[Any], np.ndarray]:
         """The values, and each row's position among them; -1 if missing or blank."""
         raw = self.raw.tolist() if self.are_numbers else self.raw
-        return labels.number_values(raw, skip=labels.is_blank)
+        return number_values(raw, skip=is_blank)
 
     def lookup(self, per_value: Sequence[Any], missing: Any) -> np.ndarray:
         """For each row, its value's entry."""
@@ -60,7 +65,7 @@ def _as_text(cell: Any, name: str) -> str:
             f"{name} must hold one string for each row, but has {cell!r:.60}. Decode "
             "bytes, and join tokens with spaces."
         )
-    return "" if labels.is_missing(cell) else str(cell)
+    return "" if is_missing(cell) else str(cell)
 
 
 def is_table(rows: Any) -> bool:
@@ -88,7 +93,7 @@ def read_texts(texts: Any, name: str) -> Cells:
         )
     if isinstance(texts, np.ndarray) and texts.dtype.kind in "mM":
         texts = texts.astype(f"{texts.dtype.kind}8[us]")  # Finer ones list as integers.
-    return Cells(labels.as_list(texts))
+    return Cells(as_list(texts))
 
 
 def read_table(frame: Any, name: str, wanted: Sequence[str] | None = None) -> Table:

@@ -13,8 +13,8 @@ import scipy.sparse
 
 from ssljax._base import checks
 from ssljax._linalg.sparse import SparseMatrix
-from ssljax.core.data import Data
-from ssljax.core.inputs import Block, Encoder, Form, find_columns
+from ssljax.core.encoders import Block, Encoder, Form, find_columns
+from ssljax.core.rows import Rows
 from ssljax.features import cells, forms, kinds
 from ssljax.features.cells import Table
 from ssljax.features.columns import Category, LeftOut, Number, Reader
@@ -123,7 +123,7 @@ class RawEncoder(Encoder):
         pairs = zip(names, self.readers, strict=True)
         return [f"{name:{width}}  {reader.describe()}" for name, reader in pairs]
 
-    def form(self, kind: str, data: Data) -> Form | None:
+    def form(self, kind: str, data: Rows) -> Form | None:
         return forms.choose_form(kind, data, self.blocks)
 
     def encode(self, rows: Any, name: str = "x") -> Any:

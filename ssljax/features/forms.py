@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks, programs
+from ssljax._base import checks
 from ssljax._base.numerics import full_precision, safe_divide
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import matrix, narrowing
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sharding import ShardedMatrix
-from ssljax.core.data import Data
-from ssljax.core.inputs import Block, Form
+from ssljax._runtime import programs
+from ssljax.core.encoders import Block, Form
+from ssljax.core.rows import Rows
 from ssljax.features.projection import Projection
 from ssljax.features.scaling import damped, inverse_frequencies
 
@@ -84,7 +85,7 @@ class Ranges(Form):
         return matrix.side_by_side((rest, counts.reshape(len(counts), -1)))
 
 
-def choose_form(kind: str, data: Data, blocks: tuple[Block, ...]) -> Form | None:
+def choose_form(kind: str, data: Rows, blocks: tuple[Block, ...]) -> Form | None:
     """What gives `data.x` a learner's `preferred_form`; `None` if it has it."""
     kinds = np.repeat([b.kind for b in blocks], [b.stop - b.start for b in blocks])
     is_real = np.isin(kinds, ["numbers", "embeddings"])

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ssljax.core import labels
+from ssljax._base.values import (
+    MISSING_AS_TYPED,
+)
 from ssljax.features.cells import Cells
 
 NUMBER_STYLES = ".", ","
@@ -47,7 +49,7 @@ def parse(value: Any, style: str) -> float | None:
     """A number, or a date's Unix time; NaN if missing, and `None` if unreadable."""
     if isinstance(value, str):
         value = value.strip()
-        if value.casefold() in labels.MISSING_AS_TYPED:
+        if value.casefold() in MISSING_AS_TYPED:
             return math.nan
         if len(value) > _LONGEST:
             return None

@@ -5,7 +5,7 @@ import jax
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import narrowing
 from ssljax._linalg.matrix import Matrix
-from ssljax.core.inputs import Form
+from ssljax.core.encoders import Form
 
 
 @pytree

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ssljax._base import checks, progress
+from ssljax._base import checks
+from ssljax._runtime import progress
 from ssljax.features.cells import read_texts
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"

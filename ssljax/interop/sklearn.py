@@ -18,8 +18,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssljax._base import checks
 from ssljax._base.settings import Settings
-from ssljax.core import Data, Learner, Status, labels
+from ssljax._base.values import as_array, plain_list
+from ssljax.core import Learner, Status
 from ssljax.core.learner import check_base
+from ssljax.inputs import labels
+from ssljax.inputs.data import Data
 
 __all__ = ["EXPECTED_FAILURES", "Classifier", "labeled_scorer"]
 
@@ -110,7 +113,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 "the features or weights, or take smaller steps."
             )
         self.fit_, self.model_ = fit, fit.model
-        self.classes_ = labels.as_array(data.classes)
+        self.classes_ = as_array(data.classes)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -251,7 +254,7 @@ def _uses_unlabeled(learner: Learner) -> bool:
     homes = (kind.__module__ for kind in type(learner).__mro__)
     if any(home.startswith(("ssljax.semi.", "ssljax.auto.")) for home in homes):
         return True
-    return any(map(_uses_unlabeled, learner._nested_learners()))
+    return any(map(_uses_unlabeled, learner.bases()))
 
 
 def _read_labels(
@@ -279,7 +282,7 @@ def _read_labels(
 
 def _compact(y: np.ndarray) -> np.ndarray:
     """scikit-learn takes numbers as labels only in an array of numbers."""
-    return labels.as_array(tuple(labels.plain_list(y.tolist())))
+    return as_array(tuple(plain_list(y.tolist())))
 
 
 def _key(random_state: Any) -> jax.Array:

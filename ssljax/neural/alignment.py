@@ -10,11 +10,11 @@ import jax.numpy as jnp
 
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
-from ssljax.core.data import Data, target_rows
+from ssljax.core.rows import Rows, target_rows
 from ssljax.neural.augment import augmentation, augmented
 from ssljax.neural.batches import Batch, joined, unlabeled_weight
+from ssljax.neural.network import GradientModel
 from ssljax.neural.training import NetworkLearner, Outcome
-from ssljax.supervised.network import GradientModel
 
 
 @pytree
@@ -24,7 +24,7 @@ class Alignment(NetworkLearner):
     _: dataclasses.KW_ONLY
     augment: Any = augmentation(None)
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from super().requirements(data)
         is_target, is_present = target_rows(data), data.weight > 0
         yield Requirement(
@@ -48,7 +48,7 @@ class Alignment(NetworkLearner):
         Rows of `source` outside `is_source` are labeled target rows, and do not count.
         """
 
-    def _second_batch_weight(self, data: Data) -> jax.Array:
+    def _second_batch_weight(self, data: Rows) -> jax.Array:
         if data.is_target is None:
             return unlabeled_weight(data)
         return jnp.where(data.is_target, data.weight, 0)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax.core.data import Data
+from ssljax.core.rows import Rows
 
 
 class Batch(NamedTuple):
@@ -51,7 +51,7 @@ class Sampler(NamedTuple):
         return self.rows[jnp.minimum(places, self.num_rows - 1)]
 
 
-def unlabeled_weight(data: Data) -> jax.Array:
+def unlabeled_weight(data: Rows) -> jax.Array:
     """The weights of the unlabeled rows, or of all rows if none is unlabeled."""
     weight = jnp.where(data.labeled, 0, data.weight)
     return jnp.where(weight.any(), weight, data.weight)

@@ -11,9 +11,9 @@ import optax
 from ssljax._base import settings
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
-from ssljax.core.data import Data
+from ssljax.core.rows import Rows
 from ssljax.neural.alignment import Alignment
-from ssljax.supervised.network import GradientModel, blank_row
+from ssljax.neural.network import GradientModel, blank_row
 
 
 @pytree
@@ -46,7 +46,7 @@ class DANN(Alignment):
     critic_width: int = settings.integer(128)
     critic_learning_rate: Real = settings.real(1e-3, above=0)
 
-    def _first_memory(self, network: GradientModel, data: Data, key: jax.Array) -> Any:
+    def _first_memory(self, network: GradientModel, data: Rows, key: jax.Array) -> Any:
         features = jax.eval_shape(network.run, blank_row(data.x), key).features
         shape, dtype = (features.shape[1], self.critic_width), features.dtype
         hidden = jax.nn.initializers.he_normal()(key, shape, dtype)

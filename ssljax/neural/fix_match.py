@@ -11,13 +11,13 @@ from ssljax._base import settings
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
-from ssljax.core.data import Data
+from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import proportion_requirements, resolve_proportions
 from ssljax.neural.augment import augmentation, augmented
 from ssljax.neural.batches import Batch, joined
+from ssljax.neural.network import GradientModel
 from ssljax.neural.training import NetworkLearner, Outcome
 from ssljax.objectives import align_distribution, is_confident, pseudo_label_loss
-from ssljax.supervised.network import GradientModel
 
 _MEMORY = 0.99  # What a running mean keeps of itself in each update.
 
@@ -71,12 +71,12 @@ class FixMatch(NetworkLearner):
     adaptive: bool = settings.flag(False)
     class_proportions: Any = settings.proportions(None)
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from super().requirements(data)
         yield from proportion_requirements(self.class_proportions, data)
 
     def _first_memory(
-        self, network: GradientModel, data: Data, key: jax.Array
+        self, network: GradientModel, data: Rows, key: jax.Array
     ) -> _Seen:
         chance = jnp.full(len(data.classes), 1 / len(data.classes), data.targets.dtype)
         return _Seen(

@@ -8,8 +8,8 @@ import jax
 from ssljax._base.pytree import pytree
 from ssljax.neural.augment import augmentation, augmented
 from ssljax.neural.batches import Batch
+from ssljax.neural.network import GradientModel
 from ssljax.neural.training import NetworkLearner, Outcome
-from ssljax.supervised.network import GradientModel
 
 
 @pytree

@@ -11,9 +11,9 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax.neural.augment import augmentation, augmented
 from ssljax.neural.batches import Batch, joined
+from ssljax.neural.network import GradientModel
 from ssljax.neural.training import NetworkLearner, Outcome
 from ssljax.objectives import consistency_loss
-from ssljax.supervised.network import GradientModel
 
 
 @pytree

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from ssljax._base import progress
 from ssljax._base.numerics import full_precision
-from ssljax._base.programs import compiled
-from ssljax.core.data import Data
+from ssljax._runtime import progress
+from ssljax._runtime.programs import compiled
 from ssljax.core.fit import Fit, Status
-from ssljax.core.learner import as_working_type, prepare, with_status
+from ssljax.core.fitting import as_working_type, prepare, with_status
+from ssljax.core.rows import Rows
 from ssljax.neural.checkpoints import Checkpoint
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _STRETCH_SECONDS, _FIRST_STRETCH = 1.0, 8
 
 def run_in_stretches(
     learner: "NetworkLearner",
-    data: Data,
+    data: Rows,
     key: jax.Array,
     valid: Any,
     *,
@@ -76,7 +76,7 @@ def _program(function: Callable[..., Any], work: Any = None) -> Callable[..., An
     """Compile a part of the fit, which gets its data as `train` does."""
 
     @functools.wraps(function)
-    def prepared(learner: "NetworkLearner", data: Data, *arguments: Any) -> Any:
+    def prepared(learner: "NetworkLearner", data: Rows, *arguments: Any) -> Any:
         with full_precision():
             return function(learner, prepare(learner, data), *arguments)
 
@@ -85,15 +85,15 @@ def _program(function: Callable[..., Any], work: Any = None) -> Callable[..., An
 
 # It runs once, so it is compiled quickly.
 @functools.partial(_program, work=lambda *_: 0)
-def _begin(learner: "NetworkLearner", data: Data, key: jax.Array) -> Fit[Any]:
+def _begin(learner: "NetworkLearner", data: Rows, key: jax.Array) -> Fit[Any]:
     return learner._begin(data, key, learner.base._untrained(data, key))
 
 
 @_program
-def _advance(learner: "NetworkLearner", data: Data, *arguments: Any) -> Fit[Any]:
+def _advance(learner: "NetworkLearner", data: Rows, *arguments: Any) -> Fit[Any]:
     return learner._advance(data, *arguments)
 
 
 @_program
-def _end(learner: "NetworkLearner", data: Data, loop: Fit[Any], valid: Any) -> Fit[Any]:
+def _end(learner: "NetworkLearner", data: Rows, loop: Fit[Any], valid: Any) -> Fit[Any]:
     return with_status(learner._end(data, loop), data, valid)

@@ -12,23 +12,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks, programs, settings
+from ssljax._base import checks, settings
 from ssljax._base.checks import Requirement
-from ssljax._base.convolutions import with_fast_convolutions
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg import arrays
-from ssljax.core.data import Data, target_rows
+from ssljax._runtime import programs
+from ssljax._runtime.convolutions import with_fast_convolutions
+from ssljax.core import fitting
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, M, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.loop import Step, before_any_step, iterate
 from ssljax.core.minimize import build_optimizer, take_step_with_aux
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows, target_rows
 from ssljax.estimate.proportions import labeled_proportions
 from ssljax.neural.batches import Batch, Sampler, unlabeled_weight
+from ssljax.neural.gradient import Gradient
+from ssljax.neural.network import GradientModel, batch_reader, rows_are_independent
 from ssljax.neural.running import run_in_stretches
-from ssljax.supervised.gradient import Gradient
-from ssljax.supervised.network import GradientModel, batch_reader, rows_are_independent
 
 _BATCH_SIZE = 32
 _LOSSES = "objective", "labeled_loss", "unlabeled_loss"
@@ -101,6 +104,8 @@ class NetworkLearner(Learner):
     average_decay: Real = settings.real(0.99, at_least=0, below=1)
     progress: bool | None = settings.choice(None, True, False)
 
+    abilities = Abilities(takes_arrays=True, can_shard=True)
+
     def __post_init__(self) -> None:
         if not isinstance(self.base, Gradient):
             raise TypeError(
@@ -111,7 +116,7 @@ class NetworkLearner(Learner):
 
     def fit(
         self,
-        data: Data,
+        data: Rows,
         *,
         key: jax.Array | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
@@ -151,7 +156,7 @@ class NetworkLearner(Learner):
             path=checkpoint,
             save_every=save_every,
         )
-        fit: Any = self._fit_with(run, data, key)
+        fit: Any = fitting.fit(self, data, key, run)
         if np.asarray(fit.collapsed) and not has_failed(np.asarray(fit.status)):
             shares = np.asarray(fit.class_shares)
             warnings.warn(
@@ -164,15 +169,15 @@ class NetworkLearner(Learner):
             )
         return fit
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         network = self.base._untrained(data, jax.random.key(0))
         yield rows_are_independent(network, data, strict=True)
 
-    def train(self, data: Data, key: jax.Array) -> NetworkFit[GradientModel]:
+    def train(self, data: Rows, key: jax.Array) -> NetworkFit[GradientModel]:
         return self._train_from(self.base._untrained(data, key), data, key)
 
     def retrain(
-        self, data: Data, key: jax.Array, previous: Model
+        self, data: Rows, key: jax.Array, previous: Model
     ) -> NetworkFit[GradientModel]:
         return self._train_from(self.base._resumed(data, key, previous), data, key)
 
@@ -189,14 +194,6 @@ class NetworkLearner(Learner):
         )
 
     @property
-    def takes_arrays(self) -> bool:
-        return True
-
-    @property
-    def can_shard(self) -> bool:
-        return True
-
-    @property
     def exempt_checks(self) -> Mapping[str, str]:
         return self.base.replace(batch_size=_BATCH_SIZE).exempt_checks
 
@@ -206,21 +203,21 @@ class NetworkLearner(Learner):
     ) -> Outcome:
         """Run one batch. The gradient is taken in `network.params`."""
 
-    def _first_memory(self, network: GradientModel, data: Data, key: jax.Array) -> Any:
+    def _first_memory(self, network: GradientModel, data: Rows, key: jax.Array) -> Any:
         return None
 
-    def _second_batch_weight(self, data: Data) -> jax.Array:
+    def _second_batch_weight(self, data: Rows) -> jax.Array:
         return unlabeled_weight(data)
 
     def _train_from(
-        self, network: GradientModel, data: Data, key: jax.Array
+        self, network: GradientModel, data: Rows, key: jax.Array
     ) -> NetworkFit[GradientModel]:
         return self._end(
             data, self._advance(data, key, self._begin(data, key, network))
         )
 
     def _begin(
-        self, data: Data, key: jax.Array, network: GradientModel
+        self, data: Rows, key: jax.Array, network: GradientModel
     ) -> Fit[_Carried]:
         solver = build_optimizer(self.base.optimizer, self.base.learning_rate)
         memory = self._first_memory(network, data, _key_of_update(key, 0))
@@ -234,7 +231,7 @@ class NetworkLearner(Learner):
         return before_any_step(Step(carried, metrics), self.updates)
 
     def _advance(
-        self, data: Data, key: jax.Array, loop: Fit[_Carried], until: Any = None
+        self, data: Rows, key: jax.Array, loop: Fit[_Carried], until: Any = None
     ) -> Fit[_Carried]:
         take = batch_reader(data, dense=True)
         labeled = Sampler.of(jnp.where(data.labeled, data.weight, 0))
@@ -295,7 +292,7 @@ class NetworkLearner(Learner):
         average = jax.tree.map(averaged, average, network)
         return Step(_Carried(network, average, solver_state, outcome.memory), metrics)
 
-    def _end(self, data: Data, loop: Fit[_Carried]) -> NetworkFit[GradientModel]:
+    def _end(self, data: Rows, loop: Fit[_Carried]) -> NetworkFit[GradientModel]:
         history = jax.tree.map(lambda past: past.at[0].set(past[1]), loop.history)
         losses, numbers = history["labeled_loss"], jnp.arange(self.updates + 1)
         is_late = (numbers >= 0.9 * loop.num_steps) & (numbers <= loop.num_steps)

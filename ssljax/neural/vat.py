@@ -12,12 +12,12 @@ from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg import arrays
-from ssljax.core.data import Data
+from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import proportion_requirements, resolve_proportions
 from ssljax.neural.batches import Batch, Sampler
+from ssljax.neural.network import GradientModel, batch_reader
 from ssljax.neural.training import NetworkLearner, Outcome
 from ssljax.objectives import class_share_loss, entropy_loss, virtual_adversarial_loss
-from ssljax.supervised.network import GradientModel, batch_reader
 
 _RADIUS, _MEASURED_ROWS = 0.3, 512
 
@@ -63,12 +63,12 @@ class VAT(NetworkLearner):
     ramp: Real = settings.real(1.0, at_least=0, at_most=1)
     power_steps: int = settings.integer(1, at_least=0)
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from super().requirements(data)
         yield from proportion_requirements(self.class_proportions, data)
 
     def _first_memory(
-        self, network: GradientModel, data: Data, key: jax.Array
+        self, network: GradientModel, data: Rows, key: jax.Array
     ) -> _Fixed:
         radius: Any = self.radius
         if radius is None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ssljax.auto.model import AutoModel
 from ssljax.auto.novelty import CenteredAutoModel, ClassCenters
-from ssljax.core.inputs import ColumnNames
+from ssljax.core.encoders import ColumnNames
 from ssljax.core.model import Model
 from ssljax.features.forms import Scaled
 from ssljax.features.projection import Projection

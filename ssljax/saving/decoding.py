@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from ssljax._base import checks
-from ssljax.core.data import Schema
 from ssljax.core.model import Model
+from ssljax.core.rows import Schema
+from ssljax.neural.network import GradientModel
 from ssljax.saving import csr, kinds, scalars, tracing, validation
 from ssljax.saving.archive import Archive
 from ssljax.saving.encoding import named_leaves
 from ssljax.saving.fields import Array, require
 from ssljax.saving.kinds import Kind
-from ssljax.supervised.network import GradientModel
 
 Functions = Sequence[Callable[..., Any]]
 

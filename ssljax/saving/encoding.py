@@ -7,9 +7,9 @@ import numpy as np
 
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.model import Model
+from ssljax.neural.network import GradientModel
 from ssljax.saving import archive, csr, kinds, scalars, validation
 from ssljax.saving.fields import Array
-from ssljax.supervised.network import GradientModel
 
 
 class UnknownTypeError(TypeError):

@@ -10,11 +10,11 @@ from ssljax._base.files import write_atomically
 from ssljax.core.fit import Fit
 from ssljax.core.model import Model
 from ssljax.embeddings.vectors import WordVectors
+from ssljax.neural import modules
 from ssljax.saving import archive, structured, validation
 from ssljax.saving.decoding import Decoder, Functions
 from ssljax.saving.encoding import Encoder
 from ssljax.structured.model import StructuredModel
-from ssljax.supervised import modules
 
 
 def save(

@@ -12,13 +12,14 @@ from typing import Any
 
 from ssljax.auto.model import AutoModel
 from ssljax.auto.novelty import CenteredAutoModel, ClassCenters
-from ssljax.core.inputs import ColumnNames
+from ssljax.core.encoders import ColumnNames
 from ssljax.core.model import JointModel, Model
 from ssljax.embeddings.vectors import WordVectors
 from ssljax.features.forms import Ranges, Scaled
 from ssljax.features.projection import Projection
 from ssljax.features.scaling import Standardize, TfIdf
 from ssljax.features.selection import Selection
+from ssljax.neural.gradient import GradientModel
 from ssljax.saving import consistency, encoders, structured
 from ssljax.saving.fields import (
     Array,
@@ -41,7 +42,6 @@ from ssljax.shift.subspaces import SubspaceEnsemble, SubspaceModel
 from ssljax.supervised.decision_list import DecisionListModel
 from ssljax.supervised.forest import ForestModel
 from ssljax.supervised.gaussian_naive_bayes import GaussianNaiveBayesModel
-from ssljax.supervised.gradient import GradientModel
 from ssljax.supervised.knn import KNNModel
 from ssljax.supervised.linear import LinearModel
 from ssljax.supervised.naive_bayes import BernoulliNaiveBayesModel, NaiveBayesModel

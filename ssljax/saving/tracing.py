@@ -8,8 +8,8 @@ import numpy as np
 
 from ssljax._base import checks
 from ssljax.core.array_rows import keeps_shapes
-from ssljax.core.data import Schema
 from ssljax.core.model import Model
+from ssljax.core.rows import Schema
 from ssljax.saving.csr import from_csr
 from ssljax.saving.fields import require
 

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 
 from ssljax.core.array_rows import ArrayRows
-from ssljax.core.data import Schema
+from ssljax.core.encoders import Encoder, Form
 from ssljax.core.fit import Status, has_failed
-from ssljax.core.inputs import Encoder, Form
 from ssljax.core.model import Model
+from ssljax.core.rows import Schema
 from ssljax.saving.fields import Array, Sizes, each, integer, require
 from ssljax.saving.kinds import Kind
 from ssljax.saving.tracing import check_logits

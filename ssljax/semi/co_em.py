@@ -11,10 +11,11 @@ from ssljax._base import settings
 from ssljax._base.numerics import safe_divide, times_log
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.loop import Step, iterate
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import (
     hold_proportions,
     resolve_proportions,
@@ -87,7 +88,11 @@ class CoEM(MultiViewLearner):
     differentiable: bool = settings.flag(False)
     progress: bool = settings.flag(False)
 
-    def train(self, data: Data, key: jax.Array) -> Fit[MultiViewModel]:
+    abilities = Abilities(
+        uses_views=True, ignores_units=True, may_pad=True, passes=0, refits=20
+    )
+
+    def train(self, data: Rows, key: jax.Array) -> Fit[MultiViewModel]:
         deal_key, key = jax.random.split(key)
         schema, per_view = data.schema, PerView.of(self.base, self.num_views, data)
         data, column_view = per_view.deal(data, deal_key)
@@ -140,7 +145,7 @@ class CoEM(MultiViewLearner):
         )
 
     def _teach(
-        self, teachers: Sequence[_Student], data: Data, offsets: jax.Array
+        self, teachers: Sequence[_Student], data: Rows, offsets: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """Targets from the product of the teachers, and the offsets that held them."""
         logits = product_logits([teacher.logits for teacher in teachers])

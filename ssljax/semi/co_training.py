@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from ssljax._base import settings
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
+from ssljax.core.rows import Rows
 from ssljax.semi.pseudo_labels import PseudoLabelFit, PseudoLabeling
 from ssljax.semi.views import (
     Bases,
@@ -79,7 +80,11 @@ class CoTraining(MultiViewLearner, PseudoLabeling):
     max_steps: int = settings.integer(30, at_least=0)
     progress: bool = settings.flag(False)
 
-    def train(self, data: Data, key: jax.Array) -> PseudoLabelFit[MultiViewModel]:
+    abilities = Abilities(
+        uses_views=True, ignores_units=True, may_pad=True, passes=0, refits=30
+    )
+
+    def train(self, data: Rows, key: jax.Array) -> PseudoLabelFit[MultiViewModel]:
         deal_key, key = jax.random.split(key)
         per_view = PerView.of(self.base, self.num_views, data)
         in_views, column_view = per_view.deal(data, deal_key)
@@ -87,8 +92,8 @@ class CoTraining(MultiViewLearner, PseudoLabeling):
         model = fit.model.replace(column_view=column_view, schema=data.schema)
         return fit.replace(model=model)
 
-    def _voter_logits(self, model: MultiViewModel, data: Data) -> Sequence[jax.Array]:
+    def _voter_logits(self, model: MultiViewModel, data: Rows) -> Sequence[jax.Array]:
         return model.view_logits(data.x)
 
-    def _voter_noise(self, model: MultiViewModel, data: Data) -> jax.Array:
+    def _voter_noise(self, model: MultiViewModel, data: Rows) -> jax.Array:
         return jnp.stack(list(map(logit_noise, model.parts, data.x)))

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from ssljax._base import checks
-from ssljax.core.data import Data
+from ssljax.inputs.data import Data
 from ssljax.supervised.seed_rules import seed_data
 
 

@@ -6,10 +6,10 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from ssljax._base import checks
-from ssljax.core.data import Data
+from ssljax.core.rows import Rows
 
 
-def one_sense_per_discourse(targets: ArrayLike, data: Data) -> jax.Array:
+def one_sense_per_discourse(targets: ArrayLike, data: Rows) -> jax.Array:
     """Give the unlabeled rows of each group the class that has most weight in it.
 
     `Yarowsky` does this in every round. Call it on `fit.targets` of any other learner.
@@ -51,7 +51,7 @@ def one_sense_per_discourse(targets: ArrayLike, data: Data) -> jax.Array:
     return jnp.where(changes[:, None], leads, targets)
 
 
-def group_totals(values: jax.Array, data: Data) -> jax.Array:
+def group_totals(values: jax.Array, data: Rows) -> jax.Array:
     """For each row, the weighted sum of `[n, k]` values over the rows of its group."""
     assert data.groups is not None
     weighted = data.weight[:, None] * values

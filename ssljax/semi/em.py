@@ -12,11 +12,13 @@ from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide, softmax_and_total, times_log
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, has_failed
-from ssljax.core.learner import Learner, check_base, loop_results
+from ssljax.core.learner import Learner, check_base
 from ssljax.core.loop import Step, iterate
 from ssljax.core.model import JointModel, Model
+from ssljax.core.refits import first_results, later_results
+from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import (
     hold_proportions,
     proportion_requirements,
@@ -97,28 +99,26 @@ class EM(Learner):
     differentiable: bool = settings.flag(False)
     progress: bool = settings.flag(False)
 
+    abilities = Abilities(
+        takes_arrays=True,
+        can_shard=True,
+        ignores_units=True,
+        may_pad=True,
+        may_narrow=True,
+        passes=0,
+        refits=30,
+    )
+
     def __post_init__(self) -> None:
         check_base("base", self.base)
         super().__post_init__()
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from super().requirements(data)
         yield from proportion_requirements(self.class_proportions, data)
 
-    @property
-    def can_shard(self) -> bool:
-        return self.base.can_shard
-
-    @property
-    def takes_arrays(self) -> bool:
-        return self.base.takes_arrays
-
-    @property
-    def _ignores_unused_columns(self) -> bool:
-        return self.base._ignores_unused_columns
-
     def train(
-        self, data: Data, key: jax.Array, start: jax.Array | None = None
+        self, data: Rows, key: jax.Array, start: jax.Array | None = None
     ) -> Fit[Any]:
         """`start`, `[n, K]`, gives the unlabeled rows soft labels for the first fit."""
         sizes = self._sizes(data)
@@ -126,7 +126,7 @@ class EM(Learner):
         unlabeled = jnp.where(data.labeled, 0, data.weight)
         weight = self._weight(data)
 
-        def rows(targets: jax.Array, shares: jax.Array) -> Data:
+        def rows(targets: jax.Array, shares: jax.Array) -> Rows:
             if max(sizes) == 1:
                 return data.replace(targets=targets, weight=weight)
             targets = targets[:, mixture.owners(sizes)] * shares
@@ -142,13 +142,13 @@ class EM(Learner):
             metrics = {"target_change": safe_divide(moved, unlabeled.sum())}
             if current.objective is not None:
                 metrics["objective"] = current.objective
-            current = current._replace(results=loop_results(self.base, fit))
             return Step(current, metrics, failed=has_failed(fit.status))
 
         def step(previous: _Round, number: jax.Array) -> Step[_Round]:
             relabeled = rows(previous.targets, previous.shares)
             fit = self.base.retrain(relabeled, base_key, previous.model)
             current = self._expect(fit.model, data, previous.offsets, number + 1)
+            current = current._replace(results=later_results(fit, previous.results))
             outcome = report(fit, current, previous.targets)
             if current.objective is None or previous.objective is None:
                 settled = outcome.metrics["target_change"] <= self.tol
@@ -164,13 +164,16 @@ class EM(Learner):
         given = data.targets
         if start is not None:
             given = jnp.where(data.labeled[:, None], given, start)
-        first = self.base.train(rows(given, shares), base_key)
+        first_rows = rows(given, shares)
+        first = self.base.train(first_rows, base_key)
         if max(sizes) > 1 and not isinstance(first.model, JointModel):
             raise ValueError(
                 f"components={self.components} needs a base with a joint likelihood, "
                 f"such as NaiveBayes, but {type(self.base).__name__} has none."
             )
         expected = self._expect(first.model, data, jnp.zeros(len(sizes)), 1)
+        results = first_results(self.base, first, first_rows, base_key)
+        expected = expected._replace(results=results)
         loop = iterate(
             step,
             report(first, expected, given),
@@ -186,7 +189,7 @@ class EM(Learner):
             model=model, targets=last.targets, base_results=last.results
         )
 
-    def _sizes(self, data: Data) -> tuple[int, ...]:
+    def _sizes(self, data: Rows) -> tuple[int, ...]:
         if isinstance(self.components, int):
             return (self.components,) * len(data.classes)
         if len(self.components) != len(data.classes):
@@ -196,7 +199,7 @@ class EM(Learner):
             )
         return self.components
 
-    def _weight(self, data: Data) -> jax.Array:
+    def _weight(self, data: Rows) -> jax.Array:
         return data.weight * jnp.where(data.labeled, 1, self.unlabeled_weight)
 
     def _temperature(self, number: Any) -> jax.Array:
@@ -205,7 +208,7 @@ class EM(Learner):
         return self.temperature ** (remaining / max(self.max_steps - 1, 1))
 
     def _expect(
-        self, model: Model, data: Data, offsets: jax.Array, number: Any
+        self, model: Model, data: Rows, offsets: jax.Array, number: Any
     ) -> _Round:
         """The E-step of round `number`, and the objective at its temperature."""
         temperature = self._temperature(number).astype(data.weight.dtype)

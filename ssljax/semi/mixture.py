@@ -59,6 +59,8 @@ class MixtureModel(JointModel):
     components: JointModel
     sizes: tuple[int, ...] = static()
 
+    may_pad = True
+
     def requirements(self, x: Features) -> Iterable[Requirement]:
         return self.components.requirements(x)
 

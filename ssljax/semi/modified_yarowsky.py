@@ -14,11 +14,13 @@ from ssljax._base.pytree import pytree, static
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
+from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner
 from ssljax.core.loop import Step, iterate
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.objectives.bregman import Psi, psi_entropy, psi_slope, square
 from ssljax.objectives.yarowsky import objective_by_feature
 from ssljax.semi.discourse import group_totals, one_sense_per_discourse
@@ -51,6 +53,8 @@ class FeatureVoteModel(Model):
     theta: jax.Array
     slopes: jax.Array
     averages: bool = static()
+
+    may_pad = True
 
     def logits(self, x: Matrix) -> jax.Array:
         if not self.averages:
@@ -114,7 +118,9 @@ class ModifiedYarowsky(Learner):
     max_steps: int = settings.integer(200)
     progress: bool = settings.flag(False)
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    abilities = Abilities(ignores_units=True, may_pad=True, passes=30)
+
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         slopes = psi_slope(jnp.linspace(0, 1, 17), self.psi)
         yield Requirement(
             (jnp.diff(slopes) > 0).all(),
@@ -129,14 +135,10 @@ class ModifiedYarowsky(Learner):
         )
 
     @property
-    def preferred_form(self) -> str:
+    def preferred_form(self) -> FormKind:
         return "counts"
 
-    @property
-    def ignores_units(self) -> bool:
-        return True
-
-    def train(self, data: Data, key: jax.Array) -> Fit[FeatureVoteModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[FeatureVoteModel]:
         x, smoothing = matrix.binarize(data.x), self._smoothing()
         if data.groups is not None:
             data = data.replace(targets=one_sense_per_discourse(data.targets, data))
@@ -191,7 +193,7 @@ class ModifiedYarowsky(Learner):
 
 
 def _best_phi(
-    phi: jax.Array, scores: jax.Array, rounding: jax.Array, data: Data
+    phi: jax.Array, scores: jax.Array, rounding: jax.Array, data: Rows
 ) -> jax.Array:
     """Move unlabeled rows to their best class, unless they are within `rounding`."""
     if data.groups is not None:

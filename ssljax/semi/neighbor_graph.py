@@ -9,7 +9,6 @@ import jax.numpy as jnp
 
 from ssljax._base import checks
 from ssljax._base.numerics import safe_divide
-from ssljax._base.programs import compiled
 from ssljax._linalg import matrix
 from ssljax._linalg.chunks import Chunks
 from ssljax._linalg.matrix import Matrix
@@ -17,6 +16,7 @@ from ssljax._linalg.neighbors import nearest
 from ssljax._linalg.repeats import first_copies
 from ssljax._linalg.rows import item, with_item
 from ssljax._linalg.sparse import SparseMatrix
+from ssljax._runtime.programs import compiled
 
 _CHUNK_WIDTH = 8
 # The farthest neighbor weighs exp(-2) of the nearest. Accuracy is flat from 0 to 3.

@@ -14,10 +14,11 @@ from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import per_row, pytree
 from ssljax._base.settings import Real
 from ssljax._linalg.neighbors import METRICS
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, refuse_graph
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import (
     labeled_proportions,
     proportion_requirements,
@@ -71,25 +72,19 @@ class _GraphLearner(Learner):
     progress: bool = settings.flag(False)
     exact: bool = settings.flag(False)
 
+    abilities = Abilities(reads_graph=True, may_pad=True, may_narrow=True, passes=30)
+
     @abc.abstractmethod
-    def _system(self, laplacian: Laplacian, data: Data) -> _System:
+    def _system(self, laplacian: Laplacian, data: Rows) -> _System:
         """The equations that the labeling solves."""
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         return proportion_requirements(self.class_proportions, data)
-
-    @property
-    def _reads_graph(self) -> bool:
-        return True
 
     def baseline(self) -> Learner:
         return KNN(1, metric=self.metric)
 
-    @property
-    def _ignores_unused_columns(self) -> bool:
-        return True
-
-    def train(self, data: Data, key: jax.Array) -> GraphFit:
+    def train(self, data: Rows, key: jax.Array) -> GraphFit:
         fit = self._label_nodes(data)
         model = GraphModel(
             x=data.x,
@@ -101,7 +96,7 @@ class _GraphLearner(Learner):
         )
         return fit.replace(model=model)
 
-    def _label_nodes(self, data: Data) -> Any:
+    def _label_nodes(self, data: Rows) -> Any:
         """The `GraphFit` without its model."""
         graph, present = data.graph, data.weight > 0
         if graph is None:
@@ -135,11 +130,11 @@ class _GraphLearner(Learner):
             **vars(loop.replace(model=None, targets=targets)), reached=reached
         )
 
-    def retrain(self, data: Data, key: jax.Array, previous: Model) -> GraphFit:
+    def retrain(self, data: Rows, key: jax.Array, previous: Model) -> GraphFit:
         refuse_graph(self, data)
         return self.train(data, key)
 
-    def _solve(self, laplacian: Laplacian, data: Data) -> Fit[jax.Array]:
+    def _solve(self, laplacian: Laplacian, data: Rows) -> Fit[jax.Array]:
         alpha, is_free, source, gap = self._system(laplacian, data)
         # Multiplying each equation by its row's weight makes the system symmetric.
         weight = jnp.where(is_free, data.weight, 0)[:, None]
@@ -153,7 +148,7 @@ class _GraphLearner(Learner):
             progress=type(self).__name__ if self.progress else None,
         )
 
-    def _normalize_class_mass(self, targets: jax.Array, data: Data) -> jax.Array:
+    def _normalize_class_mass(self, targets: jax.Array, data: Rows) -> jax.Array:
         proportions = resolve_proportions(self.class_proportions, data)
         if proportions is None:
             return targets
@@ -199,7 +194,7 @@ class LabelPropagation(_GraphLearner):
         fields and harmonic functions.
     """
 
-    def _system(self, laplacian: Laplacian, data: Data) -> _System:
+    def _system(self, laplacian: Laplacian, data: Rows) -> _System:
         source = -laplacian(data.targets)
         weight = jnp.where(data.labeled, 0, data.weight)
         # The Rayleigh quotient of a constant: the share of edges that lead to a label.
@@ -234,7 +229,7 @@ class LabelSpreading(_GraphLearner):
     _: KW_ONLY
     alpha: Real = settings.real(0.9, above=0, below=1)
 
-    def _system(self, laplacian: Laplacian, data: Data) -> _System:
+    def _system(self, laplacian: Laplacian, data: Rows) -> _System:
         # With f = D^(-1/2) F, which normalizing the rows cannot tell from F.
         has_edges = laplacian.degree > 0
         root = jnp.sqrt(jnp.where(has_edges, laplacian.degree, 1))

@@ -12,11 +12,12 @@ from ssljax._base.keys import row_uniform
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import per_row, pytree
 from ssljax._base.settings import Real
-from ssljax.core.data import Data
 from ssljax.core.fit import Fit, M, has_failed
-from ssljax.core.learner import Learner, loop_results, supervised_fit
+from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.loop import S, Step, iterate
 from ssljax.core.model import Model
+from ssljax.core.refits import first_results, later_results
+from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import proportion_requirements, resolve_proportions
 from ssljax.semi.confidence import log_odds, most_confident
 
@@ -39,7 +40,7 @@ class PseudoLabelFit(Fit[M]):
     labeled_round: jax.Array = per_row(1)
 
 
-def with_pseudo_labels(data: Data, labels: jax.Array, factor: Real = 1.0) -> Data:
+def with_pseudo_labels(data: Rows, labels: jax.Array, factor: Real = 1.0) -> Rows:
     """Give rows the class indices `labels`, and multiply their weight by `factor`."""
     is_new = labels != NO_LABEL
     one_hot = jax.nn.one_hot(labels, len(data.classes), dtype=data.targets.dtype)
@@ -97,14 +98,14 @@ class PseudoLabeling(Learner):
             threshold = 0.0 if has_pace else _THRESHOLD_WITHOUT_PACE
             object.__setattr__(self, "threshold", _Implied(threshold))
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         return proportion_requirements(self.class_proportions, data)
 
     @abc.abstractmethod
-    def _voter_logits(self, model: Any, data: Data) -> Sequence[jax.Array]:
+    def _voter_logits(self, model: Any, data: Rows) -> Sequence[jax.Array]:
         """The `[n, K]` logits of each voter in `model`."""
 
-    def _voter_noise(self, model: Any, data: Data) -> Any:
+    def _voter_noise(self, model: Any, data: Rows) -> Any:
         """What divides the log odds before rows are ranked: `[voters, n, 1]`, or 1."""
         return 1
 
@@ -113,7 +114,7 @@ class PseudoLabeling(Learner):
         return self.class_proportions is not None
 
     def _grow(
-        self, base: Learner, data: Data, key: jax.Array, pool_size: Real | None = None
+        self, base: Learner, data: Rows, key: jax.Array, pool_size: Real | None = None
     ) -> PseudoLabelFit[Any]:
         """Run the rounds. Voters see only `pool_size` rows beyond the labeled ones."""
         pool_key, base_key = jax.random.split(key)
@@ -139,7 +140,7 @@ class PseudoLabeling(Learner):
             def refit(state: Any) -> tuple[Any, jax.Array]:
                 rows = with_pseudo_labels(data, labels, self.unlabeled_weight)
                 fit = base.retrain(rows, base_key, state[0])
-                return (fit.model, loop_results(base, fit)), has_failed(fit.status)
+                return (fit.model, later_results(fit, state[1])), has_failed(fit.status)
 
             (model, results), failed = refit_if(
                 changed.any(), refit, (previous.model, previous.results)
@@ -162,7 +163,7 @@ class PseudoLabeling(Learner):
                 first.model,
                 nothing,
                 jnp.where(data.labeled, 0, nothing),
-                loop_results(base, first),
+                first_results(base, first, data, base_key),
             ),
             dict.fromkeys(["num_labeled", "num_changed"], jnp.zeros((), int)),
             converged=~is_open.any(),
@@ -179,7 +180,7 @@ class PseudoLabeling(Learner):
         self,
         voters: jax.Array,
         noise: Any,
-        data: Data,
+        data: Rows,
         offered: jax.Array,
         labels: jax.Array,
         number: jax.Array,
@@ -217,7 +218,7 @@ class PseudoLabeling(Learner):
         return proposal.astype(jnp.int32), is_growing & (eligible & ~chosen).any()
 
     def _class_quotas(
-        self, data: Data, kept: jax.Array, number: jax.Array, num_voters: int
+        self, data: Rows, kept: jax.Array, number: jax.Array, num_voters: int
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Each row's size, a voter's quota in each class, and whether it will grow."""
         weight = jnp.where(data.labeled, 0, data.weight)

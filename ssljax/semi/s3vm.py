@@ -13,11 +13,12 @@ from ssljax._base.checks import Requirement
 from ssljax._base.numerics import materialize, safe_divide
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Rate, Real
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.loop import Step, iterate
 from ssljax.core.minimize import Optimizer, check_optimizer, has_diverged, minimize
+from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import proportion_requirements, resolve_proportions
 from ssljax.objectives.s3vm import hat_loss, smooth_hat_loss, smooth_hinge_loss
 from ssljax.supervised import linear_solver
@@ -108,6 +109,8 @@ class S3VM(Learner):
     tol: Real = settings.real(1e-3, at_least=0)
     progress: bool = settings.flag(False)
 
+    abilities = Abilities(can_shard=True, may_pad=True, may_narrow=True, passes=30)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.optimizer is None and self.learning_rate is not None:
@@ -116,18 +119,10 @@ class S3VM(Learner):
                 "a factory, such as optimizer=optax.adam."
             )
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         return proportion_requirements(self.class_proportions, data)
 
-    @property
-    def can_shard(self) -> bool:
-        return True
-
-    @property
-    def _ignores_unused_columns(self) -> bool:
-        return True
-
-    def train(self, data: Data, key: jax.Array) -> Fit[LinearModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[LinearModel]:
         mass = self._mass(data)
         has_unlabeled = mass.unlabeled.any()
         labeled = jnp.where(data.labeled, data.weight, 0)
@@ -191,7 +186,7 @@ class S3VM(Learner):
         model = linear_model(*design.split(fit.model.best), data, sharpness=sharpness)
         return supervised_fit(model, data, fit)
 
-    def _mass(self, data: Data) -> _Mass:
+    def _mass(self, data: Rows) -> _Mass:
         labeled = jnp.where(data.labeled, data.weight, 0)[:, None]
         unlabeled = data.weight[:, None] - labeled
         unlabeled_weight = self.unlabeled_weight

@@ -10,9 +10,10 @@ from ssljax._base import settings
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
 from ssljax.core.learner import Learner, check_base
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.semi.pseudo_labels import PseudoLabelFit, PseudoLabeling
 
 
@@ -67,27 +68,25 @@ class SelfTraining(PseudoLabeling):
     max_steps: int = settings.integer(10, at_least=0)
     progress: bool = settings.flag(False)
 
+    abilities = Abilities(
+        takes_arrays=True,
+        can_shard=True,
+        ignores_units=True,
+        may_pad=True,
+        may_narrow=True,
+        passes=0,
+        refits=10,
+    )
+
     def __post_init__(self) -> None:
         check_base("base", self.base)
         super().__post_init__()
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         return [*self.base.requirements(data), *super().requirements(data)]
 
-    @property
-    def can_shard(self) -> bool:
-        return self.base.can_shard
-
-    @property
-    def takes_arrays(self) -> bool:
-        return self.base.takes_arrays
-
-    @property
-    def _ignores_unused_columns(self) -> bool:
-        return self.base._ignores_unused_columns
-
-    def train(self, data: Data, key: jax.Array) -> PseudoLabelFit[Any]:
+    def train(self, data: Rows, key: jax.Array) -> PseudoLabelFit[Any]:
         return self._grow(self.base, data, key)
 
-    def _voter_logits(self, model: Model, data: Data) -> Sequence[jax.Array]:
+    def _voter_logits(self, model: Model, data: Rows) -> Sequence[jax.Array]:
         return [model.logits(data.x)]

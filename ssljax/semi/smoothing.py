@@ -8,10 +8,10 @@ import jax.numpy as jnp
 
 from ssljax._base import checks
 from ssljax._base.numerics import full_precision, safe_divide
-from ssljax._base.programs import compiled
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
+from ssljax._runtime.programs import compiled
 
 
 def smooth_features(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,12 @@ from ssljax._base.keys import row_uniform
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree
 from ssljax._linalg.matrix import Features
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities, abilities_of
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.learner import Learner
 from ssljax.core.loop import Step, iterate
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.semi.confidence import most_confident
 from ssljax.semi.pseudo_labels import NO_LABEL, refit_if, with_pseudo_labels
 from ssljax.semi.views import Bases, as_bases
@@ -37,6 +38,8 @@ class VotingModel(Model):
 
     parts: tuple[Model, ...]
 
+    may_pad = True
+
     @property
     def members(self) -> tuple[Model, ...]:
         """Each member's own model."""
@@ -48,9 +51,9 @@ class VotingModel(Model):
     def logits(self, x: Features) -> jax.Array:
         return safe_log(_vote(jnp.stack([part.logits(x) for part in self.parts])))
 
-    def _widened(self, columns: np.ndarray, width: int) -> Model:
-        parts = tuple(part._widened(columns, width) for part in self.parts)
-        return super()._widened(columns, width).replace(parts=parts)
+    def widened(self, columns: np.ndarray, width: int) -> Self:
+        parts = tuple(part.widened(columns, width) for part in self.parts)
+        return self.replace(schema=self.schema.of_width(width), parts=parts)
 
 
 def _vote(logits: jax.Array) -> jax.Array:
@@ -106,7 +109,7 @@ def agreed_labels(own: Any, disagreement: bool) -> Any:
     return xp.where(offered, votes, NO_LABEL)
 
 
-def _bootstrap_copies(data: Data, draws: jax.Array) -> jax.Array:
+def _bootstrap_copies(data: Rows, draws: jax.Array) -> jax.Array:
     """How often each row is drawn, resampling within each class; 1 if unlabeled."""
     present, count = data.labeled & (data.weight > 0), len(data.classes)
     classes = jnp.where(present, data.targets.argmax(1), count)
@@ -160,6 +163,10 @@ class TriTraining(Learner):
     max_steps: int = settings.integer(30, at_least=0)
     progress: bool = settings.flag(False)
 
+    abilities = Abilities(
+        ignores_units=True, may_pad=True, may_narrow=True, passes=0, refits=30
+    )
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "base", as_bases(self.base))
         if isinstance(self.base, tuple):
@@ -168,18 +175,14 @@ class TriTraining(Learner):
                     f"base has {len(self.base)} learners. Pass one for all three "
                     "members, or one for each."
                 )
-            if len({base.uses_views for base in self.base}) > 1:
+            if len({abilities_of(base).uses_views for base in self.base}) > 1:
                 raise ValueError(
                     "base mixes learners that take views with learners that take one "
                     "matrix. The members see the same x, so pass three of one kind."
                 )
         super().__post_init__()
 
-    @property
-    def _ignores_unused_columns(self) -> bool:
-        return all(base._ignores_unused_columns for base in self._nested_learners())
-
-    def train(self, data: Data, key: jax.Array) -> Fit[VotingModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[VotingModel]:
         keys = jax.random.split(key, 4)
         # Labeled rows spend their draw on the bootstrap, and the others on subsampling.
         draws, base_keys = row_uniform(keys[3], data.weight > 0, (3,)).T, keys[:3]
@@ -250,7 +253,7 @@ class TriTraining(Learner):
         lanes, flags = jax.lax.map(lambda args: function(self.base, *args), stacked)
         return [jax.tree.map(itemgetter(i), lanes) for i in range(3)], flags.any()
 
-    def _offers(self, members: list[_Member], data: Data) -> tuple[_Lesson, jax.Array]:
+    def _offers(self, members: list[_Member], data: Rows) -> tuple[_Lesson, jax.Array]:
         """What the other two would teach each member, and its labels, `[3, n]`."""
         own = jnp.stack([member.logits for member in members]).argmax(-1)
         votes = agreed_labels(own, disagreement=False)

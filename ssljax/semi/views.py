@@ -12,11 +12,12 @@ from ssljax._base.pytree import pytree
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features, Matrix
 from ssljax._linalg.sparse import SparseMatrix
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
+from ssljax.core.encoders import ColumnNames
 from ssljax.core.fit import Fit
-from ssljax.core.inputs import ColumnNames
 from ssljax.core.learner import Learner, check_base, supervised_fit
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import proportion_requirements
 from ssljax.supervised.naive_bayes import NaiveBayesModel
 
@@ -73,6 +74,8 @@ class MultiViewModel(Model):
     parts: tuple[Model, ...]
     column_view: jax.Array | None = None
 
+    may_pad = True
+
     @property
     def views(self) -> tuple[Model, ...]:
         """Each view's own model. `views[v]` predicts from `split(x)[v]`."""
@@ -106,12 +109,14 @@ class MultiViewModel(Model):
 
 @pytree
 class PerView(Learner):
-    """Fits `bases[v]` to view `v`, all under the same targets."""
+    """Fits `learners[v]` to view `v`, all under the same targets."""
 
-    bases: tuple[Learner, ...]
+    learners: tuple[Learner, ...]
+
+    abilities = Abilities(uses_views=True, ignores_units=True, may_pad=True, passes=0)
 
     @classmethod
-    def of(cls, base: Bases, num_views: int | None, data: Data) -> "PerView":
+    def of(cls, base: Bases, num_views: int | None, data: Rows) -> "PerView":
         """Settle the number of views, on which the arguments must agree."""
         columns = data.schema.columns
         counts = {}
@@ -135,22 +140,18 @@ class PerView(Learner):
             )
         return cls(base if isinstance(base, tuple) else (base,) * count)
 
-    @property
-    def uses_views(self) -> bool:
-        return True
-
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         views = matrix.views(data.x)
         # Any column of a single matrix may be dealt to any base.
         each = [
             base.requirements(dataclasses.replace(data, x=views[v % len(views)]))
-            for v, base in enumerate(self.bases)
+            for v, base in enumerate(self.learners)
         ]
         return _name_views(each, are_given=len(views) > 1)
 
-    def deal(self, data: Data, key: jax.Array) -> tuple[Data, jax.Array | None]:
+    def deal(self, data: Rows, key: jax.Array) -> tuple[Rows, jax.Array | None]:
         """Split one matrix at random. Returns the data in views, and `column_view`."""
-        columns, count = data.schema.columns, len(self.bases)
+        columns, count = data.schema.columns, len(self.learners)
         if len(columns) > 1:
             return data, None
         column_view = jax.random.permutation(key, jnp.arange(columns[0]) % count)
@@ -158,23 +159,23 @@ class PerView(Learner):
         return dataclasses.replace(data, x=views), column_view
 
     def train_view(
-        self, view: int, data: Data, key: jax.Array, previous: Model | None = None
+        self, view: int, data: Rows, key: jax.Array, previous: Model | None = None
     ) -> Fit[Any]:
         """Fit one view's base, starting from `previous` if there is one."""
-        base, key = self.bases[view], jax.random.fold_in(key, view)
+        base, key = self.learners[view], jax.random.fold_in(key, view)
         data = dataclasses.replace(data, x=data.x[view])
         if previous is None:
             return base.train(data, key)
         return base.retrain(data, key, previous)
 
-    def train(self, data: Data, key: jax.Array) -> Fit[MultiViewModel]:
-        return self._train_all(data, key, [None] * len(self.bases))
+    def train(self, data: Rows, key: jax.Array) -> Fit[MultiViewModel]:
+        return self._train_all(data, key, [None] * len(self.learners))
 
-    def retrain(self, data: Data, key: jax.Array, previous: Any) -> Fit[MultiViewModel]:
+    def retrain(self, data: Rows, key: jax.Array, previous: Any) -> Fit[MultiViewModel]:
         return self._train_all(data, key, previous.parts)
 
     def _train_all(
-        self, data: Data, key: jax.Array, previous: Sequence[Model | None]
+        self, data: Rows, key: jax.Array, previous: Sequence[Model | None]
     ) -> Fit[MultiViewModel]:
         fits = [self.train_view(v, data, key, part) for v, part in enumerate(previous)]
         model = MultiViewModel(tuple(fit.model for fit in fits), schema=data.schema)
@@ -194,11 +195,7 @@ class MultiViewLearner(Learner):
         object.__setattr__(self, "base", as_bases(self.base))
         super().__post_init__()
 
-    @property
-    def uses_views(self) -> bool:
-        return True
-
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from PerView.of(self.base, self.num_views, data).requirements(data)
         yield from proportion_requirements(self.class_proportions, data)
 

@@ -14,9 +14,11 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
+from ssljax.core.encoders import FormKind
 from ssljax.core.learner import Learner
 from ssljax.core.loop import Step, iterate
+from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import proportion_requirements, resolve_proportions
 from ssljax.semi.confidence import most_confident
 from ssljax.semi.discourse import one_sense_per_discourse
@@ -113,6 +115,8 @@ class Yarowsky(Learner):
     max_steps: int = settings.integer(500, at_least=0)
     progress: bool = settings.flag(False)
 
+    abilities = Abilities(ignores_units=True, may_pad=True, passes=30)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, variant in [
@@ -127,21 +131,17 @@ class Yarowsky(Learner):
                     f"out, or pass cautious={variant!r}."
                 )
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         return proportion_requirements(self.class_proportions, data)
 
     def baseline(self) -> Learner:
         return DecisionList(self.smoothing)
 
     @property
-    def preferred_form(self) -> str:
+    def preferred_form(self) -> FormKind:
         return "counts"
 
-    @property
-    def ignores_units(self) -> bool:
-        return True
-
-    def train(self, data: Data, key: jax.Array) -> PseudoLabelFit[Any]:
+    def train(self, data: Rows, key: jax.Array) -> PseudoLabelFit[Any]:
         x, factor = matrix.binarize(data.x), self._setting("unlabeled_weight")
         is_open = ~data.labeled & (data.weight > 0)
 
@@ -201,7 +201,7 @@ class Yarowsky(Learner):
         return probability > self._setting("threshold") * (1 + margin)
 
     def _rules(
-        self, x: Matrix, data: Data, labels: jax.Array, number: jax.Array
+        self, x: Matrix, data: Rows, labels: jax.Array, number: jax.Array
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The round's θ, which entries are rules, and whether a limit excluded any."""
         rows = with_pseudo_labels(data, labels, self._setting("unlabeled_weight"))
@@ -227,7 +227,7 @@ class Yarowsky(Learner):
         scores: jax.Array,
         matched: jax.Array,
         kept: Any,
-        data: Data,
+        data: Rows,
         number: jax.Array,
     ) -> tuple[jax.Array, jax.Array]:
         """Which matched rows fit within the round's limit, and whether it will grow."""

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,10 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix, narrowing
 from ssljax._linalg.matrix import Matrix
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
-from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import hold_proportions, labeled_proportions
 from ssljax.shift import columns
 from ssljax.shift.domains import Domains, ShiftLearner, source_labels_only
@@ -56,10 +56,10 @@ class AdaptedSCLModel(LinearModel):
             if pivot >= 0
         }
 
-    def _widened(self, columns: np.ndarray, width: int) -> Model:
+    def widened(self, columns: np.ndarray, width: int) -> Self:
         return (
             super()
-            ._widened(columns, width)
+            .widened(columns, width)
             .replace(
                 pivot_columns=narrowing.old_numbers(self.pivot_columns, columns),
                 heir_columns=narrowing.old_numbers(self.heir_columns, columns),
@@ -108,7 +108,7 @@ class AdaptedSCL(ShiftLearner):
     def baseline(self) -> Learner:
         return Perceptron()
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from super().requirements(data)
         yield Requirement(
             _shared(Domains.of(data)).any(),
@@ -117,14 +117,10 @@ class AdaptedSCL(ShiftLearner):
         )
 
     @property
-    def _data_passes(self) -> int:
-        return 5 * self.num_pivots
+    def abilities(self) -> Abilities:
+        return Abilities(may_pad=True, may_narrow=True, passes=5 * self.num_pivots)
 
-    @property
-    def _ignores_unused_columns(self) -> bool:
-        return True
-
-    def train(self, data: Data, key: jax.Array) -> Fit[AdaptedSCLModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[AdaptedSCLModel]:
         domains, size = Domains.of(data), data.x.shape[1]
         # A wrapper that labels every row can leave no target but the source itself.
         target = jnp.where(domains.target.any(), domains.target, domains.source)
@@ -175,7 +171,7 @@ class AdaptedSCL(ShiftLearner):
         targets = jnp.stack([~present, present], 1).astype(dtype)
         varies = (domains.target @ targets > 0).all()
         # A constant pivot has no best predictor; even odds end its fit at once.
-        rows = Data(rest, jnp.where(varies, targets, 0.5), domains.target, (0, 1))
+        rows = Rows(rest, jnp.where(varies, targets, 0.5), domains.target, (0, 1))
         fit = LogisticRegression(self.l2, tol=1e-3).train(rows, key)
         slopes = jnp.where(varies, fit.model.weights[:, 1], 0)
         heirs = columns.best_columns(

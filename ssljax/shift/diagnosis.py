@@ -9,11 +9,11 @@ import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.numerics import full_precision, safe_divide
-from ssljax._base.programs import compiled
 from ssljax._linalg import matrix
-from ssljax.core.data import Data
+from ssljax._runtime.programs import compiled
+from ssljax.core.fitting import as_working_type, check_data, check_fit
 from ssljax.core.folds import cross_fit
-from ssljax.core.learner import as_working_type, check_data, check_fit
+from ssljax.core.rows import Rows
 from ssljax.core.staging import flattened, tame_absent_rows
 from ssljax.estimate.proportions import labeled_proportions
 from ssljax.features.scaling import Standardize, choose_scaling
@@ -44,7 +44,7 @@ class _Evidence(NamedTuple):
 
 
 def diagnose(
-    data: Data, names: Any = None, *, key: jax.Array | None = None
+    data: Rows, names: Any = None, *, key: jax.Array | None = None
 ) -> Diagnosis:
     """Measure how the target differs from the source. Print the result for a report.
 
@@ -103,7 +103,7 @@ def diagnose(
 
 
 @compiled
-def _measure(data: Data, scaling: Any, key: jax.Array) -> _Evidence:
+def _measure(data: Rows, scaling: Any, key: jax.Array) -> _Evidence:
     with full_precision():
         x = scaling(data.x)
         raw, scaled = Domains.of(data), dataclasses.replace(data, x=x)

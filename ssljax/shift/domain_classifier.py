@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from ssljax._base import settings
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
+from ssljax.core.abilities import Abilities, abilities_of
 from ssljax.core.fit import Status, has_failed
 from ssljax.core.folds import cross_fit
 from ssljax.core.learner import Learner, check_base
@@ -61,6 +62,10 @@ class DomainClassifier(WeightEstimator):
     def __post_init__(self) -> None:
         check_base("learner", self.learner)
         super().__post_init__()
+
+    @property
+    def abilities(self) -> Abilities:
+        return abilities_of(self.learner)
 
     def requirements(self, domains: Domains) -> Iterable[Requirement]:
         return self.learner.requirements(domains.as_data())

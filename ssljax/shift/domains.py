@@ -14,21 +14,22 @@ from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features
-from ssljax.core.data import Data, read_domains, target_rows
 from ssljax.core.learner import Learner
+from ssljax.core.rows import Rows, target_rows
+from ssljax.inputs.building import read_domains
 
 
-def with_domains(data: Data) -> Data:
+def with_domains(data: Rows) -> Rows:
     """Set `is_target`, so that hiding or adding labels moves no row between domains."""
     return dataclasses.replace(data, is_target=target_rows(data))
 
 
-def source_labels_only(data: Data) -> Data:
+def source_labels_only(data: Rows) -> Rows:
     """`with_domains`, and every target row unlabeled. Estimate a shift from this."""
     return with_domains(data).with_labeled(~target_rows(data))
 
 
-def domain_requirements(data: Data) -> Iterator[Requirement]:
+def domain_requirements(data: Rows) -> Iterator[Requirement]:
     """There are target rows, and the source has labeled rows of two classes."""
     domains = Domains.of(data)
     yield Requirement(
@@ -59,7 +60,7 @@ class Domains:
     boundary: int | None = static(default=None)
 
     @classmethod
-    def of(cls, data: Data) -> "Domains":
+    def of(cls, data: Rows) -> "Domains":
         """Split the weight of `data` by `target_rows`."""
         is_target = target_rows(data)
         where = checks.namespace(is_target, data.weight).where
@@ -67,7 +68,7 @@ class Domains:
         return cls(data.x, *checks.on_device(sides))
 
     @classmethod
-    def joined(cls, data: Data) -> "Domains":
+    def joined(cls, data: Rows) -> "Domains":
         """Like `of`, with any views side by side."""
         return dataclasses.replace(cls.of(data), x=matrix.side_by_side(data.x))
 
@@ -119,10 +120,10 @@ class Domains:
             safe_divide(self.target, self.target.sum()),
         )
 
-    def as_data(self) -> Data:
+    def as_data(self) -> Rows:
         """The problem of telling the domains apart: class 0 is the source."""
         targets = jnp.stack([self.source > 0, self.target > 0], 1)
-        return Data(
+        return Rows(
             x=self.x,
             targets=targets.astype(self.source.dtype),
             weight=self.source + self.target,
@@ -139,7 +140,7 @@ class ShiftLearner(Learner):
     rows, and `train` must bear it.
     """
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from domain_requirements(data)
         yield from super().requirements(data)
 

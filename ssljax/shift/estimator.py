@@ -12,11 +12,12 @@ import numpy as np
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import full_precision
-from ssljax._base.programs import compiled
-from ssljax._base.settings import Settings, setting_requirements
+from ssljax._base.settings import Settings
 from ssljax._linalg import matrix
+from ssljax._runtime.programs import compiled
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Status, has_failed
-from ssljax.core.learner import as_working_type
+from ssljax.core.fitting import as_working_type
 from ssljax.shift.domains import Domains
 from ssljax.shift.overlap import warn_if_disjoint
 from ssljax.shift.robust import normalize
@@ -39,6 +40,11 @@ class WeightEstimator(Settings, abc.ABC):
 
     A subclass is a `pytree` with `estimate`.
     """
+
+    @property
+    def abilities(self) -> Abilities:
+        """As a learner's. Only `may_pad` and `may_narrow` count."""
+        return Abilities()
 
     def weights(
         self, source: Any, target: Any, *, key: jax.Array | None = None
@@ -101,7 +107,7 @@ def _weights(
     # XLA is very slow to fold large constants.
     domains = jax.lax.optimization_barrier(domains)
     requirements = [
-        *setting_requirements(estimator),
+        *estimator.setting_requirements(),
         checks.finite("source or target", matrix.stored_values(domains.x)),
         *estimator.requirements(domains),
     ]

@@ -12,10 +12,11 @@ from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import per_row, pytree
 from ssljax._linalg import matrix
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, M, Status, has_failed
 from ssljax.core.learner import Learner, check_base
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.core.staging import flattened
 from ssljax.shift.domain_classifier import DomainClassifier
 from ssljax.shift.domains import Domains, ShiftLearner, target_rows
@@ -92,7 +93,7 @@ class ImportanceWeighted(ShiftLearner):
         check_transform(self.transform)
         super().__post_init__()
 
-    def fit(self, data: Data, *, key: jax.Array | None = None) -> WeightedFit[Any]:
+    def fit(self, data: Rows, *, key: jax.Array | None = None) -> WeightedFit[Any]:
         """As `Learner.fit`. Outside tracing, it warns if the domains lie apart."""
         fit: Any = super().fit(data, key=key)
         if not checks.is_traced(fit):
@@ -104,40 +105,30 @@ class ImportanceWeighted(ShiftLearner):
             warn_if_disjoint(Domains.of(flattened(data)))
         return fit
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from super().requirements(data)
         yield from self.estimator.requirements(Domains.joined(flattened(data)))
 
     @property
-    def _data_passes(self) -> int:
-        return 100 + self.base._data_passes  # The estimator's, then the base's.
+    def abilities(self) -> Abilities:
+        return Abilities(
+            takes_arrays=True,
+            may_pad=self.estimator.abilities.may_pad,
+            may_narrow=self.estimator.abilities.may_narrow,
+            passes=100,
+        )
 
-    @property
-    def takes_arrays(self) -> bool:
-        return self.base.takes_arrays
+    def sized_for(self, data: Rows) -> Self:
+        return self.replace(base=self.base.sized_for(data))  # It adds no label.
 
-    @property
-    def _ignores_unused_columns(self) -> bool:
-        if not isinstance(self.estimator, DomainClassifier):
-            return False
-        learners = self.base, self.estimator.learner
-        return all(each._ignores_unused_columns for each in learners)
-
-    @property
-    def ignores_units(self) -> bool:
-        return False
-
-    def _sized_for(self, data: Data) -> Self:
-        return self.replace(base=self.base._sized_for(data))  # It adds no label.
-
-    def train(self, data: Data, key: jax.Array) -> WeightedFit[Any]:
+    def train(self, data: Rows, key: jax.Array) -> WeightedFit[Any]:
         return self._train(data, key, self.base.train)
 
-    def retrain(self, data: Data, key: jax.Array, previous: Model) -> WeightedFit[Any]:
+    def retrain(self, data: Rows, key: jax.Array, previous: Model) -> WeightedFit[Any]:
         return self._train(data, key, lambda d, k: self.base.retrain(d, k, previous))
 
     def _train(
-        self, data: Data, key: jax.Array, train: Callable[[Data, jax.Array], Fit[Any]]
+        self, data: Rows, key: jax.Array, train: Callable[[Rows, jax.Array], Fit[Any]]
     ) -> WeightedFit[Any]:
         domains = Domains.joined(flattened(data))
         mass = domains.source[:, None] * data.targets

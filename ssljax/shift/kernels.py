@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from ssljax._base.keys import row_uniform
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
-from ssljax._linalg.rows import Rows
+from ssljax._linalg.rows import MatrixRows
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax.shift.domains import Domains
 
@@ -89,7 +89,7 @@ class Geometry:
     def _products(self, centers: jax.Array) -> jax.Array:
         if not isinstance(self.x, SparseMatrix):
             return self.x @ self.x[centers].T
-        rows, count = Rows.of(self.x), len(centers)
+        rows, count = MatrixRows.of(self.x), len(centers)
         block = min(max(_FLOATS_PER_BLOCK // self.x.shape[1], 1), _CENTERS_PER_BLOCK)
         blocks = jnp.pad(centers, (0, -count % block)).reshape(-1, block)
         products = jax.lax.map(lambda some: self.x @ rows.take_dense(some).T, blocks)

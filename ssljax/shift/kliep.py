@@ -10,6 +10,7 @@ from ssljax._base import settings
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
 from ssljax.shift.domains import Domains
@@ -71,6 +72,8 @@ class KLIEP(WeightEstimator):
     intercept: bool = settings.flag(True)
     max_steps: int = settings.integer(1000)
     tol: Real = settings.real(2e-3, at_least=0)
+
+    abilities = Abilities(may_pad=True)
 
     def estimate(self, domains: Domains, key: jax.Array) -> Estimate:
         geometry = Geometry(domains, key)

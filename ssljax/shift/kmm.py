@@ -10,6 +10,7 @@ from ssljax._base import settings
 from ssljax._base.numerics import materialize, safe_log
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
+from ssljax.core.abilities import Abilities
 from ssljax.core.loop import Step, iterate
 from ssljax.shift.domains import Domains
 from ssljax.shift.estimator import Estimate, WeightEstimator
@@ -57,6 +58,8 @@ class KMM(WeightEstimator):
     centers: int = settings.integer(256)
     max_steps: int = settings.integer(2000)
     tol: Real = settings.real(2e-5, at_least=0)
+
+    abilities = Abilities(may_pad=True)
 
     def estimate(self, domains: Domains, key: jax.Array) -> Estimate:
         share, target_share = domains.side_shares

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,12 @@ from ssljax._base.numerics import safe_divide, safe_log
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg.matrix import Features
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, M, Status
 from ssljax.core.folds import cross_fit
 from ssljax.core.learner import Learner, check_base, refuse_graph, supervised_fit
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.estimate.calibration import calibrate, rescale
 from ssljax.estimate.proportions import labeled_proportions
 from ssljax.estimate.shares import inverted_shares, likeliest_shares
@@ -46,6 +47,8 @@ class PriorShiftModel(Model):
     slope: jax.Array
     offsets: jax.Array
 
+    may_pad = True
+
     def logits(self, x: Features) -> jax.Array:
         return rescale(
             jax.nn.log_softmax(self.base.logits(x)), self.slope, self.offsets
@@ -54,9 +57,9 @@ class PriorShiftModel(Model):
     def requirements(self, x: Features) -> Iterable[Requirement]:
         return self.base.requirements(x)
 
-    def _widened(self, columns: np.ndarray, width: int) -> Model:
-        base = self.base._widened(columns, width)
-        return super()._widened(columns, width).replace(base=base)
+    def widened(self, columns: np.ndarray, width: int) -> Self:
+        base = self.base.widened(columns, width)
+        return self.replace(schema=self.schema.of_width(width), base=base)
 
 
 @pytree
@@ -123,7 +126,7 @@ class LabelShift(ShiftLearner):
         check_base("base", self.base)
         super().__post_init__()
 
-    def fit(self, data: Data, *, key: jax.Array | None = None) -> LabelShiftFit[Any]:
+    def fit(self, data: Rows, *, key: jax.Array | None = None) -> LabelShiftFit[Any]:
         """As `Learner.fit`. Outside tracing, it warns if the domains lie apart."""
         fit: Any = super().fit(data, key=key)
         if not checks.is_traced(fit):
@@ -137,14 +140,16 @@ class LabelShift(ShiftLearner):
         return fit
 
     @property
-    def _data_passes(self) -> int:
-        return (self.folds + 1) * self.base._data_passes
+    def abilities(self) -> Abilities:
+        return Abilities(
+            ignores_units=True,
+            may_pad=True,
+            may_narrow=True,
+            passes=0,
+            refits=self.folds + 1,
+        )
 
-    @property
-    def _ignores_unused_columns(self) -> bool:
-        return self.base._ignores_unused_columns
-
-    def train(self, data: Data, key: jax.Array) -> LabelShiftFit[Any]:
+    def train(self, data: Rows, key: jax.Array) -> LabelShiftFit[Any]:
         refuse_graph(self, data)
         source = source_labels_only(data)
         held_out = cross_fit(
@@ -194,7 +199,7 @@ class LabelShift(ShiftLearner):
 
 def estimate_proportions(
     log_proba: jax.Array,
-    data: Data,
+    data: Rows,
     method: str = "em",
     *,
     calibrated: bool = False,

@@ -12,6 +12,7 @@ from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
+from ssljax.core.abilities import Abilities
 from ssljax.shift.domains import Domains
 from ssljax.shift.estimator import Estimate, WeightEstimator
 
@@ -44,6 +45,8 @@ class Perplexity(WeightEstimator):
     alpha: Real = settings.real(1.0, above=0)
     _: dataclasses.KW_ONLY
     relative: bool = settings.flag(False)
+
+    abilities = Abilities(may_pad=True)
 
     def requirements(self, domains: Domains) -> Iterable[Requirement]:
         yield checks.nonnegative(

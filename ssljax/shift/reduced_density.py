@@ -11,6 +11,7 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
 from ssljax._linalg.svd import truncated_svd
+from ssljax.core.abilities import Abilities
 from ssljax.shift.domains import Domains
 from ssljax.shift.estimator import Estimate, WeightEstimator
 from ssljax.shift.robust import effective_sample_size
@@ -46,6 +47,8 @@ class ReducedDensity(WeightEstimator):
     dimensions: int = settings.integer(5)
     _: dataclasses.KW_ONLY
     bandwidth: Real | None = settings.real(None, above=0)
+
+    abilities = Abilities(may_pad=True)
 
     def estimate(self, domains: Domains, key: jax.Array) -> Estimate:
         points, dimensions = self._project(domains, key)

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from ssljax._base import checks, settings
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import full_precision, materialize, safe_divide
-from ssljax._base.programs import compiled
 from ssljax._base.pytree import pytree
-from ssljax._base.settings import Real, Settings, setting_requirements
-from ssljax.core.learner import as_working_type
+from ssljax._base.settings import Real, Settings
+from ssljax._runtime.programs import compiled
+from ssljax.core.fitting import as_working_type
 
 _ROWS_PER_FEATURE = 5
 _LEAST_SHARE = 1 / 3
@@ -294,7 +294,7 @@ def transformed(
 def _apply(
     transform: Transform, weights: jax.Array, num_features: Any, own: Any
 ) -> jax.Array:
-    valid = checks.enforce(setting_requirements(transform))
+    valid = checks.enforce(transform.setting_requirements())
     mass = materialize((jnp.ones_like(weights) if own is None else own)[:, None])
     with full_precision():
         changed = transform.apply(weights, Sample(mass, num_features))

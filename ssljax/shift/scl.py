@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,15 +14,16 @@ from jax.scipy.special import entr
 from ssljax._base import checks, settings
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide
-from ssljax._base.programs import compiled
 from ssljax._base.pytree import pytree, static
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix, narrowing
 from ssljax._linalg.matrix import Features, Matrix
-from ssljax.core.data import Data
+from ssljax._runtime.programs import compiled
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, check_base
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.shift import columns
 from ssljax.shift.domains import Domains, ShiftLearner
 from ssljax.supervised.centered import Centered
@@ -58,6 +59,8 @@ class SCLModel(Model):
     pivot_loadings: jax.Array
     frequencies: jax.Array
     nonnegative: bool = static()
+
+    may_pad = True
 
     def logits(self, x: Features) -> jax.Array:
         return self.base.logits(self._augment(x))
@@ -110,19 +113,16 @@ class SCLModel(Model):
                 found[names[pivot]] = [names[j] for j in best if weights[j] > 0]
         return found
 
-    def _widened(self, columns: np.ndarray, width: int) -> Model:
+    def widened(self, columns: np.ndarray, width: int) -> Self:
         added = self.base.schema.columns[0] - len(columns)
         of_base = np.append(columns, np.arange(width, width + added, dtype=np.int32))
-        return (
-            super()
-            ._widened(columns, width)
-            .replace(
-                base=self.base._widened(of_base, width + added),
-                projection=narrowing.spread(self.projection, columns, width),
-                center=narrowing.spread(self.center, columns, width),
-                pivot_columns=narrowing.old_numbers(self.pivot_columns, columns),
-                frequencies=narrowing.spread(self.frequencies.T, columns, width).T,
-            )
+        return self.replace(
+            schema=self.schema.of_width(width),
+            base=self.base.widened(of_base, width + added),
+            projection=narrowing.spread(self.projection, columns, width),
+            center=narrowing.spread(self.center, columns, width),
+            pivot_columns=narrowing.old_numbers(self.pivot_columns, columns),
+            frequencies=narrowing.spread(self.frequencies.T, columns, width).T,
         )
 
     def _augment(self, x: Features) -> Features:
@@ -207,7 +207,7 @@ class SCL(ShiftLearner):
         check_base("base", self.base)
         super().__post_init__()
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         # The base is shown new columns of the shape and sign that it will get.
         _, dim = self._sizes(data)
         block = -jnp.ones((data.num_rows, dim), data.weight.dtype)
@@ -222,23 +222,15 @@ class SCL(ShiftLearner):
         )
 
     @property
-    def _data_passes(self) -> int:
-        return 2 * self.num_pivots + self.base._data_passes
+    def abilities(self) -> Abilities:
+        return Abilities(may_pad=True, may_narrow=True, passes=2 * self.num_pivots)
 
-    @property
-    def _ignores_unused_columns(self) -> bool:
-        return self.base._ignores_unused_columns
-
-    @property
-    def ignores_units(self) -> bool:
-        return False
-
-    def train(self, data: Data, key: jax.Array) -> Fit[SCLModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[SCLModel]:
         model = self._represent(data)
         fit = self.base.train(_augmented(model, data), key)
         return fit.replace(model=model.replace(base=fit.model))
 
-    def retrain(self, data: Data, key: jax.Array, previous: Any) -> Fit[SCLModel]:
+    def retrain(self, data: Rows, key: jax.Array, previous: Any) -> Fit[SCLModel]:
         fit = self.base.retrain(_augmented(previous, data), key, previous.base)
         return fit.replace(model=previous.replace(base=fit.model))
 
@@ -248,7 +240,7 @@ class SCL(ShiftLearner):
             return self.preferred_form == "counts"
         return self.nonnegative
 
-    def _sizes(self, data: Data) -> tuple[int, int]:
+    def _sizes(self, data: Rows) -> tuple[int, int]:
         num_pivots = min(self.num_pivots, max(1, sum(data.schema.columns) // 2))
         return num_pivots, min(self.dim, num_pivots)
 
@@ -258,7 +250,7 @@ class SCL(ShiftLearner):
         sizes = (jnp.stack(sides) > 0).sum(1, keepdims=True)
         return (counts >= self.min_count).all(0) & (counts < sizes).any(0)
 
-    def _represent(self, data: Data) -> SCLModel:
+    def _represent(self, data: Rows) -> SCLModel:
         """The model without its base."""
         domains = Domains.joined(data)
         x, weight = domains.x, data.weight
@@ -290,7 +282,7 @@ class SCL(ShiftLearner):
         )
 
 
-def _augmented(model: SCLModel, data: Data) -> Data:
+def _augmented(model: SCLModel, data: Rows) -> Rows:
     return dataclasses.replace(data, x=model._augment(data.x))
 
 

@@ -15,11 +15,12 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, M
 from ssljax.core.folds import cross_fit
 from ssljax.core.learner import Learner, check_base, refuse_graph, supervised_fit
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.objectives.bregman import bregman_divergence, xlogx
 from ssljax.shift import columns
 from ssljax.shift.domains import Domains, ShiftLearner, source_labels_only
@@ -38,6 +39,8 @@ class SubspaceModel(Model):
     base: Any
     mask: jax.Array
 
+    may_pad = True
+
     def logits(self, x: Features) -> jax.Array:
         return self.base.logits(columns.keep_columns(x, self.mask))
 
@@ -54,6 +57,8 @@ class SubspaceEnsemble(Model):
     """
 
     members: Any
+
+    may_pad = True
 
     def logits(self, x: Features) -> jax.Array:
         each = jax.lax.map(lambda m: jax.nn.log_softmax(m.logits(x)), self.members)
@@ -83,16 +88,16 @@ class SubspaceFit(Fit[M]):
     chosen: jax.Array
 
 
-def _train_in(base: Learner, mask: jax.Array, data: Data, key: jax.Array) -> Fit[Any]:
+def _train_in(base: Learner, mask: jax.Array, data: Rows, key: jax.Array) -> Fit[Any]:
     fit = base.train(_masked(data, mask), key)
     return fit.replace(model=SubspaceModel(fit.model, mask, schema=data.schema))
 
 
-def _masked(data: Data, mask: jax.Array) -> Data:
+def _masked(data: Rows, mask: jax.Array) -> Rows:
     return dataclasses.replace(data, x=columns.keep_columns(data.x, mask))
 
 
-def _random_mask(key: jax.Array, number: jax.Array, data: Data, drop: Real) -> Any:
+def _random_mask(key: jax.Array, number: jax.Array, data: Rows, drop: Real) -> Any:
     size = sum(data.schema.columns)
     return jax.random.uniform(jax.random.fold_in(key, number), (size,)) >= drop
 
@@ -140,14 +145,10 @@ class SubspaceSelection(ShiftLearner):
         super().__post_init__()
 
     @property
-    def _data_passes(self) -> int:
-        return self.candidates * self.folds * self.base._data_passes
+    def abilities(self) -> Abilities:
+        return Abilities(may_pad=True, passes=0, refits=self.candidates * self.folds)
 
-    @property
-    def ignores_units(self) -> bool:
-        return False
-
-    def train(self, data: Data, key: jax.Array) -> SubspaceFit[SubspaceModel]:
+    def train(self, data: Rows, key: jax.Array) -> SubspaceFit[SubspaceModel]:
         refuse_graph(self, data)
         mask_key, fold_key = jax.random.split(jax.random.fold_in(key, 1))
         source, totals = source_labels_only(data), _totals(Domains.of(data))
@@ -232,10 +233,12 @@ class RandomSubspaces(Learner):
         super().__post_init__()
 
     @property
-    def _data_passes(self) -> int:
-        return self.members * self.base._data_passes
+    def abilities(self) -> Abilities:
+        return Abilities(
+            ignores_units=True, may_pad=True, passes=0, refits=self.members
+        )
 
-    def train(self, data: Data, key: jax.Array) -> Fit[Any]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[Any]:
         refuse_graph(self, data)
 
         def member(number: jax.Array) -> Fit[Any]:

@@ -9,6 +9,7 @@ from ssljax._base import settings
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
+from ssljax.core.abilities import Abilities
 from ssljax.shift.domains import Domains
 from ssljax.shift.estimator import Estimate, WeightEstimator
 from ssljax.shift.kernels import Geometry
@@ -49,6 +50,8 @@ class ULSIF(WeightEstimator):
     l2: Real | None = settings.real(None, above=0)
     centers: int = settings.integer(100)
     intercept: bool = settings.flag(True)
+
+    abilities = Abilities(may_pad=True)
 
     def estimate(self, domains: Domains, key: jax.Array) -> Estimate:
         geometry = Geometry(domains, key)

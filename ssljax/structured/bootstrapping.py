@@ -9,11 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from ssljax._base import checks, progress, settings
+from ssljax._base import checks, settings
 from ssljax._base.keys import host_random
-from ssljax._base.programs import compiled
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
+from ssljax._runtime import progress
+from ssljax._runtime.programs import compiled
 from ssljax.core.fit import Fit, Status
 from ssljax.semi.confidence import most_confident
 from ssljax.semi.pseudo_labels import NO_LABEL, PseudoLabelFit

@@ -10,9 +10,9 @@ import numpy as np
 from ssljax._base import checks, settings
 from ssljax._base.keys import host_random
 from ssljax._base.numerics import full_precision
-from ssljax._base.programs import compiled
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
+from ssljax._runtime.programs import compiled
 from ssljax.core.fit import Fit, M
 from ssljax.estimate.shares import likeliest_shares
 from ssljax.structured.learner import (

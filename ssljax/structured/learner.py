@@ -10,11 +10,12 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from ssljax._base import checks, programs, settings
+from ssljax._base import checks, settings
 from ssljax._base.pytree import pytree, static
-from ssljax._base.settings import Real, Settings, setting_requirements
+from ssljax._base.settings import Real, Settings
+from ssljax._runtime import programs
 from ssljax.core.fit import Fit, has_failed
-from ssljax.core.learner import as_working_type
+from ssljax.core.fitting import as_working_type
 from ssljax.structured import training
 from ssljax.structured.features import Features
 from ssljax.structured.lengths import lengths_of, split
@@ -46,7 +47,7 @@ class StructuredLearner(Settings, abc.ABC):
                 f"{type(self).__name__}.fit reads words on the host, so it cannot run "
                 "under jit, vmap or grad. Loop over the settings in Python."
             )
-        checks.enforce(setting_requirements(as_working_type(self)))
+        checks.enforce(as_working_type(self).setting_requirements())
         if not len(self._labeled_rows(bank)):
             raise ValueError(
                 f"bank has no sentence of positive weight with {self._target}. Pass "

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import interrupts, programs
 from ssljax._linalg.rows import item, with_item
+from ssljax._runtime import interrupts, programs
 from ssljax.structured.lengths import buckets, starts_of
 from ssljax.structured.structure import Structure
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ssljax.core.labels import is_missing, plain_list
+from ssljax._base.values import is_missing, plain_list
 from ssljax.semi.pseudo_labels import NO_LABEL
 from ssljax.structured.lengths import flatten
 

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import interrupts, programs
 from ssljax._base.numerics import safe_divide
 from ssljax._base.settings import Real
 from ssljax._linalg.chunks import gather
 from ssljax._linalg.rows import item
+from ssljax._runtime import interrupts, programs
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
 from ssljax.semi.pseudo_labels import NO_LABEL

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ssljax._base import checks
-from ssljax._base.programs import compiled
 from ssljax._linalg.rows import item, with_item
+from ssljax._runtime.programs import compiled
 from ssljax.structured.lengths import check_scores
 
 # Stands for -inf, whose gradients would be NaN. Sums of many are still finite.

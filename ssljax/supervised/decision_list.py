@@ -15,10 +15,12 @@ from ssljax._base.settings import Real, real
 from ssljax._linalg import chunks, matrix
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sparse import SparseMatrix
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
+from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import labeled_proportions
 from ssljax.supervised.naive_bayes import class_mass
 from ssljax.supervised.rules import Rule, Rules
@@ -71,6 +73,8 @@ class DecisionListModel(Model):
     counts: jax.Array
     prior: jax.Array
     seeds: tuple[int, ...] = static()
+
+    may_pad = True
 
     def logits(self, x: Matrix) -> jax.Array:
         tiers = [self.theta]
@@ -162,15 +166,13 @@ class DecisionList(Learner):
 
     smoothing: Real = real(0.1, above=0)
 
+    abilities = Abilities(ignores_units=True, may_pad=True, passes=1)
+
     @property
-    def preferred_form(self) -> str:
+    def preferred_form(self) -> FormKind:
         return "counts"
 
-    @property
-    def ignores_units(self) -> bool:
-        return True
-
-    def train(self, data: Data, key: jax.Array) -> Fit[DecisionListModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[DecisionListModel]:
         counts = matrix.binarize(data.x).T @ class_mass(data)
         totals, theta = counts.sum(1), rule_strengths(counts, self.smoothing)
         seeds: tuple[int, ...] = ()

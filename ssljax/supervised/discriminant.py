@@ -8,11 +8,13 @@ import jax.numpy as jnp
 from ssljax._base import settings
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree
-from ssljax._base.settings import Real
+from ssljax._base.settings import Real, is_zero
 from ssljax._linalg import matrix
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
+from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
+from ssljax.core.rows import Rows
 from ssljax.supervised.centered import Centered
 from ssljax.supervised.linear import LinearModel, linear_model
 
@@ -47,18 +49,18 @@ class LinearDiscriminant(Learner):
     shrinkage: Real = settings.real(0.1, at_least=0, at_most=1)
 
     @property
-    def preferred_form(self) -> str:
+    def preferred_form(self) -> FormKind:
         return "reduced"
 
     @property
-    def ignores_units(self) -> bool:
-        return bool(self.shrinkage == 0)
+    def abilities(self) -> Abilities:
+        return Abilities(ignores_units=is_zero(self.shrinkage), may_pad=True, passes=1)
 
     @property
     def exempt_checks(self) -> Mapping[str, str]:
         return {"unused_columns": "It works on few, dense columns."}
 
-    def train(self, data: Data, key: jax.Array) -> Fit[LinearModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[LinearModel]:
         size = data.x.shape[1]
         if size > _MOST_COLUMNS:
             raise ValueError(

@@ -9,18 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssljax._base import settings
-from ssljax._base.callbacks import on_host
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
 from ssljax._linalg.chunks import gather
 from ssljax._linalg.matrix import Matrix
-from ssljax._linalg.rows import Rows
-from ssljax.core.data import Data
+from ssljax._linalg.rows import MatrixRows
+from ssljax._runtime.callbacks import on_host
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.supervised.trees import Grove, Nodes
 
 _FLOATS_PER_BLOCK = 2**20
@@ -44,13 +45,18 @@ class ForestModel(Model):
     children: jax.Array
     shares: jax.Array
 
+    may_pad = True
+
     def logits(self, x: Matrix) -> jax.Array:
         (count, width), (trees, size, classes) = x.shape, self.shares.shape
         feature, threshold = self.feature.ravel(), self.threshold.ravel()
         roots = jnp.arange(trees, dtype=jnp.int32) * size
         children = (self.children + roots[:, None, None]).ravel()
         block = min(count, max(_FLOATS_PER_BLOCK // max(width, trees * classes), 1))
-        rows, starts = Rows.of(x), jnp.arange(block, dtype=jnp.int32)[:, None] * width
+        rows, starts = (
+            MatrixRows.of(x),
+            jnp.arange(block, dtype=jnp.int32)[:, None] * width,
+        )
 
         def of_block(numbers: jax.Array) -> jax.Array:
             values = jax.lax.stop_gradient(rows.take_dense(numbers)).ravel()
@@ -113,11 +119,9 @@ class Forest(Learner):
     random_cuts: bool = settings.flag(False)
     max_leaves: int = settings.integer(512, at_least=2)
 
-    @property
-    def ignores_units(self) -> bool:
-        return True
+    abilities = Abilities(ignores_units=True, may_pad=True, passes=1)
 
-    def train(self, data: Data, key: jax.Array) -> Fit[ForestModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[ForestModel]:
         mass = data.weight[:, None] * data.targets
         shape = self.trees, 2 * min(self.max_leaves, data.num_rows) - 1
         empty = Nodes(

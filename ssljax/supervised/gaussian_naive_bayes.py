@@ -16,9 +16,11 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real, real
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sparse import SparseMatrix
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
+from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner
+from ssljax.core.rows import Rows
 from ssljax.supervised.naive_bayes import (
     ClassConditionalModel,
     class_mass,
@@ -117,19 +119,13 @@ class GaussianNaiveBayes(Learner):
     variance_floor: Real = real(1e-9, above=0)
     prior_alpha: Real = real(0.0, at_least=0)
 
-    @property
-    def can_shard(self) -> bool:
-        return True
+    abilities = Abilities(can_shard=True, ignores_units=True, may_pad=True, passes=1)
 
     @property
-    def preferred_form(self) -> str:
+    def preferred_form(self) -> FormKind:
         return "reduced"
 
-    @property
-    def ignores_units(self) -> bool:
-        return True
-
-    def train(self, data: Data, key: jax.Array) -> Fit[GaussianNaiveBayesModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[GaussianNaiveBayesModel]:
         mean, variance = _moments(data.x, data.weight * data.labeled)
         scale = jnp.where(variance.max() > 0, variance.max(), 1)
         varies = jnp.sqrt(variance) > 100 * jnp.finfo(scale.dtype).eps * abs(mean)
@@ -139,12 +135,12 @@ class GaussianNaiveBayes(Learner):
         return self._estimate(data, *floors)
 
     def retrain(
-        self, data: Data, key: jax.Array, previous: Any
+        self, data: Rows, key: jax.Array, previous: Any
     ) -> Fit[GaussianNaiveBayesModel]:
         return self._estimate(data, previous.floor, previous.column_floor)
 
     def _estimate(
-        self, data: Data, floor: jax.Array, column_floor: jax.Array
+        self, data: Rows, floor: jax.Array, column_floor: jax.Array
     ) -> Fit[GaussianNaiveBayesModel]:
         mass = class_mass(data)
         # A class without rows takes the pooled moments, which keep its scores finite.

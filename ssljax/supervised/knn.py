@@ -2,7 +2,7 @@
 
 import abc
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,11 @@ from ssljax._base.pytree import per_row, pytree, static
 from ssljax._linalg import narrowing
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.neighbors import METRICS, nearest
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, Status
 from ssljax.core.learner import Learner
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import labeled_proportions
 
 
@@ -46,6 +47,8 @@ class NeighborModel(Model):
     k: int = static()
     metric: str = static()
 
+    may_pad = True
+
     @abc.abstractmethod
     def closeness(self, distances: jax.Array) -> jax.Array:
         """The factor on each neighbor's votes, `[m, k]`; 0 at an infinite distance."""
@@ -62,12 +65,10 @@ class NeighborModel(Model):
     def logits(self, x: Matrix) -> jax.Array:
         return safe_log(self.poll(x))
 
-    def _widened(self, columns: np.ndarray, width: int) -> Model:
+    def widened(self, columns: np.ndarray, width: int) -> Self:
         x: Any = self.x
-        return (
-            super()
-            ._widened(columns, width)
-            .replace(x=narrowing.widen(x, columns, width))
+        return self.replace(
+            schema=self.schema.of_width(width), x=narrowing.widen(x, columns, width)
         )
 
 
@@ -121,11 +122,9 @@ class KNN(Learner):
     metric: str = settings.choice(*METRICS)
     weighting: str = settings.choice("uniform", "distance")
 
-    @property
-    def _ignores_unused_columns(self) -> bool:
-        return True
+    abilities = Abilities(may_pad=True, may_narrow=True, passes=1)
 
-    def train(self, data: Data, key: jax.Array) -> Fit[KNNModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[KNNModel]:
         votes = data.weight[:, None] * data.targets
         model = KNNModel(
             x=data.x,

@@ -1,7 +1,7 @@
 """The model that every linear learner returns."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,9 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix, narrowing
 from ssljax._linalg.matrix import Matrix
-from ssljax.core.data import Data
 from ssljax.core.fit import has_failed
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 
 
 @pytree
@@ -42,6 +42,8 @@ class LinearModel(Model):
     sharpness: Real
     seen: jax.Array
 
+    may_pad = True
+
     def decision_function(self, x: Any) -> jax.Array:
         """The scores `x @ weights + intercept`, `[n, K]`, for `x` in any input form.
 
@@ -61,13 +63,13 @@ class LinearModel(Model):
     def logits(self, x: Matrix) -> jax.Array:
         return jnp.where(self.seen, self.sharpness * self.scores(x), -jnp.inf)
 
-    def _widened(self, columns: np.ndarray, width: int) -> Model:
+    def widened(self, columns: np.ndarray, width: int) -> Self:
         weights = narrowing.spread(self.weights, columns, width)
-        return super()._widened(columns, width).replace(weights=weights)
+        return self.replace(schema=self.schema.of_width(width), weights=weights)
 
 
 def linear_model(
-    weights: jax.Array, intercept: jax.Array, data: Data, *, sharpness: Real
+    weights: jax.Array, intercept: jax.Array, data: Rows, *, sharpness: Real
 ) -> LinearModel:
     """Build the model of `data` from `[d, K]` and `[K]`, or for two classes one column.
 

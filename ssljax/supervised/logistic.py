@@ -8,11 +8,12 @@ from jax.tree_util import Partial
 
 from ssljax._base import settings
 from ssljax._base.pytree import pytree
-from ssljax._base.settings import Real
-from ssljax.core.data import Data
+from ssljax._base.settings import Real, is_zero
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.supervised import linear_solver
 from ssljax.supervised.centered import Centered
 from ssljax.supervised.linear import LinearModel, free_columns, linear_model
@@ -57,26 +58,24 @@ class LogisticRegression(Learner):
     progress: bool = settings.flag(False)
 
     @property
-    def can_shard(self) -> bool:
-        return True
+    def abilities(self) -> Abilities:
+        return Abilities(
+            can_shard=True,
+            ignores_units=is_zero(self.l2),
+            may_pad=True,
+            may_narrow=True,
+            passes=30,
+        )
 
-    @property
-    def _ignores_unused_columns(self) -> bool:
-        return True
-
-    @property
-    def ignores_units(self) -> bool:
-        return bool(self.l2 == 0)
-
-    def train(self, data: Data, key: jax.Array) -> Fit[LinearModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[LinearModel]:
         return self._solve(data, None)
 
-    def retrain(self, data: Data, key: jax.Array, previous: Model) -> Fit[LinearModel]:
+    def retrain(self, data: Rows, key: jax.Array, previous: Model) -> Fit[LinearModel]:
         return self._solve(
             data, previous if isinstance(previous, LinearModel) else None
         )
 
-    def _solve(self, data: Data, previous: LinearModel | None) -> Fit[LinearModel]:
+    def _solve(self, data: Rows, previous: LinearModel | None) -> Fit[LinearModel]:
         mass = data.weight[:, None] * data.targets
         weight = mass.sum(1)
         is_binary = len(data.classes) == 2

@@ -15,10 +15,12 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real, real
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
-from ssljax.core.data import Data
+from ssljax.core.abilities import Abilities
+from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.model import JointModel
+from ssljax.core.rows import Rows
 from ssljax.objectives.em import complete_log_likelihood
 
 # Stands for log 0, since a model holds only finite numbers. Its exponential is 0.
@@ -37,6 +39,8 @@ class ClassConditionalModel(JointModel):
     prior: jax.Array
     prior_alpha: Real
 
+    may_pad = True
+
     @abc.abstractmethod
     def log_likelihood(self, x: Matrix) -> jax.Array:
         """log p(x | class), `[n, K]`."""
@@ -48,7 +52,7 @@ class ClassConditionalModel(JointModel):
         return times_log(self.prior_alpha, safe_log(self.prior)).sum()
 
 
-def class_mass(data: Data) -> jax.Array:
+def class_mass(data: Rows) -> jax.Array:
     """The weight that each row gives each class, `[n, K]`."""
     return data.weight[:, None] * data.targets
 
@@ -59,7 +63,7 @@ def class_prior(mass: jax.Array, prior_alpha: Real) -> jax.Array:
     return totals / totals.sum()
 
 
-def joint_fit(model: JointModel, data: Data) -> Fit[Any]:
+def joint_fit(model: JointModel, data: Rows) -> Fit[Any]:
     """The `Fit` of a closed-form estimate, with the loss that it minimizes."""
     likelihood = complete_log_likelihood(
         model.log_joint(data.x), data.targets, weight=data.weight
@@ -137,18 +141,16 @@ class NaiveBayes(Learner):
     document_length: Real | None = real(None, above=0)
     prior_alpha: Real = real(0.0, at_least=0)
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    abilities = Abilities(can_shard=True, may_pad=True, passes=1)
+
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         return [_require_counts(data.x)]
 
     @property
-    def can_shard(self) -> bool:
-        return True
-
-    @property
-    def preferred_form(self) -> str:
+    def preferred_form(self) -> FormKind:
         return "counts"
 
-    def train(self, data: Data, key: jax.Array) -> Fit[NaiveBayesModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[NaiveBayesModel]:
         mass = class_mass(data)
         counts = data.x.T @ _scale_rows(mass, data.x, self.document_length) + self.alpha
         model = NaiveBayesModel(
@@ -225,19 +227,13 @@ class BernoulliNaiveBayes(Learner):
     _: KW_ONLY
     prior_alpha: Real = real(0.0, at_least=0)
 
-    @property
-    def can_shard(self) -> bool:
-        return True
+    abilities = Abilities(can_shard=True, ignores_units=True, may_pad=True, passes=1)
 
     @property
-    def preferred_form(self) -> str:
+    def preferred_form(self) -> FormKind:
         return "counts"
 
-    @property
-    def ignores_units(self) -> bool:
-        return True
-
-    def train(self, data: Data, key: jax.Array) -> Fit[BernoulliNaiveBayesModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[BernoulliNaiveBayesModel]:
         mass = class_mass(data)
         present = matrix.binarize(data.x).T @ mass
         absent = mass.sum(0) - present

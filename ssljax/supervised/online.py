@@ -8,16 +8,17 @@ import jax
 import jax.numpy as jnp
 
 from ssljax._base import settings
-from ssljax._base.derivatives import lane_by_lane
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
-from ssljax._linalg.rows import Rows, item, with_item
-from ssljax.core.data import Data
+from ssljax._linalg.rows import MatrixRows, item, with_item
+from ssljax._runtime.derivatives import lane_by_lane
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.loop import Step, iterate
+from ssljax.core.rows import Rows
 from ssljax.supervised.linear import (
     LinearModel,
     free_columns,
@@ -76,12 +77,14 @@ class OnlineLearner(Learner):
     intercept: bool = settings.flag(True)
     progress: bool = settings.flag(False)
 
+    abilities = Abilities(may_pad=True, may_narrow=True, passes=10)
+
     @abc.abstractmethod
     def _steps(self, visit: _Visit) -> jax.Array:
         """The multiple of the row that each class's weights gain, `[K]`."""
 
     @abc.abstractmethod
-    def _gap(self, model: LinearModel, data: Data) -> Real:
+    def _gap(self, model: LinearModel, data: Rows) -> Real:
         """The lead in score that counts as being on the margin."""
 
     @property
@@ -92,11 +95,7 @@ class OnlineLearner(Learner):
     def _learns_from_mistakes_only(self) -> bool:
         return False
 
-    @property
-    def _ignores_unused_columns(self) -> bool:
-        return True
-
-    def train(self, data: Data, key: jax.Array) -> Fit[LinearModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[LinearModel]:
         loop = lane_by_lane(_run)(self, data, key)
         weights, intercept = loop.model
         model = linear_model(weights, intercept, data, sharpness=1.0)
@@ -105,9 +104,9 @@ class OnlineLearner(Learner):
         return supervised_fit(model, data, loop)
 
 
-def _run(learner: OnlineLearner, data: Data, key: jax.Array) -> Fit[Any]:
+def _run(learner: OnlineLearner, data: Rows, key: jax.Array) -> Fit[Any]:
     """The epochs. The result's `model` is the weights and the intercept."""
-    rows = Rows.of(data.x)
+    rows = MatrixRows.of(data.x)
     weight = jnp.where(data.labeled, data.weight, 0)
     squared_norms = matrix.squared(data.x).sum(1) + learner.intercept
 
@@ -250,7 +249,7 @@ class Perceptron(OnlineLearner):
     def _steps(self, visit: _Visit) -> jax.Array:
         return visit.against_rivals(lambda lead: perceptron_step(lead, visit.weight))
 
-    def _gap(self, model: LinearModel, data: Data) -> Real:
+    def _gap(self, model: LinearModel, data: Rows) -> Real:
         scores = model.logits(data.x)
         is_first = jnp.arange(scores.shape[1]) == scores.argmax(1, keepdims=True)
         lead = scores.max(1) - jnp.where(is_first, -jnp.inf, scores).max(1)
@@ -330,7 +329,7 @@ class PassiveAggressive(_SmallestStepLearner):
         steps = visit.targets * up - (1 - visit.targets) * down
         return jnp.where(visit.seen, steps, 0)
 
-    def _gap(self, model: LinearModel, data: Data) -> Real:
+    def _gap(self, model: LinearModel, data: Rows) -> Real:
         return 2.0
 
 
@@ -369,5 +368,5 @@ class MIRA(_SmallestStepLearner):
             lambda lead: self._step_size(visit, lead, 2 * visit.squared_norm, "PA-I")
         )
 
-    def _gap(self, model: LinearModel, data: Data) -> Real:
+    def _gap(self, model: LinearModel, data: Rows) -> Real:
         return 1.0

@@ -10,9 +10,14 @@ import scipy.sparse
 
 from ssljax._base import frames
 from ssljax._base.pytree import pytree, static
+from ssljax._base.types import Classes
+from ssljax._base.values import (
+    plain_list,
+)
 from ssljax._linalg import matrix
-from ssljax.core import labels
-from ssljax.core.data import Data, Schema
+from ssljax.core.rows import Schema
+from ssljax.inputs import labels
+from ssljax.inputs.data import Data
 
 
 @pytree
@@ -114,7 +119,7 @@ def column_names(feature_names: Iterable[Any] | None, count: int) -> list[Any]:
             f"vectorizer's get_feature_names_out() does; got a "
             f"{type(feature_names).__name__}."
         )
-    names = labels.plain_list(feature_names)
+    names = plain_list(feature_names)
     if len(names) != count:
         raise ValueError(
             f"feature_names has {len(names)} names, but there are {count} columns. Use "
@@ -123,9 +128,9 @@ def column_names(feature_names: Iterable[Any] | None, count: int) -> list[Any]:
     return names
 
 
-def _classes(rules: Mapping[Any, Any]) -> tuple[labels.Classes, list[int]]:
+def _classes(rules: Mapping[Any, Any]) -> tuple[Classes, list[int]]:
     """The sorted labels of the rules, and each rule's position among them."""
-    given = labels.plain_list(rules.values())
+    given = plain_list(rules.values())
     if any(isinstance(label, list | tuple | set | dict) for label in given):
         raise TypeError(
             "rules must map each seed feature to one label, not a label to several "

@@ -8,15 +8,16 @@ import jax
 import jax.numpy as jnp
 
 from ssljax._base import settings
-from ssljax._base.derivatives import lane_by_lane
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sparse import SparseMatrix
-from ssljax.core.data import Data
+from ssljax._runtime.derivatives import lane_by_lane
+from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
+from ssljax.core.rows import Rows
 from ssljax.supervised.linear import (
     LinearModel,
     free_columns,
@@ -84,14 +85,15 @@ class LinearSVM(Learner):
     progress: bool = settings.flag(False)
 
     @property
-    def can_shard(self) -> bool:
-        return self.solver in ("auto", "multipliers")
+    def abilities(self) -> Abilities:
+        return Abilities(
+            can_shard=self.solver in ("auto", "multipliers"),
+            may_pad=True,
+            may_narrow=True,
+            passes=30,
+        )
 
-    @property
-    def _ignores_unused_columns(self) -> bool:
-        return True
-
-    def train(self, data: Data, key: jax.Array) -> Fit[LinearModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[LinearModel]:
         targets = free_columns(data.targets).T
         weight = jnp.where(data.labeled, data.weight, 0) / (2 * self.l2)
         costs = weight[:, None] * jnp.stack([targets, 1 - targets], 2).clip(0)

@@ -19,7 +19,7 @@ from ssljax._base.numerics import safe_divide
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
-from ssljax._linalg.rows import Rows, item, with_item
+from ssljax._linalg.rows import MatrixRows, item, with_item
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
 from ssljax.supervised.visits import Visits
@@ -36,7 +36,7 @@ _MOST_EPOCHS = 20
 class _Problem(NamedTuple):
     """What all classes share."""
 
-    rows: Rows  # With the large columns shrunk.
+    rows: MatrixRows  # With the large columns shrunk.
     squared_norms: jax.Array  # [n]
     mean_squared_norm: jax.Array
     labeled: Visits
@@ -78,7 +78,7 @@ def coordinate_descent(
     scale = jnp.ones_like(mean_squares).at[large].set(shrink)
     x = matrix.map_entries(lambda values, _, columns: values * scale[columns], x)
     problem = _Problem(
-        rows=Rows.of(x),
+        rows=MatrixRows.of(x),
         squared_norms=matrix.squared(x).sum(1),
         mean_squared_norm=mean_squares @ scale**2,
         labeled=Visits.of(row_cost > 0, key),

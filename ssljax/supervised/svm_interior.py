@@ -23,7 +23,7 @@ from jax.scipy.linalg import cho_solve
 from ssljax._base.numerics import safe_divide
 from ssljax._base.settings import Real
 from ssljax._linalg.matrix import Matrix
-from ssljax._linalg.rows import Rows, item, with_item
+from ssljax._linalg.rows import MatrixRows, item, with_item
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
 from ssljax.supervised.visits import Visits
@@ -102,7 +102,7 @@ def interior_point(x: Matrix, costs: jax.Array, **options: Any) -> Fit[jax.Array
     row_cost = costs.sum(2).max(0)
     share = safe_divide(row_cost, row_cost.sum())
     mean = x.T @ share
-    labeled, rows = Visits.of(row_cost > 0), Rows.of(x)
+    labeled, rows = Visits.of(row_cost > 0), MatrixRows.of(x)
     size = min(_BLOCK_ROWS, len(row_cost))
     order = jnp.pad(labeled.order, (0, -len(row_cost) % size)).reshape(-1, size)
 

@@ -10,8 +10,9 @@ from sklearn.feature_extraction.text import TfidfTransformer
 import ssljax
 from ssljax import Auto, Data
 from ssljax.auto import learner as auto
-from ssljax.core import Projection, Standardize, TfIdf
-from ssljax.experiment import estimate_shares, weigh_by_loss
+from ssljax.auto.evidence import weigh_by_loss
+from ssljax.estimate.shares import estimate_shares
+from ssljax.features import Projection, Standardize, TfIdf
 from ssljax.features.scaling import choose_scaling
 from ssljax.testing import check_learner
 

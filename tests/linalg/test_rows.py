@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 from ssljax import as_matrix
-from ssljax._linalg.rows import Rows
+from ssljax._linalg.rows import MatrixRows
 
 RANDOM = np.random.default_rng(0)
 # Rows from empty to full, so that a batch can need no pass or several.
@@ -19,7 +19,7 @@ BATCHES = np.array([[2, 7, 2, 2, 5], [0, 3, 8, 8, 0], [8, 1, 0, 6, 4]])
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 def test_batches_and_their_gradients_match_indexing(form):
     def read(x, chosen):
-        rows = Rows.of(x)
+        rows = MatrixRows.of(x)
         gradient = jax.grad(lambda w: jnp.square(rows.take(chosen) @ w).sum() / 2)(W)
         return rows.take_dense(chosen), rows.take(chosen) @ W[:, 0], gradient
 
@@ -32,7 +32,7 @@ def test_batches_and_their_gradients_match_indexing(form):
 
 def test_refuses_a_product_of_the_wrong_shape():
     def multiply(x):
-        return Rows.of(x).take(BATCHES[0]) @ W[1:]
+        return MatrixRows.of(x).take(BATCHES[0]) @ W[1:]
 
     with pytest.raises(ValueError, match="matrix of 70 rows"):
         jax.eval_shape(multiply, as_matrix(scipy.sparse.csr_array(X)))
@@ -44,7 +44,7 @@ def test_single_rows_match_indexing(form):
 
     @jax.jit
     def visit(x, row):
-        rows = Rows.of(x)
+        rows = MatrixRows.of(x)
         weights = rows.orient(jnp.asarray(W))
         return rows.dot(row, weights), rows.orient(rows.add(row, weights, steps))
 

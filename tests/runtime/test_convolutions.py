@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 
-from ssljax._base.convolutions import with_fast_convolutions
+from ssljax._runtime.convolutions import with_fast_convolutions
 
 random = np.random.default_rng(0)
 

@@ -1,4 +1,4 @@
-"""`Data` from raw texts and tables. `Data`'s own methods document these."""
+"""Rows from raw texts and tables. `Data`'s own methods document these."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -7,28 +7,29 @@ from typing import Any
 import numpy as np
 
 from ssljax._base import checks, frames
+from ssljax._base.values import as_list
 from ssljax._linalg.matrix import as_matrix
-from ssljax.core.data import Data, labeled_data
-from ssljax.core.inputs import find_columns
-from ssljax.core.labels import as_list
+from ssljax.core.encoders import find_columns
+from ssljax.core.rows import Rows
 from ssljax.features import cells
 from ssljax.features.cells import Table
 from ssljax.features.encoder import RawEncoder
+from ssljax.inputs.building import domain_rows, labeled_rows
 
 _TEXT = "text"
 
 
-def from_texts(texts: Any, labels: Any, reading: Any, keywords: Any) -> Data:
+def from_texts(texts: Any, labels: Any, reading: Any, keywords: Any) -> Rows:
     """`reading` is for `RawEncoder.fit`, and `keywords` for `Data.from_labels`."""
     table = {_TEXT: cells.read_texts(texts, "texts")}
     frames.warn_if_misaligned(texts=texts, labels=labels, **keywords)
-    data = labeled_data("labels", _no_features(table, "texts"), labels, **keywords)
+    data = labeled_rows("labels", _no_features(table, "texts"), labels, **keywords)
     return _encoded(data, table, {_TEXT: "text"}, is_table=False, **reading)
 
 
 def from_table(
     frame: Any, label: Any, kinds: Mapping[Any, str] | None, reading: Any, keywords: Any
-) -> Data:
+) -> Rows:
     """As `from_texts`."""
     table = cells.read_table(frame, "The table")
     x = _no_features(table, "The table")
@@ -38,7 +39,7 @@ def from_table(
     label = _take(table, label)
     for name in keywords.keys() & {"weight", "groups", "labeled"}:
         keywords[name] = _take(table, keywords[name])
-    data = labeled_data(title, x, label, **keywords)
+    data = labeled_rows(title, x, label, **keywords)
     return _encoded(data, table, kinds, is_table=True, **reading)
 
 
@@ -57,7 +58,7 @@ def is_raw(rows: Any) -> bool:
 
 def from_domains(
     source: Any, labels: Any, target: Any, kinds: Any, reading: Any, keywords: Any
-) -> Data:
+) -> Rows:
     """One encoder is fitted to the rows of both domains."""
     is_table = cells.is_table(source)
     frames.warn_if_misaligned(source=source, labels=labels, labeled=keywords["labeled"])
@@ -73,10 +74,10 @@ def from_domains(
     else:
         first = {_TEXT: cells.read_texts(source, "source")}
         second, kinds = {_TEXT: cells.read_texts(target, "target")}, {_TEXT: "text"}
-    data = Data.from_domains(
-        source=_no_features(first, "source"),
-        labels=labels,
-        target=_no_features(second, "target"),
+    data = domain_rows(
+        _no_features(first, "source"),
+        labels,
+        _no_features(second, "target"),
         **keywords,
     )
     table = {name: first[name] + column for name, column in second.items()}
@@ -111,7 +112,7 @@ def _no_features(table: Table, name: str) -> Any:
     return as_matrix(np.zeros((count, 1), np.float32))
 
 
-def _by_class(descriptions: Any, data: Data, sentences: Any) -> Mapping[Any, str]:
+def _by_class(descriptions: Any, data: Rows, sentences: Any) -> Mapping[Any, str]:
     if sentences is False or sentences is None:
         raise ValueError(
             "descriptions are read by a sentence encoder. Add sentences=True."
@@ -134,7 +135,7 @@ def _by_class(descriptions: Any, data: Data, sentences: Any) -> Mapping[Any, str
     return {label: text for label, text in texts.items() if text and text.strip()}
 
 
-def _encoded(data: Data, table: Table, kinds: Any, **options: Any) -> Data:
+def _encoded(data: Rows, table: Table, kinds: Any, **options: Any) -> Rows:
     if (descriptions := options.get("descriptions")) is not None:
         options["descriptions"] = _by_class(descriptions, data, options["sentences"])
     encoder, x = RawEncoder.fit(table, kinds, **options)

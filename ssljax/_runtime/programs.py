@@ -18,9 +18,8 @@ from typing import Any
 import jax
 import jax.extend.core
 
-from ssljax._base import interrupts
-from ssljax._base.callbacks import Traced
-from ssljax._base.pytree import has_users_code
+from ssljax._runtime import interrupts
+from ssljax._runtime.callbacks import Traced
 
 SMALL = 2**21
 """The most multiplications in one pass over a problem that counts as small."""
@@ -122,7 +121,7 @@ def compiled(
         def run(program: Callable[..., Any], *, is_new: bool = False) -> Any:
             calls_host, before = program in _with_callbacks, Traced.count
             Traced.count += calls_host  # For a caller, as JAX may not trace it again.
-            if _can_interrupt(tree, leaves):
+            if _can_interrupt(leaves):
                 may_call = calls_host or is_new
                 result = interrupts.run(program, *leaves, calls_host=may_call)
             else:
@@ -151,13 +150,11 @@ def compiled(
     return call
 
 
-def _can_interrupt(tree: Any, leaves: list[Any]) -> bool:
-    # A user's own jit would keep the flag's tracer. Devices that saw the flag at
-    # different steps would wait for each other.
+def _can_interrupt(leaves: list[Any]) -> bool:
+    # Devices that saw the flag at different steps would wait for each other.
     return (
         is_eager()
         and jax.default_backend() == "cpu"
-        and not has_users_code(tree, functions=False)
         and jax.sharding.get_abstract_mesh().empty
         and all(
             not isinstance(leaf, jax.core.Tracer) and leaf.sharding.num_devices == 1

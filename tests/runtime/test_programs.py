@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import ssljax
 from ssljax import KNN, Data, NaiveBayes
-from ssljax._base import ladder, programs
+from ssljax._runtime import ladder, programs
 from ssljax.core import Learner, Model, pytree, supervised_fit
 
 Y = np.arange(400) % 3

@@ -1,38 +1,31 @@
-"""The one data type: rows with soft targets and weights."""
+"""The data that users build: rows, with their constructors and the work on the host."""
 
-import contextlib
 import dataclasses
-import importlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ssljax._base import checks, frames
-from ssljax._base.checks import Requirement
-from ssljax._base.pytree import pytree, static
+from ssljax._base.pytree import pytree
+from ssljax._base.values import plain_list
 from ssljax._linalg import arrays, matrix, sharding
-from ssljax._linalg.matrix import Features, Matrix, as_matrix
+from ssljax._linalg.matrix import as_matrix
 from ssljax._linalg.sharding import Layout
-from ssljax.core import labels as label_codes
 from ssljax.core import row_fields
 from ssljax.core.array_rows import ArrayRows, keeps_shapes
-from ssljax.core.inputs import Block, ColumnNames, Encoder, find_columns, warn_if_merged
-from ssljax.core.labels import Classes
-
-
-class Schema(NamedTuple):
-    """What a model remembers of its data: the classes, and each view's width."""
-
-    classes: Classes
-    columns: tuple[int, ...]
+from ssljax.core.encoders import Block, ColumnNames, find_columns, warn_if_merged
+from ssljax.core.rows import Rows
+from ssljax.inputs import building, raw
+from ssljax.inputs import labels as label_codes
 
 
 @pytree
-class Data:
+class Data(Rows):
     """Rows with soft targets and weights. Build it with one of the `from_` methods.
+
+    Beside its fields, it has the properties and methods of `core.Rows`.
 
     Attributes:
         x: Features, `[n, d]`, or a tuple of views; after `from_arrays`, any pytree.
@@ -50,17 +43,6 @@ class Data:
         >>> data.classes, data.labeled.tolist()
         (('high', 'low'), [True, False, True])
     """
-
-    x: Features
-    targets: jax.Array
-    weight: jax.Array
-    classes: Classes = static()
-    groups: jax.Array | None = None
-    graph: Matrix | None = None
-    is_target: jax.Array | None = None
-    layout: Layout | None = static(default=None)
-    _: dataclasses.KW_ONLY
-    encoder: Encoder | None = static(default=None)
 
     @classmethod
     def from_labels(
@@ -98,7 +80,7 @@ class Data:
         frames.warn_if_misaligned(
             x=given, y=y, labeled=labeled, weight=weight, groups=groups, graph=graph
         )
-        data = labeled_data(
+        data = building.labeled_rows(
             "y",
             x,
             y,
@@ -109,7 +91,7 @@ class Data:
             graph=graph,
             classes=classes,
         )
-        return dataclasses.replace(data, encoder=ColumnNames.of(given))
+        return cls._of(data, encoder=ColumnNames.of(given))
 
     @classmethod
     def from_arrays(
@@ -131,11 +113,11 @@ class Data:
             Data(x=image uint8[n, 8, 8], tokens int32[n, 1], n=3, classes=('a', 'b'))
         """
         x = checks.on_device(arrays.read(x))
-        data = labeled_data("y", jax.tree.leaves(x)[0], y, **keywords)
+        data = building.labeled_rows("y", jax.tree.leaves(x)[0], y, **keywords)
         if is_target is not None:
             mask = checks.row_mask("is_target", is_target, data.num_rows)
             data = dataclasses.replace(data, is_target=checks.on_device(mask))
-        return dataclasses.replace(data, x=x, encoder=ArrayRows.of(x))
+        return cls._of(data, x=x, encoder=ArrayRows.of(x))
 
     @classmethod
     def from_texts(
@@ -172,7 +154,7 @@ class Data:
             "characters": characters,
             "descriptions": descriptions,
         }
-        return _raw().from_texts(texts, labels, reading, keywords)
+        return cls._of(raw.from_texts(texts, labels, reading, keywords))
 
     @classmethod
     def from_table(
@@ -215,7 +197,7 @@ class Data:
             "characters": characters,
             "descriptions": descriptions,
         }
-        return _raw().from_table(frame, label, kinds, reading, keywords)
+        return cls._of(raw.from_table(frame, label, kinds, reading, keywords))
 
     @classmethod
     def from_targets(
@@ -249,13 +231,15 @@ class Data:
             classes = range(targets.shape[-1] if targets.ndim == 2 else 0)
         ordered = label_codes.sort_classes("classes", classes)
         row_fields.check_target_shape(targets, matrix.num_rows(x), len(ordered))
-        column = {label: i for i, label in enumerate(label_codes.plain_list(classes))}
+        column = {label: i for i, label in enumerate(plain_list(classes))}
         order = [column[label] for label in ordered]
         names = list(map(str, ordered))
         if headers and not frames.are_numbered(headers) and {*headers} == {*names}:
             order = find_columns(names, headers, "targets")
-        data = _build("targets", x, targets[:, order], ordered, weight, groups, graph)
-        return dataclasses.replace(data, encoder=ColumnNames.of(given))
+        data = building.build_rows(
+            "targets", x, targets[:, order], ordered, weight, groups, graph
+        )
+        return cls._of(data, encoder=ColumnNames.of(given))
 
     @classmethod
     def from_domains(
@@ -280,68 +264,18 @@ class Data:
         hold nothing but numbers, `labels` names no column, and `kinds` is `None`.
         Arrays of more than two axes are read as in `from_arrays`.
         """
+        keywords = {"labeled": labeled, "unlabeled": unlabeled, "weight": weight}
         is_asked = kinds is not None or sentences or isinstance(labels, str)
-        if is_asked or _raw().is_raw(source):
-            keywords = {"labeled": labeled, "unlabeled": unlabeled, "weight": weight}
+        if is_asked or raw.is_raw(source):
             reading = {"sentences": sentences}
-            return _raw().from_domains(source, labels, target, kinds, reading, keywords)
-        given = source
-        if getattr(source, "ndim", 2) > 2:
-            source = arrays.read(source, "source")
-            encoder: Any = ArrayRows.of(source)
-            target = encoder.encode(target, "target")
-        else:
-            source, target, encoder = read_domains(source, target)
-            warn_if_merged(given, "source")
-        frames.warn_if_misaligned(source=given, labels=labels, labeled=labeled)
-        if _columns(source) != _columns(target):
-            raise ValueError(
-                f"source has {list(_columns(source))} columns and target has "
-                f"{list(_columns(target))}. Build both with one vocabulary or encoder."
+            return cls._of(
+                raw.from_domains(source, labels, target, kinds, reading, keywords)
             )
-        classes, codes = label_codes.encode(
-            "labels",
-            labels,
-            matrix.num_rows(source),
-            labeled=labeled,
-            unlabeled=unlabeled,
-        )
-        codes = np.pad(codes, (0, matrix.num_rows(target)), constant_values=-1)
-        if weight is not None and np.shape(weight) != codes.shape:
-            raise ValueError(
-                f"weight has shape {np.shape(weight)}, but covers both domains. Pass "
-                f"{len(codes)} weights: the source rows', then the target rows'."
-            )
-        x = tuple(map(matrix.stack_rows, matrix.views(source), matrix.views(target)))
-        targets = codes[:, None] == np.arange(len(classes))
-        data = _build(
-            "labels", x if isinstance(source, tuple) else x[0], targets, classes, weight
-        )
-        is_target = jax.device_put(np.arange(len(codes)) >= matrix.num_rows(source))
-        return dataclasses.replace(data, is_target=is_target, encoder=encoder)
+        return cls._of(building.domain_rows(source, labels, target, **keywords))
 
-    @property
-    def num_rows(self) -> int:
-        """The number of rows, labeled or not, without the padding that `shard` adds."""
-        return self.weight.shape[-1] if self.layout is None else self.layout.num_rows
-
-    @property
-    def num_shards(self) -> int:
-        """How many devices the rows are spread over."""
-        return 1 if self.layout is None else self.layout.mesh.size
-
-    @property
-    def labeled(self) -> jax.Array:
-        """Which rows have a target, `[n]`."""
-        targets = checks.namespace(self.targets).asarray(self.targets)
-        return checks.on_device((targets > 0).any(-1))
-
-    @property
-    def schema(self) -> Schema:
-        """The classes and the width of each view, for a `Model`."""
-        if keeps_shapes(self.encoder):
-            return Schema(self.classes, (self.encoder.width,))
-        return Schema(self.classes, _columns(self.x))
+    @classmethod
+    def _of(cls, rows: Rows, **changes: Any) -> "Data":
+        return cls(**vars(rows) | changes)
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -352,14 +286,6 @@ class Data:
     def feature_names(self) -> list[str] | None:
         """A name for each column of `x`, unless it came as a bare matrix."""
         return None if self.encoder is None else self.encoder.feature_names()
-
-    def with_labeled(self, mask: Any) -> "Data":
-        """Hide the labels outside a boolean `[n]` mask. Works under tracing."""
-        mask = self._per_row(mask, lambda size: checks.row_mask("mask", mask, size))
-        xp = checks.namespace(mask, self.targets) if self.layout is None else jnp
-        with self.on_mesh():
-            targets = xp.where(xp.asarray(mask)[:, None], self.targets, 0)
-        return dataclasses.replace(self, targets=checks.on_device(targets))
 
     def take(self, rows: Any) -> "Data":
         """The given rows, with their labels, weights, groups, domains and edges.
@@ -379,8 +305,7 @@ class Data:
         rows = self._row_numbers("take", rows)
         if not len(rows):
             raise ValueError("rows selects no row. Choose at least one.")
-        rest = dataclasses.replace(self, x=None, graph=None)
-        rest = jax.tree.map(lambda array: np.asarray(array)[rows], rest)
+        rest = self.map_fields(lambda array: np.asarray(array)[rows])
         groups, graph = rest.groups, self.graph
         if groups is not None:
             groups = np.unique(groups, return_inverse=True)[1].astype(np.int32)
@@ -439,39 +364,6 @@ class Data:
             )
         return checks.row_numbers("rows", rows, self.num_rows)
 
-    def replace(
-        self, *, x: Any = None, targets: Any = None, weight: Any = None
-    ) -> "Data":
-        """Change the features, targets or weights of the rows. Works under tracing.
-
-        A new `x` owes nothing to the old encoder, which is dropped. In data from
-        `from_arrays` it is read as there.
-        """
-        changes: dict[str, Any] = {}
-        if x is not None:
-            if self.layout is not None:
-                raise ValueError("data is sharded. Replace x first, and then shard.")
-            if keeps_shapes(self.encoder):
-                x = checks.on_device(arrays.read(x))
-                changes = {"x": x, "encoder": ArrayRows.of(x)}
-            else:
-                changes = {"x": as_matrix(x), "encoder": ColumnNames.of(x)}
-            if matrix.num_rows(changes["x"]) != self.num_rows:
-                raise ValueError(
-                    f"x has {matrix.num_rows(changes['x'])} rows, but the data has "
-                    f"{self.num_rows}. Build a new Data to change the rows."
-                )
-        if targets is not None:
-            changes["targets"] = self._per_row(
-                targets,
-                lambda size: row_fields.as_targets(targets, size, len(self.classes)),
-            )
-        if weight is not None:
-            changes["weight"] = self._per_row(
-                weight, lambda size: row_fields.as_weight(weight, size)
-            )
-        return dataclasses.replace(self, **changes)
-
     def shard(self, mesh: jax.sharding.Mesh) -> "Data":
         """Spread the rows over all the devices of a mesh, where `fit` works on them.
 
@@ -500,25 +392,11 @@ class Data:
             sharding.check_parts(mesh, form, self.targets, *entries)
         layout = Layout.agree(mesh, self.num_rows)
         groups = None if self.groups is None else self.groups + layout.first_rows[0]
-        rest = dataclasses.replace(self, x=None, groups=groups)
         return dataclasses.replace(
-            jax.tree.map(layout.place, rest),
+            dataclasses.replace(self, groups=groups).map_fields(layout.place),
             x=jax.tree.map(layout.place, x) if is_dense else layout.place_sparse(x),
             layout=layout,
         )
-
-    def on_mesh(self) -> contextlib.AbstractContextManager[Any]:
-        """A context for work on sharded rows, whatever mesh the caller has set."""
-        if self.layout is None:
-            return contextlib.nullcontext()
-        return sharding.using(self.layout.mesh)
-
-    def _per_row(self, given: Any, check: Callable[[int], Any]) -> jax.Array:
-        """Check an array that has one entry per row, and lay it out as the rows are."""
-        layout = self.layout
-        if layout is None:
-            return checks.on_device(check(self.num_rows))
-        return row_fields.laid_out(layout, given, check)
 
     def __repr__(self) -> str:
         if keeps_shapes(self.encoder):
@@ -526,93 +404,3 @@ class Data:
         shapes = [view.shape for view in matrix.views(self.x)]
         head = f"Data(x={', '.join(map(str, shapes))}, classes={self.classes})"
         return "\n  ".join([head, *(self.encoder.describe() if self.encoder else [])])
-
-
-def labeled_data(
-    name: str,
-    x: Features,
-    y: Any,
-    *,
-    labeled: Any = None,
-    unlabeled: Any = None,
-    weight: Any = None,
-    groups: Any = None,
-    graph: Any = None,
-    classes: Sequence[Any] | None = None,
-) -> Data:
-    """`Data.from_labels` for converted features. Errors call the labels `name`."""
-    known = () if classes is None else label_codes.sort_classes("classes", classes)
-    found, codes = label_codes.encode(
-        name, y, matrix.num_rows(x), labeled=labeled, unlabeled=unlabeled, known=known
-    )
-    ordered = found if classes is None else known
-    position = {label: i for i, label in enumerate(ordered)}
-    if unknown := [label for label in found if label not in position]:
-        raise ValueError(f"{name} holds {unknown[0]!r}, which is not in classes.")
-    codes = np.array([*map(position.get, found), -1])[codes]
-    targets = codes[:, None] == np.arange(len(ordered))
-    # Data with no label at all serves `suggest`, and `fit` refuses it.
-    checked = name if found and classes is None else None
-    return _build(checked, x, targets, ordered, weight, groups, graph)
-
-
-def _raw() -> Any:
-    """The encoders build on `core`, so they are looked up when first needed."""
-    return importlib.import_module("ssljax.features.raw")
-
-
-def read_domains(source: Any, target: Any) -> tuple[Features, Features, Encoder | None]:
-    """Both samples as matrices, with the target's columns in the source's order."""
-    names = ColumnNames.of(source)
-    target = target if names is None else names.encode(target, "target")
-    both = as_matrix(source, name="source"), as_matrix(target, name="target")
-    return *both, names or ColumnNames.of(target)
-
-
-def target_rows(data: Data) -> jax.Array:
-    """`data.is_target`, or without it the unlabeled rows, `[n]`."""
-    if data.is_target is not None:
-        return data.is_target
-    return ~checks.namespace(data.targets).asarray(data.labeled)
-
-
-def data_requirements(data: Data) -> Iterator[Requirement]:
-    """What every fit needs of the values in `data`, for traced code."""
-    if data.targets.ndim != 2 or data.weight.ndim != 1:
-        raise ValueError("data is a stack of data sets. Fit them with jax.vmap.")
-    yield from matrix.finite_requirements(data.x)
-    if data.graph is not None:
-        yield from row_fields.graph_requirements(matrix.stored_values(data.graph))
-    yield from checks.weight_requirements(data.weight)
-    yield from checks.target_requirements(data.targets)
-    yield from checks.label_requirements("data", data.weight @ data.targets > 0)
-
-
-def _columns(x: Features) -> tuple[int, ...]:
-    return tuple(view.shape[-1] for view in matrix.views(x))
-
-
-def _build(
-    label_name: str | None,
-    x: Features,
-    targets: Any,
-    classes: Classes,
-    weight: Any,
-    groups: Any = None,
-    graph: Any = None,
-) -> Data:
-    num_rows = matrix.num_rows(x)
-    weight = row_fields.as_weight(
-        np.ones(num_rows) if weight is None else weight, num_rows
-    )
-    targets = row_fields.as_targets(targets, num_rows, len(classes))
-    if label_name is not None:
-        checks.enforce(checks.label_requirements(label_name, weight @ targets > 0))
-    return Data(
-        x=x,
-        targets=checks.on_device(targets),
-        weight=checks.on_device(weight),
-        classes=classes,
-        groups=None if groups is None else row_fields.as_groups(groups, num_rows),
-        graph=None if graph is None else row_fields.as_graph(graph, num_rows),
-    )

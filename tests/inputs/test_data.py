@@ -7,7 +7,9 @@ import scipy.sparse
 
 import ssljax
 from ssljax import Data
-from ssljax.core import labels
+from ssljax._base.values import (
+    as_array,
+)
 
 X = np.array([[0.0], [1.0], [9.0], [10.0]])
 Y = [0, 0, 1, 1]
@@ -162,7 +164,7 @@ def test_replace_checks_its_input(changes):
     "classes", [("a", "a\0"), (1, 2**70), (0.5, 2**53 + 1), ((0, 1), (1, 0))]
 )
 def test_awkward_labels_come_back_unchanged(classes):
-    assert tuple(labels.as_array(classes).tolist()) == classes
+    assert tuple(as_array(classes).tolist()) == classes
 
 
 def test_take_keeps_everything_about_its_rows():

@@ -11,18 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ssljax._base import checks, programs, settings
+from ssljax._base import checks, settings
 from ssljax._base.checks import Requirement
-from ssljax._base.convolutions import with_fast_convolutions
 from ssljax._base.keys import row_uniform
 from ssljax._base.numerics import all_finite, full_precision
 from ssljax._base.pytree import pytree, static
 from ssljax._base.settings import Rate, Real
 from ssljax._linalg import matrix
+from ssljax._runtime import programs
+from ssljax._runtime.convolutions import with_fast_convolutions
+from ssljax.core.abilities import Abilities
 from ssljax.core.array_rows import keeps_shapes
-from ssljax.core.data import Data
 from ssljax.core.fit import Fit, Status
-from ssljax.core.learner import Learner, prepare, supervised_fit
+from ssljax.core.fitting import prepare
+from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.loop import Step, iterate
 from ssljax.core.minimize import (
     Optimizer,
@@ -34,16 +36,17 @@ from ssljax.core.minimize import (
     take_step_with_aux,
 )
 from ssljax.core.model import Model
-from ssljax.objectives.bregman import Psi, psi_cross_entropy, xlogx
-from ssljax.objectives.weighted import weighted_log_loss
-from ssljax.supervised import modules
-from ssljax.supervised.network import (
+from ssljax.core.rows import Rows
+from ssljax.neural import modules
+from ssljax.neural.network import (
     GradientModel,
     batch_reader,
     blank_row,
     probe_gently,
     rows_are_independent,
 )
+from ssljax.objectives.bregman import Psi, psi_cross_entropy, xlogx
+from ssljax.objectives.weighted import weighted_log_loss
 
 S = TypeVar("S")
 
@@ -118,6 +121,8 @@ class Gradient(Learner):
         default=None, init=False, repr=False, metadata={"static": True}
     )
 
+    abilities = Abilities(takes_arrays=True, can_shard=True)
+
     @classmethod
     def from_module(cls, module: Any, *, variables: Any = None, **options: Any) -> Self:
         """Train a module of Flax NNX, Flax Linen or Equinox, which is left unchanged.
@@ -160,38 +165,26 @@ class Gradient(Learner):
         return exempt
 
     @property
-    def takes_arrays(self) -> bool:
-        return True
-
-    @property
-    def can_shard(self) -> bool:
-        return True
-
-    @property
-    def _holds_network(self) -> bool:
-        return True
-
-    @property
     def _is_log_loss(self) -> bool:
         return getattr(self.psi, "func", None) is xlogx.func
 
-    def requirements(self, data: Data) -> Iterable[Requirement]:
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield rows_are_independent(self._untrained(data, jax.random.key(0)), data)
 
-    def train(self, data: Data, key: jax.Array) -> Fit[GradientModel]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[GradientModel]:
         return self._descend(data, key, self._untrained(data, key))
 
     def retrain(
-        self, data: Data, key: jax.Array, previous: Model
+        self, data: Rows, key: jax.Array, previous: Model
     ) -> Fit[GradientModel]:
         return self._descend(data, key, self._resumed(data, key, previous))
 
-    def _resumed(self, data: Data, key: jax.Array, previous: Model) -> GradientModel:
+    def _resumed(self, data: Rows, key: jax.Array, previous: Model) -> GradientModel:
         if isinstance(previous, GradientModel):
             return self._network(data, previous.params, previous.state)
         return self._untrained(data, key)
 
-    def _untrained(self, data: Data, key: jax.Array) -> GradientModel:
+    def _untrained(self, data: Rows, key: jax.Array) -> GradientModel:
         name, start = "start", self.start
         if start is None:
             assert self.init is not None
@@ -205,7 +198,7 @@ class Gradient(Learner):
         state = jax.tree.map(jnp.asarray, state)
         return self._network(data, real_parameters(name, params), state)
 
-    def _network(self, data: Data, params: Any, state: Any) -> GradientModel:
+    def _network(self, data: Rows, params: Any, state: Any) -> GradientModel:
         rows = data.encoder if keeps_shapes(data.encoder) else None
         return GradientModel(
             params,
@@ -216,7 +209,7 @@ class Gradient(Learner):
             input_encoder=rows,
         )
 
-    def _sized_for(self, data: Data) -> Self:
+    def sized_for(self, data: Rows) -> Self:
         is_spread = data.layout is not None and data.layout.mesh.is_multi_process
         if is_spread or checks.is_traced((data.targets, data.weight)):
             return self
@@ -235,7 +228,7 @@ class Gradient(Learner):
         object.__setattr__(sized, "_room", room)
         return sized
 
-    def _may_skip_rows(self, data: Data) -> bool:
+    def _may_skip_rows(self, data: Rows) -> bool:
         if self.stateful or keeps_shapes(data.encoder):
             return True  # One that mixes rows is refused.
         lane = jax.tree.map(lambda a: a[0], self) if np.ndim(self.tol) else self
@@ -244,7 +237,7 @@ class Gradient(Learner):
         return not checks.is_traced(is_alike) and bool(is_alike)
 
     def _descend(
-        self, data: Data, key: jax.Array, network: GradientModel
+        self, data: Rows, key: jax.Array, network: GradientModel
     ) -> Fit[GradientModel]:
         weight = jnp.where(data.labeled, data.weight, 0)
         share = weight / weight.sum()
@@ -259,7 +252,7 @@ class Gradient(Learner):
         fit = fit.replace(status=jnp.where(failed, Status.NONFINITE, fit.status))
         return supervised_fit(fit.model, data, fit)
 
-    def _has_diverged(self, first: jax.Array, last: jax.Array, data: Data) -> jax.Array:
+    def _has_diverged(self, first: jax.Array, last: jax.Array, data: Rows) -> jax.Array:
         weight = jnp.where(data.labeled, data.weight, 0)
         guess = self._total(
             jnp.zeros_like(data.targets), data.targets, weight / weight.sum()
@@ -267,7 +260,7 @@ class Gradient(Learner):
         return has_diverged(last, jnp.maximum(first, guess))
 
     def _all_at_once(
-        self, data: Data, share: jax.Array, network: GradientModel
+        self, data: Rows, share: jax.Array, network: GradientModel
     ) -> Fit[GradientModel]:
         x, targets = data.x, data.targets
         if self._room and (self._room < data.num_rows or not matrix.is_sparse(x)):
@@ -290,7 +283,7 @@ class Gradient(Learner):
         return fit.replace(model=network.replace(params=fit.model))
 
     def _in_batches(
-        self, data: Data, share: jax.Array, key: jax.Array, network: GradientModel
+        self, data: Rows, share: jax.Array, key: jax.Array, network: GradientModel
     ) -> Fit[GradientModel]:
         solver = build_optimizer(self.optimizer, self.learning_rate)
         room, count = self._room or data.num_rows, (share > 0).sum()
@@ -390,7 +383,7 @@ class Gradient(Learner):
 
 # It runs on a few rows, so it is compiled quickly.
 @functools.partial(programs.compiled, work=lambda *_: 0)
-def _keeps_rows_apart(learner: Gradient, data: Data) -> Any:
+def _keeps_rows_apart(learner: Gradient, data: Rows) -> Any:
     with full_precision():
         data = prepare(learner, data)
         return probe_gently(learner._untrained(data, jax.random.key(0)), data)[0]

@@ -12,7 +12,7 @@ from flax import linen
 
 import ssljax
 from ssljax import Data, Gradient
-from ssljax.supervised.network import CHUNK
+from ssljax.neural.network import CHUNK
 from ssljax.testing import check_learner
 
 # NNX reads JAX's internals, and may lag behind its newest version.

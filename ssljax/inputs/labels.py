@@ -1,26 +1,28 @@
 """From the user's labels to positions in a sorted tuple of classes."""
 
 import decimal
-import itertools
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ssljax._base import checks
-
-Classes = tuple[Any, ...]
+from ssljax._base.types import Classes
+from ssljax._base.values import (
+    MISSING_AS_TYPED,
+    as_list,
+    is_blank,
+    is_missing,
+    number_values,
+    plain,
+    plain_list,
+)
 
 # What a missing label becomes when it passes through an array of strings or a file.
 _MISSING_AS_TEXT = ("-1", "nan", "NaN", "None", "<NA>")
-# What people type for one. Any of them could be a class, so they only draw a warning.
-MISSING_AS_TYPED = frozenset(
-    ["", "-", "--", "?", "??", "???", "#n/a", "<na>", "n.a.", "n/a", "na", "nan", "nil",
-     "none", "null", "tbd", "todo", "unlabeled", "unlabelled"]
-)  # fmt: skip
 # With more numbers than this for classes, fractions are likelier a quantity.
 _MOST_FRACTIONS, _MOST_LONE_NUMBERS = 20, 200
 
@@ -50,26 +52,6 @@ def factorize(name: str, values: Any, keep: np.ndarray) -> tuple[list[Any], np.n
     return found, codes
 
 
-def number_values(
-    values: list[Any], skip: Callable[[Any], bool] = lambda _: False
-) -> tuple[list[Any], np.ndarray]:
-    """The distinct values, and each one's position there; -1 if missing or skipped."""
-    if not {*map(type, values)} <= {str, int, float, bool, type(None)}:
-        values = plain_list(values)
-    positions = dict.fromkeys(values, -1)
-    found = [value for value in positions if not (is_missing(value) or skip(value))]
-    positions.update(zip(found, itertools.count()))
-    return found, np.fromiter(map(positions.__getitem__, values), int, len(values))
-
-
-def as_list(column: Iterable[Any]) -> list[Any]:
-    """The values of a series or an array, as its own library gives them."""
-    for method in "to_pylist", "tolist", "to_list":
-        if hasattr(type(column), method):
-            return getattr(column, method)()
-    return list(column)
-
-
 def _as_objects(values: Any) -> np.ndarray:
     """NumPy would turn NaN among strings into text, and integers into floats."""
     if isinstance(values, np.ndarray):
@@ -77,23 +59,6 @@ def _as_objects(values: Any) -> np.ndarray:
     if len(getattr(values, "shape", ())) == 1 or hasattr(type(values), "to_pylist"):
         return np.fromiter(as_list(values), object)
     return np.asarray(values, dtype=object)
-
-
-def plain_list(values: Iterable[Any]) -> list[Any]:
-    """NumPy and JAX scalars as Python objects."""
-    return list(map(_plain, values))
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "as_py"):  # An Arrow scalar.
-        return value.as_py()
-    return value.item() if getattr(value, "shape", None) == () else value
-
-
-def is_missing(value: Any) -> bool:
-    """Whether a value is `None`, NaN, NaT or `pandas.NA`."""
-    # NaN and NaT differ from themselves; pandas.NA answers with neither bool.
-    return value is None or (value == value) is not True
 
 
 def sort_classes(name: str, classes: Iterable[Any]) -> Classes:
@@ -137,7 +102,7 @@ def encode(
 
     if np.ndim(unlabeled):
         raise TypeError(f"unlabeled must be one value, such as -1; got {unlabeled!r}.")
-    marker = _plain(unlabeled)
+    marker = plain(unlabeled)
     if not is_missing(marker):
         # By text too: in an array of strings, -1 has become "-1".
         kept = [v for v in found if v != marker and str(v) != str(marker)]
@@ -151,11 +116,6 @@ def encode(
         warnings.warn(f"{name} holds {'; and '.join(doubts)}.", stacklevel=3)
     position = {label: i for i, label in enumerate(classes)}
     return classes, np.array([*(position.get(label, -1) for label in found), -1])[codes]
-
-
-def is_blank(label: Any) -> bool:
-    """Whether it is text of nothing but white space."""
-    return isinstance(label, str | bytes) and not label.strip()
 
 
 def _as_meant(label: Any) -> Any:
@@ -208,13 +168,3 @@ def _refuse_ambiguous(name: str, found: list[Any]) -> None:
                 f"Pass unlabeled={marker!r} if it marks unlabeled rows, or "
                 "build the Data with labeled=<boolean mask> if it is a class."
             )
-
-
-def as_array(classes: Classes) -> np.ndarray:
-    """The classes as a NumPy vector that gives each one back unchanged."""
-    exact = np.fromiter(classes, dtype=object, count=len(classes))
-    if all(isinstance(label, str | bytes | int | float) for label in classes):
-        compact = np.array(classes)
-        if tuple(compact.tolist()) == classes:
-            return compact
-    return exact

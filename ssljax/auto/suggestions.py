@@ -13,10 +13,10 @@ from ssljax._base.numerics import full_precision, safe_divide
 from ssljax._linalg import matrix
 from ssljax.auto.forms import Forms
 from ssljax.auto.sources import find_sources, is_for_distances
-from ssljax.core.data import Data
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.staging import flattened
 from ssljax.estimate import sampling
+from ssljax.inputs.data import Data
 
 MOST_SUGGESTIONS = 2000
 _MOST_ROWS = 20_000

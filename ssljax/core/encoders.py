@@ -3,15 +3,21 @@
 import abc
 import dataclasses
 import difflib
+import functools
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from ssljax._base import checks, frames
+from ssljax._base.numerics import full_precision
 from ssljax._linalg import matrix
+from ssljax._runtime import programs
+
+FormKind = Literal["scaled", "counts", "reduced"]
+"""The forms of encoded rows, which `Learner.preferred_form` describes."""
 
 _SAMPLED_ROWS = 256
 # Closer values than this, beside their size, differ by the rounding of float64.
@@ -55,7 +61,7 @@ class Encoder(abc.ABC):
         """A line on how each of the user's columns is read."""
         return []
 
-    def form(self, kind: str, data: Any) -> "Form | None":
+    def form(self, kind: FormKind, data: Any) -> "Form | None":
         """What gives `data.x` a learner's `preferred_form`; `None` if it has it."""
         return None
 
@@ -71,6 +77,13 @@ class Form(abc.ABC):
     @abc.abstractmethod
     def __call__(self, x: Any) -> Any:
         """The features, from one dense or sparse matrix."""
+
+
+@functools.partial(programs.compiled, work=programs.one_pass)
+def apply_form(form: Any, x: Any) -> Any:
+    """The features that a `Form` makes of `x`."""
+    with full_precision():
+        return form(matrix.side_by_side(x))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,17 +7,17 @@ import jax
 import numpy as np
 import pytest
 
-from ssljax._base import interrupts
-from ssljax._base.callbacks import on_host
+from ssljax._runtime import interrupts
+from ssljax._runtime.callbacks import on_host
 
 PROGRAM = """
 import os, signal, threading
 import jax
 import numpy as np
 import ssljax
-from ssljax._base import interrupts
-from ssljax._base.callbacks import on_host
-from ssljax._base.programs import compiled
+from ssljax._runtime import interrupts
+from ssljax._runtime.callbacks import on_host
+from ssljax._runtime.programs import compiled
 
 def press_soon(program, *arguments):
     program(np.ones(2, np.uint8), *arguments)  # Compiles, and takes no step.

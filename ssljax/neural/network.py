@@ -9,14 +9,14 @@ import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
-from ssljax._base.convolutions import with_fast_convolutions
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import matrix, sharding
-from ssljax._linalg.rows import Rows
+from ssljax._linalg.rows import MatrixRows
+from ssljax._runtime.convolutions import with_fast_convolutions
 from ssljax.core.array_rows import keeps_shapes
-from ssljax.core.data import Data
-from ssljax.core.learner import Caution
+from ssljax.core.fitting import Caution
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 
 CHUNK = 256
 """How many rows a network predicts at a time."""
@@ -126,16 +126,16 @@ class GradientModel(Model):
 def row_reader(x: Any, *, dense: bool = False) -> Callable[[jax.Array], Any]:
     """A function from row numbers to those rows. Build it outside any loop."""
     if not matrix.is_sparse(x):
-        return lambda rows: jax.tree.map(lambda part: Rows.of(part).take(rows), x)
+        return lambda rows: jax.tree.map(lambda part: MatrixRows.of(part).take(rows), x)
     if isinstance(x, sharding.ShardedMatrix):
         raise ValueError(
             "A network cannot draw batches from sharded sparse rows. Make them dense, "
             "or fit them unsharded."
         )
-    return Rows.of(x).take_dense if dense else Rows.of(x).take
+    return MatrixRows.of(x).take_dense if dense else MatrixRows.of(x).take
 
 
-def batch_reader(data: Data, *, dense: bool = False) -> Callable[[jax.Array], Any]:
+def batch_reader(data: Rows, *, dense: bool = False) -> Callable[[jax.Array], Any]:
     """`row_reader`, which spreads each batch over the devices that hold the data."""
     take = row_reader(data.x, dense=dense)
     if data.layout is None:
@@ -154,7 +154,7 @@ def blank_row(x: Any) -> Any:
 
 
 def rows_are_independent(
-    network: GradientModel, data: Data, *, strict: bool = False
+    network: GradientModel, data: Rows, *, strict: bool = False
 ) -> Requirement:
     """Refuse a network that mixes rows, or unless `strict`, warn of one that may."""
     if strict or not network._may_mix_rows:
@@ -162,7 +162,7 @@ def rows_are_independent(
     return Caution(True, _DEPENDS_ON_BATCH, probe_gently(network, data)[1])
 
 
-def probe_gently(network: GradientModel, data: Data) -> tuple[Any, Any]:
+def probe_gently(network: GradientModel, data: Rows) -> tuple[Any, Any]:
     """`_probe`, which finds nothing in a network that takes no such batch."""
     try:
         return _probe(network, data)
@@ -170,7 +170,7 @@ def probe_gently(network: GradientModel, data: Data) -> tuple[Any, Any]:
         return False, False
 
 
-def _probe(network: GradientModel, data: Data) -> tuple[jax.Array, jax.Array]:
+def _probe(network: GradientModel, data: Rows) -> tuple[jax.Array, jax.Array]:
     """Whether a row is predicted alike among others and among its copies; and unlike.
 
     Neither holds if its prediction is not finite.

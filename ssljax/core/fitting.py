@@ -1,0 +1,193 @@
+"""What `Learner.fit` does around `train`: stage, pad, check, compile, and undo."""
+
+import dataclasses
+import functools
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Protocol, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
+from ssljax._base.numerics import all_finite, full_precision
+from ssljax._base.pytree import pytree
+from ssljax._base.types import Flag, PyTree
+from ssljax._linalg import matrix, sharding
+from ssljax._runtime import programs
+from ssljax.core import padding
+from ssljax.core.abilities import Declares, abilities_of
+from ssljax.core.array_rows import keeps_shapes
+from ssljax.core.fit import Fit, Status
+from ssljax.core.model import M
+from ssljax.core.rows import Rows
+from ssljax.core.staging import Stageable, stage
+
+T = TypeVar("T")
+
+# Past these, a fit would lose more by running slowly than it gains in compiling.
+_MOST_QUICK_ROWS, _MOST_QUICK_PASSES = 4096, 128
+
+
+class Trainable(Stageable, Protocol[M]):
+    """What `fit` asks of a learner. `Learner` describes each."""
+
+    def train(self, data: Rows, key: jax.Array) -> Fit[M]: ...
+
+    def requirements(self, data: Rows) -> Iterable[Requirement]: ...
+
+    def setting_requirements(self) -> Iterable[Requirement]: ...
+
+    def sized_for(self, data: Rows) -> Self: ...
+
+
+@pytree
+class Caution(Requirement):
+    """A requirement that is always met, of which `fit` warns if it `applies`."""
+
+    applies: Flag
+
+
+def fit(
+    learner: Trainable[M],
+    data: Rows,
+    key: jax.Array | None,
+    program: Callable[..., Fit[M]] | None = None,
+) -> Fit[M]:
+    """`Learner.fit`. A `program` takes the place of `checked_fit`."""
+    check_data(data)
+    learner, given = as_working_type((learner, data))
+    given, finish = stage(learner, given)
+    learner = learner.sized_for(given)
+    data = padding.pad(given) if _may_pad(learner, given) else given
+    valid = check_fit(learner, data)
+    with data.on_mesh():
+        fit = (program or compiled_fit)(learner, data, checks.random_key(key), valid)
+    if data is not given:
+        fit = padding.trim(fit, given.num_rows)
+    if data.layout is not None and not checks.is_traced(fit):
+        # Each process can then predict and save without the others.
+        fit = fit.replace(model=sharding.local_copy(fit.model))
+    return finish(fit)
+
+
+def check_data(data: object) -> None:
+    """Refuse anything but a `Data`."""
+    if not isinstance(data, Rows):
+        raise TypeError(
+            f"data must be an ssljax.Data, got {type(data).__name__}. Build one with "
+            "ssljax.Data.from_labels(x, y)."
+        )
+
+
+def check_fit(learner: Trainable[M], data: Rows) -> Flag:
+    """Raise for invalid concrete input; return whether traced input is valid."""
+    check_data(data)
+    if data.layout is not None and not abilities_of(learner).can_shard:
+        raise ValueError(
+            f"{learner!r} cannot fit sharded data: it needs more of the rows than "
+            "sums. Fit the data unsharded, or use naive Bayes, LogisticRegression, "
+            "LinearSVM, S3VM, a network, or EM or SelfTraining over one of them."
+        )
+    with data.on_mesh():
+        requirements = _requirements(*as_working_type((learner, data)))
+        valid = checks.enforce(requirements)
+    for need in requirements:
+        applies = isinstance(need, Caution) and need.applies
+        if not checks.is_traced(applies) and np.asarray(applies):
+            warnings.warn(need.message, stacklevel=4)
+    return valid
+
+
+def as_working_type(tree: T) -> T:
+    """Give all real leaves one type, so that 0.5 and float32(0.5) share a program."""
+    dtype = checks.float_dtype()
+
+    def is_for_network(node: object) -> bool:
+        return isinstance(node, Rows) and keeps_shapes(node.encoder)
+
+    def convert(leaf: PyTree) -> PyTree:
+        if is_for_network(leaf):  # Its rows keep their types.
+            rest = jax.tree.map(convert, dataclasses.replace(leaf, x=None))
+            return dataclasses.replace(rest, x=leaf.x)
+        if isinstance(leaf, jax.Array):
+            is_real = jnp.issubdtype(leaf.dtype, jnp.floating)
+            needs_cast = is_real and (leaf.dtype != dtype or leaf.weak_type)
+            return leaf.astype(dtype) if needs_cast else leaf
+        array = np.asarray(leaf)
+        return array.astype(dtype) if array.dtype.kind == "f" else leaf
+
+    return jax.tree.map(convert, tree, is_leaf=is_for_network)
+
+
+def prepare(learner: Declares, data: Rows) -> Rows:
+    """Staged data as `learner.train` takes it, under tracing."""
+    # XLA is very slow to fold large constants.
+    data = jax.lax.optimization_barrier(data)
+    if data.layout is not None:  # To a learner, padding is more rows of weight 0.
+        layout = data.layout._replace(num_rows=data.layout.padded_rows)
+        data = dataclasses.replace(data, layout=layout)
+    if abilities_of(learner).uses_views or keeps_shapes(data.encoder):
+        return data
+    return dataclasses.replace(data, x=matrix.side_by_side(data.x))
+
+
+def _may_pad(learner: Trainable[M], data: Rows) -> bool:
+    return (
+        programs.is_eager()
+        and data.layout is None
+        and not keeps_shapes(data.encoder)
+        and np.ndim(data.weight) == 1
+        and abilities_of(learner).may_pad
+    )
+
+
+def fit_work(learner: Trainable[M], data: Rows, *_: object) -> float:
+    """How large a fit is, for `programs.compiled`."""
+    if data.num_rows > _MOST_QUICK_ROWS or keeps_shapes(data.encoder):
+        return math.inf
+    matrices = *matrix.views(data.x), *([] if data.graph is None else [data.graph])
+    entries = sum(matrix.stored_values(part).size for part in matrices)
+    one_pass = (entries + sum(data.schema.columns)) * len(data.classes)
+    return one_pass * max(abilities_of(learner).passes / _MOST_QUICK_PASSES, 1)
+
+
+@functools.partial(programs.compiled, work=programs.one_pass)
+def _requirements(learner: Trainable[M], data: Rows) -> list[Requirement]:
+    with full_precision():
+        return [
+            *learner.setting_requirements(),
+            *data.requirements(),
+            *learner.requirements(prepare(learner, data)),
+        ]
+
+
+def checked_fit(
+    learner: Trainable[M], data: Rows, key: jax.Array, valid: Flag
+) -> Fit[M]:
+    """`Learner.fit` after its checks; `valid` is what `check_fit` returned."""
+    with full_precision():
+        return with_status(learner.train(prepare(learner, data), key), data, valid)
+
+
+def with_status(fit: Fit[M], data: Rows, valid: Flag) -> Fit[M]:
+    """Mark a fit, and its model, as failed if the input or the result is not sound."""
+    if fit.targets is not None:  # An absent row may overflow, and fails nothing.
+        is_lost = ~jnp.isfinite(fit.targets).all(1) & (data.weight == 0)
+        uniform = 1 / len(data.classes)
+        fit = fit.replace(targets=jnp.where(is_lost[:, None], uniform, fit.targets))
+    finite = all_finite((fit.model, fit.targets))
+    status = jnp.where(finite, fit.status, Status.NONFINITE)
+    status = jnp.where(valid, status, Status.INVALID_INPUT).astype(jnp.int32)
+    model = fit.model.replace(status=status)
+    if data.layout is not None:
+        model = jax.lax.with_sharding_constraint(
+            model, sharding.replicated(data.layout.mesh)
+        )
+    return fit.replace(model=model, status=status)
+
+
+compiled_fit = programs.compiled(checked_fit, work=fit_work)

@@ -1,0 +1,152 @@
+"""The one traced data type: rows with soft targets and weights."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
+from ssljax._base.pytree import pytree, static
+from ssljax._base.types import Classes
+from ssljax._linalg import arrays, matrix, sharding
+from ssljax._linalg.matrix import Features, Matrix, as_matrix
+from ssljax._linalg.sharding import Layout
+from ssljax.core import row_fields
+from ssljax.core.array_rows import ArrayRows, keeps_shapes
+from ssljax.core.encoders import ColumnNames, Encoder
+
+
+class Schema(NamedTuple):
+    """What a model remembers of its data: the classes, and each view's width."""
+
+    classes: Classes
+    columns: tuple[int, ...]
+
+    def of_width(self, width: int) -> "Schema":
+        """The same classes, for one view of so many columns."""
+        return Schema(self.classes, (width,))
+
+
+@pytree
+class Rows:
+    """What `Learner.train` takes. All of it works under tracing.
+
+    `ssljax.Data` describes the fields, and adds the constructors and other work on the
+    host. A subclass may add arrays with an entry for each row along their first axis:
+    they are padded, selected and sharded with the rest.
+    """
+
+    x: Features
+    targets: jax.Array
+    weight: jax.Array
+    classes: Classes = static()
+    groups: jax.Array | None = None
+    graph: Matrix | None = None
+    is_target: jax.Array | None = None
+    layout: Layout | None = static(default=None)
+    _: dataclasses.KW_ONLY
+    encoder: Encoder | None = static(default=None)
+
+    @property
+    def num_rows(self) -> int:
+        """The number of rows, labeled or not, without the padding that `shard` adds."""
+        return self.weight.shape[-1] if self.layout is None else self.layout.num_rows
+
+    @property
+    def num_shards(self) -> int:
+        """How many devices the rows are spread over."""
+        return 1 if self.layout is None else self.layout.mesh.size
+
+    @property
+    def labeled(self) -> jax.Array:
+        """Which rows have a target, `[n]`."""
+        targets = checks.namespace(self.targets).asarray(self.targets)
+        return checks.on_device((targets > 0).any(-1))
+
+    @property
+    def schema(self) -> Schema:
+        """The classes and the width of each view, for a `Model`."""
+        if keeps_shapes(self.encoder):
+            return Schema(self.classes, (self.encoder.width,))
+        return Schema(self.classes, matrix.widths(self.x))
+
+    def with_labeled(self, mask: Any) -> Self:
+        """Hide the labels outside a boolean `[n]` mask. Works under tracing."""
+        mask = self._per_row(mask, lambda size: checks.row_mask("mask", mask, size))
+        xp = checks.namespace(mask, self.targets) if self.layout is None else jnp
+        with self.on_mesh():
+            targets = xp.where(xp.asarray(mask)[:, None], self.targets, 0)
+        return dataclasses.replace(self, targets=checks.on_device(targets))
+
+    def replace(
+        self, *, x: Any = None, targets: Any = None, weight: Any = None
+    ) -> Self:
+        """Change the features, targets or weights of the rows. Works under tracing.
+
+        A new `x` owes nothing to the old encoder, which is dropped. In data from
+        `from_arrays` it is read as there.
+        """
+        changes: dict[str, Any] = {}
+        if x is not None:
+            if self.layout is not None:
+                raise ValueError("data is sharded. Replace x first, and then shard.")
+            if keeps_shapes(self.encoder):
+                x = checks.on_device(arrays.read(x))
+                changes = {"x": x, "encoder": ArrayRows.of(x)}
+            else:
+                changes = {"x": as_matrix(x), "encoder": ColumnNames.of(x)}
+            if matrix.num_rows(changes["x"]) != self.num_rows:
+                raise ValueError(
+                    f"x has {matrix.num_rows(changes['x'])} rows, but the data has "
+                    f"{self.num_rows}. Build a new Data to change the rows."
+                )
+        if targets is not None:
+            changes["targets"] = self._per_row(
+                targets,
+                lambda size: row_fields.as_targets(targets, size, len(self.classes)),
+            )
+        if weight is not None:
+            changes["weight"] = self._per_row(
+                weight, lambda size: row_fields.as_weight(weight, size)
+            )
+        return dataclasses.replace(self, **changes)
+
+    def map_fields(self, function: Callable[[jax.Array], Any]) -> Self:
+        """Apply a function to each array with an entry per row, but not to `x`."""
+        rest = jax.tree.map(function, dataclasses.replace(self, x=None, graph=None))
+        return dataclasses.replace(rest, x=self.x, graph=self.graph)
+
+    def requirements(self) -> Iterator[Requirement]:
+        """What every fit needs of the values."""
+        if self.targets.ndim != 2 or self.weight.ndim != 1:
+            raise ValueError("data is a stack of data sets. Fit them with jax.vmap.")
+        yield from matrix.finite_requirements(self.x)
+        if self.graph is not None:
+            yield from row_fields.graph_requirements(matrix.stored_values(self.graph))
+        yield from checks.weight_requirements(self.weight)
+        yield from checks.target_requirements(self.targets)
+        yield from checks.label_requirements("data", self.weight @ self.targets > 0)
+
+    def on_mesh(self) -> contextlib.AbstractContextManager[Any]:
+        """A context for work on sharded rows, whatever mesh the caller has set."""
+        if self.layout is None:
+            return contextlib.nullcontext()
+        return sharding.using(self.layout.mesh)
+
+    def _per_row(self, given: Any, check: Callable[[int], Any]) -> jax.Array:
+        """Check an array that has one entry per row, and lay it out as the rows are."""
+        layout = self.layout
+        if layout is None:
+            return checks.on_device(check(self.num_rows))
+        return row_fields.laid_out(layout, given, check)
+
+
+def target_rows(data: Rows) -> jax.Array:
+    """`data.is_target`, or without it the unlabeled rows, `[n]`."""
+    if data.is_target is not None:
+        return data.is_target
+    return ~checks.namespace(data.targets).asarray(data.labeled)

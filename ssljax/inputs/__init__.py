@@ -1,0 +1,1 @@
+"""`Data`, and its constructors from labels, arrays, texts and tables."""

@@ -1,0 +1,129 @@
+"""Checked rows, from matrices and labels as users have them."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from ssljax._base import checks, frames
+from ssljax._base.types import Classes
+from ssljax._linalg import arrays, matrix
+from ssljax._linalg.matrix import Features, as_matrix
+from ssljax.core import row_fields
+from ssljax.core.array_rows import ArrayRows
+from ssljax.core.encoders import ColumnNames, Encoder, warn_if_merged
+from ssljax.core.rows import Rows
+from ssljax.inputs import labels as label_codes
+
+
+def labeled_rows(
+    name: str,
+    x: Features,
+    y: Any,
+    *,
+    labeled: Any = None,
+    unlabeled: Any = None,
+    weight: Any = None,
+    groups: Any = None,
+    graph: Any = None,
+    classes: Sequence[Any] | None = None,
+) -> Rows:
+    """`Data.from_labels` for converted features. Errors call the labels `name`."""
+    known = () if classes is None else label_codes.sort_classes("classes", classes)
+    found, codes = label_codes.encode(
+        name, y, matrix.num_rows(x), labeled=labeled, unlabeled=unlabeled, known=known
+    )
+    ordered = found if classes is None else known
+    position = {label: i for i, label in enumerate(ordered)}
+    if unknown := [label for label in found if label not in position]:
+        raise ValueError(f"{name} holds {unknown[0]!r}, which is not in classes.")
+    codes = np.array([*map(position.get, found), -1])[codes]
+    targets = codes[:, None] == np.arange(len(ordered))
+    # Data with no label at all serves `suggest`, and `fit` refuses it.
+    checked = name if found and classes is None else None
+    return build_rows(checked, x, targets, ordered, weight, groups, graph)
+
+
+def domain_rows(
+    source: Any, labels: Any, target: Any, *, labeled: Any, unlabeled: Any, weight: Any
+) -> Rows:
+    """`Data.from_domains` for matrices and arrays."""
+    given = source
+    if getattr(source, "ndim", 2) > 2:
+        source = arrays.read(source, "source")
+        encoder: Any = ArrayRows.of(source)
+        target = encoder.encode(target, "target")
+    else:
+        source, target, encoder = read_domains(source, target)
+        warn_if_merged(given, "source")
+    frames.warn_if_misaligned(source=given, labels=labels, labeled=labeled)
+    if matrix.widths(source) != matrix.widths(target):
+        raise ValueError(
+            f"source has {list(matrix.widths(source))} columns and target has "
+            f"{list(matrix.widths(target))}. Build both with one vocabulary or encoder."
+        )
+    classes, codes = label_codes.encode(
+        "labels",
+        labels,
+        matrix.num_rows(source),
+        labeled=labeled,
+        unlabeled=unlabeled,
+    )
+    codes = np.pad(codes, (0, matrix.num_rows(target)), constant_values=-1)
+    if weight is not None and np.shape(weight) != codes.shape:
+        raise ValueError(
+            f"weight has shape {np.shape(weight)}, but covers both domains. Pass "
+            f"{len(codes)} weights: the source rows', then the target rows'."
+        )
+    x = tuple(map(matrix.stack_rows, matrix.views(source), matrix.views(target)))
+    targets = codes[:, None] == np.arange(len(classes))
+    data = build_rows(
+        "labels", x if isinstance(source, tuple) else x[0], targets, classes, weight
+    )
+    is_target = jax.device_put(np.arange(len(codes)) >= matrix.num_rows(source))
+    return dataclasses.replace(data, is_target=is_target, encoder=encoder)
+
+
+def read_domains(source: Any, target: Any) -> tuple[Features, Features, Encoder | None]:
+    """Both samples as matrices, with the target's columns in the source's order."""
+    names = ColumnNames.of(source)
+    target = target if names is None else names.encode(target, "target")
+    both = as_matrix(source, name="source"), as_matrix(target, name="target")
+    return *both, names or ColumnNames.of(target)
+
+
+def build_rows(
+    label_name: str | None,
+    x: Features,
+    targets: Any,
+    classes: Classes,
+    weight: Any,
+    groups: Any = None,
+    graph: Any = None,
+) -> Rows:
+    """Check and convert the fields. With a `label_name`, two classes need labels."""
+    num_rows = matrix.num_rows(x)
+    weight = row_fields.as_weight(
+        np.ones(num_rows) if weight is None else weight, num_rows
+    )
+    targets = row_fields.as_targets(targets, num_rows, len(classes))
+    if label_name is not None:
+        checks.enforce(checks.label_requirements(label_name, weight @ targets > 0))
+    return Rows(
+        x=x,
+        targets=checks.on_device(targets),
+        weight=checks.on_device(weight),
+        classes=classes,
+        groups=None if groups is None else _as_groups(groups, num_rows),
+        graph=None if graph is None else row_fields.as_graph(graph, num_rows),
+    )
+
+
+def _as_groups(groups: Any, num_rows: int) -> jax.Array:
+    """Each row's group as a number. A row without one is alone in its own."""
+    found, codes = label_codes.factorize("groups", groups, np.ones(num_rows, bool))
+    missing = codes < 0
+    codes[missing] = len(found) + np.arange(missing.sum())
+    return jax.device_put(codes.astype(np.int32))

@@ -1,1 +1,0 @@
-"""Which rows to label next, and which labels to doubt."""
