@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ssljax._base.messages import Argument, Message
 from ssljax._base.pytree import pytree, static
 
 # How far from 1 a rounded probability vector may sum.
@@ -166,7 +167,9 @@ def integer(name: str, value: Any, *, at_least: int) -> int:
             "cannot be traced; loop over its values in Python."
         )
     if value < at_least:
-        raise ValueError(f"{name} must be at least {at_least}, got {value}.")
+        raise ValueError(
+            Message(Argument(name), f" must be at least {at_least}, got {value}.")
+        )
     return int(value)
 
 

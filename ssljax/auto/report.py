@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ssljax._base.messages import Argument, Function, Message
 from ssljax.auto.candidates import Stage
 from ssljax.auto.forms import Forms
 from ssljax.auto.model import Explanation, Trial
@@ -165,31 +166,44 @@ def _outlook(
     return (rate, low, high), text
 
 
-def _advice(search: Search, blend: Blend, is_seeded: bool) -> str:
+def _advice(search: Search, blend: Blend, is_seeded: bool) -> Message:
     judge, data = search.judge, search.data
     counts = _counts(search)
     chosen = np.bincount(blend.proba.argmax(1)[judge.unlabeled], minlength=len(counts))
     if judge.shifted or is_seeded or not counts.any():
         rows = "random rows of the target" if judge.shifted else "random rows"
-        steps = [f"Next, label 50 {rows} to measure the model with ssljax.audit."]
+        advice = Message(
+            f"Next, label 50 {rows} to measure the model with ", Function("audit"), "."
+        )
     elif judge.unlabeled.any() and not chosen.all():
-        steps = [
+        advice = Message(
             f"No unlabeled row was given to {_listed(search, chosen == 0)}. Next, "
             "label more of those."
-        ]
+        )
     elif (counts < _FEW_LABELS).any():
-        steps = [f"Next, label more rows of {_listed(search, counts < _FEW_LABELS)}."]
+        advice = Message(
+            f"Next, label more rows of {_listed(search, counts < _FEW_LABELS)}."
+        )
     elif judge.weight[~search.labeled].any():
-        steps = ["Next, label the rows from ssljax.suggest, and fit again."]
+        advice = Message(
+            "Next, label the rows from ", Function("suggest"), ", and fit again."
+        )
     else:
-        steps = ["Next, add more rows, with labels or without, and fit again."]
+        advice = Message("Next, add more rows, with labels or without, and fit again.")
     if not judge.counts.all():
         never = _listed(search, judge.counts == 0)
-        steps.insert(0, f"For want of a label, the model never predicts {never}.")
+        advice = Message(
+            f"For want of a label, the model never predicts {never}. ", advice
+        )
     kinds = {block.kind for block in data.blocks}
     if "counts" in kinds and "embeddings" not in kinds:
-        steps.append("A pretrained encoder (sentences=True) usually helps on text.")
-    return " ".join(steps)
+        advice = Message(
+            advice,
+            " A pretrained encoder (",
+            Argument("sentences", True),
+            ") usually helps on text.",
+        )
+    return advice
 
 
 def _counts(search: Search) -> np.ndarray:

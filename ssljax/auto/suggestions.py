@@ -9,6 +9,7 @@ import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.keys import host_random
+from ssljax._base.messages import Argument, Message
 from ssljax._base.numerics import full_precision, safe_divide
 from ssljax._linalg import matrix
 from ssljax.auto.forms import Forms
@@ -83,8 +84,11 @@ def check_limit(count: int) -> None:
     """Refuse a batch whose clustering would take too long."""
     if count > MOST_SUGGESTIONS:
         raise ValueError(
-            f"count is {count:,}, past the limit of {MOST_SUGGESTIONS:,}. Label a "
-            "smaller batch, fit, and ask again."
+            Message(
+                Argument("count"),
+                f" is {count:,}, past the limit of {MOST_SUGGESTIONS:,}. Label a "
+                "smaller batch, fit, and ask again.",
+            )
         )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
+from ssljax._base.messages import Argument, Message
 from ssljax._runtime.callbacks import on_host
 
 
@@ -73,7 +74,9 @@ class Arguments:
             raise ValueError(f"{name} must be one number. For several, use jax.vmap.")
         self._require(
             (level > 0) & (level < 1),
-            f"{name} must be strictly between 0 and 1. Write 90% as 0.9.",
+            Message(
+                Argument(name), " must be strictly between 0 and 1. Write 90% as 0.9."
+            ),
         )
         return self.xp.asarray(level)
 

@@ -9,6 +9,7 @@ import scipy.sparse
 
 from ssljax._base import checks
 from ssljax._base.keys import host_random
+from ssljax._base.messages import Argument, Message
 from ssljax._linalg import matrix
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.fitting import check_data
@@ -55,7 +56,10 @@ def check_count(count: int, available: int) -> int:
     """Refuse to choose more rows than there are."""
     if checks.integer("count", count, at_least=1) > available:
         raise ValueError(
-            f"count is {count:,}, but only {available:,} rows are left to label."
+            Message(
+                Argument("count"),
+                f" is {count:,}, but only {available:,} rows are left to label.",
+            )
         )
     return int(count)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ssljax._base.messages import Argument, Message
 from ssljax.features import parsing
 from ssljax.features.cells import Cells
 from ssljax.features.columns import Category, Date, LeftOut, Number, Reader
@@ -76,8 +77,12 @@ def _date(name: str, readings: list[parsing.Reading]) -> Reader:
     for other, values, _ in others:
         if not np.array_equal(first, values, equal_nan=True):
             warnings.warn(
-                f"The dates in column {name!r} fit both {style} and {other}, and were "
-                f"read by the first. Settle it with kinds={{{name!r}: {other!r}}}.",
+                Message(
+                    f"The dates in column {name!r} fit both {style} and {other}, and "
+                    "were read by the first. Settle it with ",
+                    Argument("kinds", {name: other}),
+                    ".",
+                ),
                 stacklevel=2,
             )
             break

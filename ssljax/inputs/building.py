@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from ssljax._base import checks, frames
+from ssljax._base.messages import Argument, Message
 from ssljax._base.types import Classes
 from ssljax._linalg import arrays, matrix
 from ssljax._linalg.matrix import Features, as_matrix
@@ -38,7 +39,13 @@ def labeled_rows(
     ordered = found if classes is None else known
     position = {label: i for i, label in enumerate(ordered)}
     if unknown := [label for label in found if label not in position]:
-        raise ValueError(f"{name} holds {unknown[0]!r}, which is not in classes.")
+        raise ValueError(
+            Message(
+                f"{name} holds {unknown[0]!r}, which is not in ",
+                Argument("classes"),
+                ".",
+            )
+        )
     codes = np.array([*map(position.get, found), -1])[codes]
     targets = codes[:, None] == np.arange(len(ordered))
     # Data with no label at all serves `suggest`, and `fit` refuses it.

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ssljax._base import checks
+from ssljax._base.messages import Argument, Message
 from ssljax._base.types import Classes
 from ssljax._base.values import (
     MISSING_AS_TYPED,
@@ -113,7 +114,8 @@ def encode(
         _refuse_ambiguous(name, [label for label in kept if label not in known])
     classes = sort_classes(name, kept)
     if warn and (doubts := _doubts(classes, known, marker, int((codes >= 0).sum()))):
-        warnings.warn(f"{name} holds {'; and '.join(doubts)}.", stacklevel=3)
+        listed = Message("; and ").join(doubts)
+        warnings.warn(Message(f"{name} holds ", listed, "."), stacklevel=3)
     position = {label: i for i, label in enumerate(classes)}
     return classes, np.array([*(position.get(label, -1) for label in found), -1])[codes]
 
@@ -132,7 +134,7 @@ def _doubts(classes: Classes, known: Classes, marker: Any, count: int) -> list[s
     for label in dict.fromkeys([*known, *classes]):
         spellings.setdefault(_as_meant(label), []).append(label)
     new = set(classes) - set(known)
-    doubts = []
+    doubts: list[str] = []
     if alike := [each for each in spellings.values() if each[1:] and new & {*each}]:
         doubts.append(
             f"labels that differ only in how they are typed, and count as different "
@@ -143,8 +145,13 @@ def _doubts(classes: Classes, known: Classes, marker: Any, count: int) -> list[s
         marks -= {"-"}
     if marked := [c for c in classes if c in new and _as_meant(c) in marks]:
         doubts.append(
-            f"{marked}, which may mean 'no label' but count as classes. Replace them "
-            "with None or pass unlabeled=, or list the true classes in classes="
+            Message(
+                f"{marked}, which may mean 'no label' but count as classes. Leave "
+                "those labels out or pass ",
+                Argument("unlabeled", ...),
+                ", or list the true classes in ",
+                Argument("classes", ...),
+            )
         )
     numbers = [label for label in new if isinstance(label, int | float)]
     if sum(label % 1 != 0 for label in numbers) > _MOST_FRACTIONS or len(numbers) > max(
