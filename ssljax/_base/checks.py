@@ -8,7 +8,8 @@ flag for `Status.INVALID_INPUT` when they are traced.
 import functools
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any
+from types import ModuleType
+from typing import TypeGuard, TypeVar, overload
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,9 @@ import numpy as np
 
 from ssljax._base.messages import Argument, Message
 from ssljax._base.pytree import pytree, static
+from ssljax._base.types import Array, ArrayLike, Flag, PyTree
+
+T = TypeVar("T")
 
 # How far from 1 a rounded probability vector may sum.
 _SUM_TOLERANCE = 1e-3
@@ -30,11 +34,11 @@ class Requirement:
         message: Names the argument, the cause and the remedy.
     """
 
-    met: Any
+    met: Flag
     message: str = static()
 
 
-def enforce(requirements: Iterable[Requirement]) -> Any:
+def enforce(requirements: Iterable[Requirement]) -> Flag:
     """Raise for an unmet concrete requirement; return whether the traced ones hold."""
     traced = []
     for requirement in requirements:
@@ -45,12 +49,12 @@ def enforce(requirements: Iterable[Requirement]) -> Any:
     return functools.reduce(operator.and_, traced, np.True_)
 
 
-def is_traced(tree: Any) -> bool:
+def is_traced(tree: object) -> bool:
     """Whether any leaf is being traced by `jit`, `vmap` or `grad`."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def namespace(*arrays: Any) -> Any:
+def namespace(*arrays: object) -> ModuleType:
     """NumPy where it can read the arrays, since each eager JAX operation compiles."""
     is_spread = any(
         isinstance(array, jax.Array) and len(array.sharding.device_set) > 1
@@ -60,7 +64,11 @@ def namespace(*arrays: Any) -> Any:
     return jnp if is_spread or is_traced(arrays) else np
 
 
-def on_device(tree: Any) -> Any:
+@overload
+def on_device(tree: Array) -> jax.Array: ...  # type: ignore[overload-overlap]
+@overload
+def on_device(tree: T) -> T: ...
+def on_device(tree: PyTree) -> PyTree:
     """NumPy leaves as JAX arrays. Unlike `jnp.asarray`, this compiles nothing."""
     return jax.tree.map(
         lambda a: jax.device_put(a) if isinstance(a, np.ndarray | np.generic) else a,
@@ -73,7 +81,7 @@ def float_dtype() -> np.dtype:
     return jax.dtypes.canonicalize_dtype(np.float64)
 
 
-def floats(name: str, value: Any) -> Any:
+def floats(name: str, value: object) -> Array:
     """Convert to the working precision: a private NumPy copy, unless traced."""
     if is_traced(value):
         return jnp.asarray(value, float_dtype())
@@ -100,7 +108,7 @@ def one_per_row(name: str, shape: tuple[int, ...], num_rows: int) -> None:
         )
 
 
-def same_shape(rank: int, /, **arrays: Any) -> tuple[jax.Array, ...]:
+def same_shape(rank: int, /, **arrays: ArrayLike) -> tuple[jax.Array, ...]:
     """Convert to real JAX arrays whose last `rank` axes agree; the rest broadcast."""
     converted = [jnp.asarray(array) for array in arrays.values()]
     shapes = [array.shape for array in converted]
@@ -114,7 +122,7 @@ def same_shape(rank: int, /, **arrays: Any) -> tuple[jax.Array, ...]:
     return tuple(array.astype(dtype) for array in converted)
 
 
-def optional_weight(weight: Any, shape: tuple[int, ...]) -> jax.Array:
+def optional_weight(weight: ArrayLike | None, shape: tuple[int, ...]) -> jax.Array:
     """The row weights of an objective whose rows have `shape`; 1 if `None`."""
     if weight is None:
         return jnp.asarray(1.0)
@@ -127,7 +135,7 @@ def optional_weight(weight: Any, shape: tuple[int, ...]) -> jax.Array:
     return weight
 
 
-def row_mask(name: str, value: Any, num_rows: int) -> Any:
+def row_mask(name: str, value: object, num_rows: int) -> Array:
     """Convert to a boolean vector with one entry per row."""
     mask = jnp.asarray(value) if is_traced(value) else np.array(value)
     if mask.dtype != bool:
@@ -139,7 +147,7 @@ def row_mask(name: str, value: Any, num_rows: int) -> Any:
     return mask
 
 
-def row_numbers(name: str, value: Any, num_rows: int) -> np.ndarray:
+def row_numbers(name: str, value: object, num_rows: int) -> np.ndarray:
     """Convert row numbers, a boolean mask or a slice to numbers from 0."""
     if isinstance(value, slice):
         return np.arange(num_rows)[value]
@@ -159,7 +167,7 @@ def row_numbers(name: str, value: Any, num_rows: int) -> np.ndarray:
     return rows.astype(int) % num_rows
 
 
-def integer(name: str, value: Any, *, at_least: int) -> int:
+def integer(name: str, value: object, *, at_least: int) -> int:
     """Convert to a Python integer, for a count that fixes a shape."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(
@@ -173,7 +181,7 @@ def integer(name: str, value: Any, *, at_least: int) -> int:
     return int(value)
 
 
-def random_key(key: Any) -> jax.Array:
+def random_key(key: object) -> jax.Array:
     """Convert to one typed PRNG key; `None` gives a fixed default."""
     typed = _typed_keys(key)
     if typed is None or typed.ndim:
@@ -181,7 +189,7 @@ def random_key(key: Any) -> jax.Array:
     return typed
 
 
-def random_keys(key: Any) -> jax.Array:
+def random_keys(key: object) -> jax.Array:
     """Like `random_key`, but it may also be a vector of keys."""
     typed = _typed_keys(key)
     if typed is None or typed.ndim > 1 or not typed.size:
@@ -192,14 +200,14 @@ def random_keys(key: Any) -> jax.Array:
     return typed
 
 
-def is_key(value: Any) -> bool:
+def is_key(value: object) -> TypeGuard[jax.Array]:
     """Whether this is an array of typed PRNG keys."""
     return isinstance(value, jax.Array) and jnp.issubdtype(
         value.dtype, jax.dtypes.prng_key
     )
 
 
-def _typed_keys(key: Any) -> jax.Array | None:
+def _typed_keys(key: object) -> jax.Array | None:
     if key is None:
         return jax.random.key(0)
     if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32:
@@ -207,28 +215,33 @@ def _typed_keys(key: Any) -> jax.Array | None:
     return key if is_key(key) else None
 
 
-def finite(name: str, values: Any) -> Requirement:
+def is_finite(values: Array) -> Array:
+    """`isfinite`, by the library that holds the values."""
+    return operator.lt(abs(values), np.inf)
+
+
+def finite(name: str, values: Array) -> Requirement:
     """Require that no value is NaN or infinite."""
     values = namespace(values).asarray(values)
     return Requirement(
-        (abs(values) < np.inf).all(),
+        is_finite(values).all(),
         f"{name} holds NaN, infinite or missing values, or ones too large for "
         f"{values.dtype}. Replace them, or drop their rows.",
     )
 
 
-def nonnegative(name: str, values: Any, remedy: str) -> Requirement:
+def nonnegative(name: str, values: Array, remedy: str) -> Requirement:
     """Require that no value is below zero."""
     values = namespace(values).asarray(values)
     return Requirement(~(values < 0).any(), f"{name} holds negative values. {remedy}")
 
 
-def sums_to_one(probabilities: Any) -> Any:
+def sums_to_one(probabilities: Array) -> Array:
     """Whether each vector along the last axis sums to 1, up to rounding."""
     return abs(probabilities.sum(-1) - 1) <= _SUM_TOLERANCE
 
 
-def weight_requirements(weight: Any) -> Iterator[Requirement]:
+def weight_requirements(weight: Array) -> Iterator[Requirement]:
     """Row weights are finite, nonnegative and not all zero."""
     yield finite("weight", weight)
     yield nonnegative("weight", weight, "Give a row weight 0 to leave it out.")
@@ -237,7 +250,7 @@ def weight_requirements(weight: Any) -> Iterator[Requirement]:
     )
 
 
-def target_requirements(targets: Any) -> Iterator[Requirement]:
+def target_requirements(targets: Array) -> Iterator[Requirement]:
     """Each row of targets is a probability vector or all zero."""
     yield finite("targets", targets)
     yield nonnegative("targets", targets, "Pass class probabilities.")
@@ -248,7 +261,7 @@ def target_requirements(targets: Any) -> Iterator[Requirement]:
     )
 
 
-def label_requirements(name: str, class_is_present: Any) -> Iterator[Requirement]:
+def label_requirements(name: str, class_is_present: Array) -> Iterator[Requirement]:
     """At least two classes have a labeled row."""
     yield Requirement(
         class_is_present.any(),

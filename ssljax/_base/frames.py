@@ -1,11 +1,23 @@
 """The names that data frames and series carry, whichever library made them."""
 
-import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, Protocol, TypeGuard
 
 
-def column_names(frame: Any) -> tuple[str, ...] | None:
+class PandasLike(Protocol):
+    """A pandas series or frame, without importing pandas."""
+
+    @property
+    def index(self) -> "_Index": ...
+
+    def items(self) -> Iterable[tuple[Hashable, object]]: ...
+
+
+class _Index(Iterable[Hashable], Protocol):
+    def equals(self, other: "_Index") -> bool: ...
+
+
+def column_names(frame: object) -> tuple[str, ...] | None:
     """A pandas, polars or Arrow frame's column names as text; otherwise `None`."""
     for attribute in "column_names", "columns":
         if hasattr(type(frame), attribute):
@@ -18,31 +30,31 @@ def are_numbered(names: Sequence[str]) -> bool:
     return all(name == str(number) for number, name in enumerate(names))
 
 
-def select(frame: Any, positions: Sequence[int]) -> Any:
+def select(frame: object, positions: Sequence[int]) -> object:
     """The columns of a frame at these positions."""
-    if hasattr(type(frame), "column_names"):
+    if hasattr(type(frame), "column_names") and hasattr(frame, "select"):
         return frame.select(positions)
-    return (frame.iloc if _is_pandas(frame) else frame)[:, list(positions)]
+    by_position: Any = getattr(frame, "iloc", frame)
+    return by_position[:, list(positions)]
 
 
-def has_named_index(series: Any) -> bool:
+def has_named_index(series: object) -> TypeGuard[PandasLike]:
     """Whether a pandas series has an index other than its default one."""
     return _is_pandas(series) and type(series.index).__name__ != "RangeIndex"
 
 
-def warn_if_misaligned(**arguments: Any) -> None:
+def check_aligned(**arguments: object) -> None:
     """Rows are matched by position, where a user of pandas may expect the index."""
     indexes = [(n, value.index) for n, value in arguments.items() if _is_pandas(value)]
     for name, index in indexes[1:]:
         first_name, first = indexes[0]
         if not index.equals(first) and set(index) == set(first):
-            warnings.warn(
-                f"{name} has the index of {first_name} in another order, but rows are "
-                f"matched by position. To match them by index, pass "
-                f"{name}.loc[{first_name}.index].",
-                stacklevel=3,
+            raise ValueError(
+                f"{name} has the index of {first_name} in another order. To match the "
+                f"rows by index, pass {name}.loc[{first_name}.index]; to match them by "
+                f"position, pass {name}.to_numpy()."
             )
 
 
-def _is_pandas(value: Any) -> bool:
+def _is_pandas(value: object) -> TypeGuard[PandasLike]:
     return hasattr(type(value), "iloc")

@@ -3,11 +3,16 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from contextlib import AbstractContextManager
+from types import ModuleType
+from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def safe_log(p: ArrayLike) -> jax.Array:
@@ -16,7 +21,7 @@ def safe_log(p: ArrayLike) -> jax.Array:
 
 
 def safe_divide(
-    numerator: ArrayLike, denominator: ArrayLike, xp: Any = jnp
+    numerator: ArrayLike, denominator: ArrayLike, xp: ModuleType = jnp
 ) -> jax.Array:
     """The quotient, or 0 where the denominator is 0. `xp` may be NumPy."""
     is_zero = denominator == 0
@@ -59,7 +64,7 @@ def kl_terms(p: jax.Array, q: jax.Array, log_ratio: jax.Array) -> jax.Array:
     return jnp.where(is_small, p * small**2 * remainder, p * log_ratio - p + q)
 
 
-def all_finite(tree: Any) -> jax.Array:
+def all_finite(tree: object) -> jax.Array:
     """Whether no floating-point leaf holds a NaN or an infinity."""
     flags = (
         jnp.isfinite(leaf).all()
@@ -69,7 +74,7 @@ def all_finite(tree: Any) -> jax.Array:
     return functools.reduce(jnp.logical_and, flags, jnp.array(True))
 
 
-def full_precision() -> Any:
+def full_precision() -> AbstractContextManager[None]:
     """A context in which accelerators multiply matrices without dropping bits.
 
     By default GPUs and TPUs round float32 operands, which is too coarse for distances
@@ -79,18 +84,18 @@ def full_precision() -> Any:
     return jax.default_matmul_precision(chosen or "highest")
 
 
-def at_full_precision(rule: Callable[..., Any]) -> Callable[..., Any]:
+def at_full_precision(rule: Callable[P, T]) -> Callable[P, T]:
     """For a derivative rule, which JAX traces after the caller's context has ended."""
 
     @functools.wraps(rule)
-    def precise(*arguments: Any) -> Any:
+    def precise(*arguments: P.args, **keywords: P.kwargs) -> T:
         with full_precision():
-            return rule(*arguments)
+            return rule(*arguments, **keywords)
 
     return precise
 
 
-def materialize(tree: Any) -> Any:
+def materialize(tree: T) -> T:
     """The same arrays, written to memory before anything reads them.
 
     On a CPU, JAX 0.10 can fuse a constant such as `jnp.zeros` into a matrix product

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, cast
 
 import jax
 import numpy as np
@@ -13,19 +13,27 @@ from jax.tree_util import Partial
 from ssljax._base import checks, frames
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import Lanes
+from ssljax._base.types import Array, Label
 
 Real = float | jax.Array
 """The type of a real-valued setting: a pytree leaf, so it may be traced."""
 
-Rate = Real | Callable[[Any], Any]
+Rate = Real | Callable[[jax.Array], jax.typing.ArrayLike]
 """The type of a learning rate: a number, or an optax schedule."""
+
+Proportions: TypeAlias = (
+    Literal["labeled"] | Mapping[Label, Real] | Sequence[float] | Array | None
+)
+"""The type of a setting that `proportions` declares."""
+
+# Like `dataclasses.field`, each declaration stands where its value's type is expected.
 
 
 def setting(
-    default: Any,
-    convert: Callable[[str, Any], Any],
+    default: object,
+    convert: Callable[[str, object], object],
     *,
-    require: Callable[[str, Any], Requirement] | None = None,
+    require: Callable[[str, Array], Requirement] | None = None,
     is_static: bool = False,
     ndim: int = 0,
 ) -> Any:
@@ -72,7 +80,7 @@ def real(
     ]
     wanted = " and ".join(["finite", *(words for _, _, words in limits)])
 
-    def convert(name: str, value: Any) -> Any:
+    def convert(name: str, value: object) -> Partial | Array | float:
         if callable(value):
             if or_schedule:
                 return value if isinstance(value, Partial) else Partial(value)
@@ -83,12 +91,13 @@ def real(
         if value is None or isinstance(value, str):
             raise TypeError(f"{name} must be a real number, got {value!r}.")
         array = checks.floats(name, value)
-        return array if array.ndim or checks.is_traced(array) else float(value)
+        if array.ndim or checks.is_traced(array):
+            return array
+        return float(cast(float, value))  # At its own precision, as the user gave it.
 
-    def require(name: str, value: Any) -> Requirement:
-        met = abs(value) < np.inf
-        for holds, limit, _ in limits:
-            met &= holds(value, limit)
+    def require(name: str, value: Array) -> Requirement:
+        within = [holds(value, limit) for holds, limit, _ in limits]
+        met = functools.reduce(operator.and_, within, checks.is_finite(value))
         got = "" if checks.is_traced(value) else f", got {value}"
         return Requirement(met.all(), f"{name} must be {wanted}{got}.")
 
@@ -101,12 +110,12 @@ def integer(default: int | None, *, at_least: int = 1) -> Any:
     return setting(default, convert, is_static=True)
 
 
-def choice(default: Any, *others: Any) -> Any:
+def choice(default: object, *others: object) -> Any:
     """Declare a static setting that takes one of a few values."""
     options = (default, *others)
 
-    def convert(name: str, value: Any) -> Any:
-        if np.ndim(value) or value not in options:
+    def convert(name: str, value: object) -> object:
+        if getattr(value, "ndim", 0) or value not in options:
             raise ValueError(f"{name} must be one of {options}, got {value!r}.")
         return options[options.index(value)]
 
@@ -124,7 +133,7 @@ def proportions(default: str | None) -> Any:
     Shares that come with names, in a dict or a pandas series, are kept as a dict.
     """
 
-    def convert(name: str, value: Any) -> Any:
+    def convert(name: str, value: object) -> object:
         if value is None or (isinstance(value, str) and value == "labeled"):
             return value
         if isinstance(value, Mapping) or frames.has_named_index(value):
@@ -136,7 +145,7 @@ def proportions(default: str | None) -> Any:
             )
         return checks.floats(name, value)
 
-    def require(name: str, value: Any) -> Requirement:
+    def require(name: str, value: Array) -> Requirement:
         return Requirement(
             (value >= 0).all() & checks.sums_to_one(value).all(),
             f"{name} must be nonnegative and sum to 1. Divide counts by their total.",
@@ -150,7 +159,7 @@ def is_zero(value: Real) -> bool:
     return not checks.is_traced(value) and not np.any(np.asarray(value))
 
 
-def stacked(value: Any) -> Any:
+def stacked(value: Array | dict[Label, Real]) -> Array:
     """The values of a dict along a last axis. Anything else is returned as it is."""
     if not isinstance(value, dict):
         return value
@@ -189,7 +198,7 @@ class Settings(Lanes):
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
             yield field, getattr(self, field.name)
 
-    def _numeric_fields(self) -> Iterator[tuple[dataclasses.Field, Any]]:
+    def _numeric_fields(self) -> Iterator[tuple[dataclasses.Field, Array]]:
         for field, value in self._fields():
             is_number = not isinstance(value, str | Partial | None)
             if field.metadata.get("require") and is_number:

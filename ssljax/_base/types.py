@@ -13,7 +13,7 @@ Array: TypeAlias = jax.Array | np.ndarray
 ArrayLike: TypeAlias = jax.typing.ArrayLike | np.typing.ArrayLike
 """What users pass for an array: also nested lists, series and frames of numbers."""
 
-Flag: TypeAlias = bool | np.bool_ | jax.Array
+Flag: TypeAlias = bool | np.bool_ | Array
 """A boolean scalar, concrete or traced."""
 
 Count: TypeAlias = int | np.integer | jax.Array

@@ -1,12 +1,14 @@
 """Labels and cells as plain Python values, whichever library held them."""
 
 import itertools
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from ssljax._base.types import Classes
+from ssljax._base.types import Classes, Label
+
+T = TypeVar("T")
 
 # What people type for a missing value. Any of them could also be a class.
 MISSING_AS_TYPED = frozenset(
@@ -16,8 +18,8 @@ MISSING_AS_TYPED = frozenset(
 
 
 def number_values(
-    values: list[Any], skip: Callable[[Any], bool] = lambda _: False
-) -> tuple[list[Any], np.ndarray]:
+    values: Sequence[Label], skip: Callable[[Label], bool] = lambda _: False
+) -> tuple[list[Label], np.ndarray]:
     """The distinct values, and each one's position there; -1 if missing or skipped."""
     if not {*map(type, values)} <= {str, int, float, bool, type(None)}:
         values = plain_list(values)
@@ -27,7 +29,7 @@ def number_values(
     return found, np.fromiter(map(positions.__getitem__, values), int, len(values))
 
 
-def as_list(column: Iterable[Any]) -> list[Any]:
+def as_list(column: Iterable[T]) -> list[T]:
     """The values of a series or an array, as its own library gives them."""
     for method in "to_pylist", "tolist", "to_list":
         if hasattr(type(column), method):
@@ -35,25 +37,26 @@ def as_list(column: Iterable[Any]) -> list[Any]:
     return list(column)
 
 
-def plain_list(values: Iterable[Any]) -> list[Any]:
+def plain_list(values: Iterable[object]) -> list[Label]:
     """NumPy and JAX scalars as Python objects."""
     return list(map(plain, values))
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Label:
     """A NumPy, JAX or Arrow scalar as a Python object."""
     if hasattr(value, "as_py"):  # An Arrow scalar.
         return value.as_py()
-    return value.item() if getattr(value, "shape", None) == () else value
+    is_scalar = getattr(value, "shape", None) == ()
+    return value.item() if is_scalar and hasattr(value, "item") else value
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     """Whether a value is `None`, NaN, NaT or `pandas.NA`."""
     # NaN and NaT differ from themselves; pandas.NA answers with neither bool.
     return value is None or (value == value) is not True
 
 
-def is_blank(label: Any) -> bool:
+def is_blank(label: object) -> bool:
     """Whether it is text of nothing but white space."""
     return isinstance(label, str | bytes) and not label.strip()
 

@@ -2,15 +2,18 @@
 
 import dataclasses
 import enum
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, cast, overload
 
 import jax
 import numpy as np
+from typing_extensions import TypeVar
 
 from ssljax._base import checks
 from ssljax._base.pytree import Lanes, per_row, pytree
+from ssljax._base.types import Array, Flag
 
-M = TypeVar("M", covariant=True)
+M = TypeVar("M", covariant=True, default=object)
+N = TypeVar("N")
 
 
 class Status(enum.IntEnum):
@@ -26,7 +29,11 @@ class Status(enum.IntEnum):
     """Traced data or settings failed a check. The model refuses to predict."""
 
 
-def has_failed(status: Any) -> Any:
+@overload
+def has_failed(status: jax.Array) -> jax.Array: ...
+@overload
+def has_failed(status: int | np.ndarray) -> Flag: ...
+def has_failed(status: int | Array) -> Flag:
     """Whether a status leaves no usable model."""
     return status >= int(Status.NONFINITE)
 
@@ -49,21 +56,41 @@ class Fit(Lanes, Generic[M]):
     """
 
     model: M
-    targets: Any = per_row(2)
+    targets: jax.Array = per_row(2)
     status: jax.Array
     num_steps: jax.Array
     history: dict[str, jax.Array]
-    base_results: Any = dataclasses.field(default=None, kw_only=True)
+    base_results: "Fit | None" = dataclasses.field(default=None, kw_only=True)
 
     if not TYPE_CHECKING:
 
-        def __getattr__(self, name: str) -> Any:
+        def __getattr__(self, name: str) -> object:
             results = vars(self).get("base_results")
             if not name.startswith("_") and hasattr(results, name):
                 return getattr(results, name)
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
 
-    def own_results(self) -> Any:
+    @staticmethod
+    def without_targets(
+        model: N, status: jax.Array, num_steps: jax.Array, history: dict[str, jax.Array]
+    ) -> "Fit[N]":
+        """The result of a loop, or of a fit that labels no rows."""
+        return Fit(model, cast(jax.Array, None), status, num_steps, history)
+
+    def with_model(
+        self, model: N, targets: jax.Array, base_results: "Fit | None" = None
+    ) -> "Fit[N]":
+        """A fit of this model, with the status and history of a finished loop."""
+        return Fit(
+            model,
+            targets,
+            self.status,
+            self.num_steps,
+            self.history,
+            base_results=base_results,
+        )
+
+    def own_results(self) -> "Fit | None":
         """For a wrapper's `base_results`: this fit, less what the wrapper reports."""
         if type(self) is Fit:
             return self.base_results

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Generic, Self
+from typing import Generic, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,8 @@ from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit, Status
 from ssljax.core.model import M, Model
 from ssljax.core.rows import Rows
+
+N = TypeVar("N", bound=Model)
 
 
 class Learner(Settings, abc.ABC, Generic[M]):
@@ -119,7 +121,7 @@ def refuse_graph(learner: Learner, data: Rows) -> None:
         )
 
 
-def supervised_fit(model: M, data: Rows, loop: Fit | None = None) -> Fit[M]:
+def supervised_fit(model: N, data: Rows, loop: Fit | None = None) -> Fit[N]:
     """Wrap a model in a `Fit` that keeps the given targets and predicts the others.
 
     Args:
@@ -132,4 +134,4 @@ def supervised_fit(model: M, data: Rows, loop: Fit | None = None) -> Fit[M]:
     targets = jnp.where(data.labeled[:, None], data.targets, predicted)
     if loop is None:
         return Fit(model, targets, jnp.int32(Status.CONVERGED), jnp.int32(0), {})
-    return loop.replace(model=model, targets=targets)
+    return loop.with_model(model, targets, loop.base_results)

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from ssljax._base.numerics import all_finite
+from ssljax._base.types import Count, Flag
 from ssljax._runtime import interrupts
 from ssljax._runtime.derivatives import forward_only
 from ssljax._runtime.progress import ProgressBar
@@ -28,8 +29,8 @@ class Step(NamedTuple, Generic[S]):
 
     state: S
     metrics: dict[str, jax.Array]
-    converged: Any = False
-    failed: Any = False
+    converged: Flag = False
+    failed: Flag = False
 
 
 def iterate(
@@ -39,7 +40,7 @@ def iterate(
     max_steps: int,
     differentiable: bool = False,
     progress: str | None = None,
-    until: Any = None,
+    until: Count | None = None,
 ) -> Fit[S]:
     """Repeat `step` until it converges, fails, or has run `max_steps` times.
 
@@ -79,7 +80,7 @@ def iterate(
         history = jax.tree.map(
             lambda past, value: past.at[number].set(value), fit.history, outcome.metrics
         )
-        return Fit(outcome.state, None, _status(outcome), number, history)
+        return _after(outcome, number, history)
 
     fit = start if isinstance(start, Fit) else before_any_step(start, max_steps)
     if differentiable:
@@ -102,7 +103,7 @@ def before_any_step(start: Step[S], max_steps: int) -> Fit[S]:
         lambda value: jnp.broadcast_to(value, (max_steps + 1, *jnp.shape(value))),
         start.metrics,
     )
-    return Fit(start.state, None, _status(start), jnp.int32(0), history)
+    return _after(start, jnp.int32(0), history)
 
 
 def _advance_if(
@@ -112,7 +113,10 @@ def _advance_if(
     return jax.tree.map(functools.partial(jnp.where, is_running), advance(fit), fit)
 
 
-def _status(outcome: Step[Any]) -> jax.Array:
+def _after(
+    outcome: Step[S], number: jax.Array, history: dict[str, jax.Array]
+) -> Fit[S]:
     failed = outcome.failed | ~all_finite(outcome.metrics)
     status = jnp.where(outcome.converged, Status.CONVERGED, Status.MAX_STEPS)
-    return jnp.where(failed, Status.NONFINITE, status).astype(jnp.int32)
+    status = jnp.where(failed, Status.NONFINITE, status).astype(jnp.int32)
+    return Fit.without_targets(outcome.state, status, number, history)

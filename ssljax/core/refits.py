@@ -5,10 +5,13 @@ import jax
 from ssljax._base.types import PyTree
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner
+from ssljax.core.model import Model
 from ssljax.core.rows import Rows
 
 
-def first_results(base: Learner, fit: Fit, data: Rows, key: jax.Array) -> PyTree:
+def first_results(
+    base: Learner, fit: Fit[Model], data: Rows, key: jax.Array
+) -> Fit | None:
     """`fit.own_results()`, or `None` if a refit reports other things than `fit`."""
     results = fit.own_results()
     if results is None or type(base).retrain is Learner.retrain:
@@ -17,7 +20,7 @@ def first_results(base: Learner, fit: Fit, data: Rows, key: jax.Array) -> PyTree
     return results if _outline(later) == _outline(results) else None
 
 
-def later_results(fit: Fit, previous: PyTree) -> PyTree:
+def later_results(fit: Fit, previous: Fit | None) -> Fit | None:
     """Those of a refit, if the loop carries any."""
     return None if previous is None else fit.own_results()
 

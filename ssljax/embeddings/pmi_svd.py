@@ -78,7 +78,7 @@ class PMISVD(Settings):
             *(np.pad(side, ((0, 0), (0, self.dim - rank))) for side in sides)
         )
         model = training.as_model(corpus, tables, self.dim)
-        return Fit(model, None, jnp.int32(Status.CONVERGED), jnp.int32(0), {})
+        return Fit.without_targets(model, jnp.int32(Status.CONVERGED), jnp.int32(0), {})
 
     def _matrix(self, source: Source, key: jax.Array | None) -> jax.Array:
         if isinstance(source, Corpus):

@@ -67,7 +67,7 @@ def audit(
             "x and population must be rows, as model.predict takes them. Only "
             "training= takes a Data."
         )
-    frames.warn_if_misaligned(x=x, y=y)
+    frames.check_aligned(x=x, y=y)
     checked = read_checked(model.predict_proba(x), y, plain_list(classes))
     doubts = []
     if training is not None:

@@ -10,15 +10,16 @@ Newton's method in a trust region takes a handful. Where the posteriors are so
 saturated that f is all corners, they are softened and then sharpened in stages.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import at_full_precision, materialize, safe_divide
-from ssljax._base.settings import stacked
+from ssljax._base.settings import Proportions, stacked
 from ssljax._runtime import interrupts
 from ssljax.core.loop import Step, iterate
 from ssljax.core.rows import Rows
@@ -52,28 +53,29 @@ def labeled_proportions(data: Rows) -> jax.Array:
     return totals / totals.sum()
 
 
-def resolve_proportions(setting: Any, data: Rows) -> jax.Array | None:
+def resolve_proportions(setting: Proportions, data: Rows) -> jax.Array | None:
     """Turn a setting declared by `settings.proportions` into `[K]` shares or `None`."""
     if setting is None:
         return None
     if isinstance(setting, str):
         return labeled_proportions(data)
-    if isinstance(setting, dict):
+    if isinstance(setting, Mapping):
         if setting.keys() != set(data.classes):
             raise ValueError(
                 f"class_proportions names {tuple(setting)}, but the classes are "
                 f"{data.classes}. Give a share for each class, and for no other."
             )
         setting = stacked({label: setting[label] for label in data.classes})
-    if setting.shape != (len(data.classes),):
+    shares = checks.on_device(checks.floats("class_proportions", setting))
+    if shares.shape != (len(data.classes),):
         raise ValueError(
-            f"class_proportions has shape {setting.shape}, but the data has "
+            f"class_proportions has shape {shares.shape}, but the data has "
             f"{len(data.classes)} classes. Pass one share for each of {data.classes}."
         )
-    return setting / setting.sum()
+    return shares / shares.sum()
 
 
-def proportion_requirements(setting: Any, data: Rows) -> Iterator[Requirement]:
+def proportion_requirements(setting: Proportions, data: Rows) -> Iterator[Requirement]:
     """A class that is to get unlabeled rows needs a labeled row to recognize them."""
     proportions = resolve_proportions(setting, data)
     if proportions is not None:

@@ -140,4 +140,4 @@ def inverted_shares(counts: jax.Array, predicted: jax.Array) -> Fit[jax.Array]:
     proportions = jnp.maximum(jnp.linalg.solve(confusion, predicted), 0)
     proportions = jnp.where(is_regular, proportions / proportions.sum(), 0)
     status = jnp.where(is_regular, Status.CONVERGED, Status.INVALID_INPUT)
-    return Fit(proportions, None, status.astype(jnp.int32), jnp.int32(0), {})
+    return Fit.without_targets(proportions, status.astype(jnp.int32), jnp.int32(0), {})

@@ -65,7 +65,7 @@ def domain_rows(
     else:
         source, target, encoder = read_domains(source, target)
         warn_if_merged(given, "source")
-    frames.warn_if_misaligned(source=given, labels=labels, labeled=labeled)
+    frames.check_aligned(source=given, labels=labels, labeled=labeled)
     if matrix.widths(source) != matrix.widths(target):
         raise ValueError(
             f"source has {list(matrix.widths(source))} columns and target has "

@@ -77,7 +77,7 @@ class Data(Rows):
         """
         given, x = x, as_matrix(x)
         warn_if_merged(given)
-        frames.warn_if_misaligned(
+        frames.check_aligned(
             x=given, y=y, labeled=labeled, weight=weight, groups=groups, graph=graph
         )
         data = building.labeled_rows(
@@ -220,7 +220,7 @@ class Data(Rows):
         """
         given, x = x, as_matrix(x)
         warn_if_merged(given)
-        frames.warn_if_misaligned(
+        frames.check_aligned(
             x=given, targets=targets, weight=weight, groups=groups, graph=graph
         )
         headers, targets = (

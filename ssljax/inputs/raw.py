@@ -22,7 +22,7 @@ _TEXT = "text"
 def from_texts(texts: Any, labels: Any, reading: Any, keywords: Any) -> Rows:
     """`reading` is for `RawEncoder.fit`, and `keywords` for `Data.from_labels`."""
     table = {_TEXT: cells.read_texts(texts, "texts")}
-    frames.warn_if_misaligned(texts=texts, labels=labels, **keywords)
+    frames.check_aligned(texts=texts, labels=labels, **keywords)
     data = labeled_rows("labels", _no_features(table, "texts"), labels, **keywords)
     return _encoded(data, table, {_TEXT: "text"}, is_table=False, **reading)
 
@@ -33,7 +33,7 @@ def from_table(
     """As `from_texts`."""
     table = cells.read_table(frame, "The table")
     x = _no_features(table, "The table")
-    frames.warn_if_misaligned(frame=frame, label=label, **keywords)
+    frames.check_aligned(frame=frame, label=label, **keywords)
     title = f"Column {label!r}" if _is_name(label) else "label"
     kinds = _without_labels(table, label, kinds)
     label = _take(table, label)
@@ -61,7 +61,7 @@ def from_domains(
 ) -> Rows:
     """One encoder is fitted to the rows of both domains."""
     is_table = cells.is_table(source)
-    frames.warn_if_misaligned(source=source, labels=labels, labeled=keywords["labeled"])
+    frames.check_aligned(source=source, labels=labels, labeled=keywords["labeled"])
     if is_table:
         first = cells.read_table(source, "source")
         kinds = _without_labels(first, labels, kinds)

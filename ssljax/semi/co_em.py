@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,15 @@ import jax.numpy as jnp
 from ssljax._base import settings
 from ssljax._base.numerics import safe_divide, times_log
 from ssljax._base.pytree import pytree
-from ssljax._base.settings import Real
+from ssljax._base.settings import Proportions, Real
+from ssljax._base.types import Count
+from ssljax._linalg import matrix
 from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, has_failed
-from ssljax.core.loop import Step, iterate
+from ssljax.core.loop import Step
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
+from ssljax.core.trainer import IterativeLearner, Trainer
 from ssljax.estimate.proportions import (
     hold_proportions,
     resolve_proportions,
@@ -40,7 +43,7 @@ class _Student(NamedTuple):
 
 
 @pytree
-class CoEM(MultiViewLearner):
+class CoEM(MultiViewLearner, IterativeLearner[list[_Student], MultiViewModel]):
     """Refit each view in turn on the soft labels that the other views give.
 
     In one round the first view teaches the second, and the second the first. With
@@ -82,7 +85,7 @@ class CoEM(MultiViewLearner):
     _: KW_ONLY
     num_views: int | None = settings.integer(None, at_least=2)
     unlabeled_weight: Real = settings.real(1.0, at_least=0)
-    class_proportions: Any = settings.proportions(None)
+    class_proportions: Proportions = settings.proportions(None)
     max_steps: int = settings.integer(20, at_least=0)
     tol: Real = settings.real(1e-4, at_least=0)
     differentiable: bool = settings.flag(False)
@@ -92,24 +95,41 @@ class CoEM(MultiViewLearner):
         uses_views=True, ignores_units=True, may_pad=True, passes=0, refits=20
     )
 
-    def train(self, data: Rows, key: jax.Array) -> Fit[MultiViewModel]:
+    def _trainer(
+        self, data: Rows, key: jax.Array
+    ) -> Trainer[list[_Student], MultiViewModel]:
         deal_key, key = jax.random.split(key)
         schema, per_view = data.schema, PerView.of(self.base, self.num_views, data)
         data, column_view = per_view.deal(data, deal_key)
         unlabeled = jnp.where(data.labeled, 0, data.weight)
         weight = data.weight * jnp.where(data.labeled, 1, self.unlabeled_weight)
+        no_offsets = jnp.zeros(len(data.classes))
 
         def student_of(
-            model: Model, view: int, number: Any, targets: jax.Array, offsets: jax.Array
+            model: Model,
+            view: int,
+            number: Count,
+            targets: jax.Array,
+            offsets: jax.Array,
         ) -> _Student:
-            logits = model.logits(data.x[view])
+            x = matrix.views(data.x)[view]
+            logits = model.logits(x)
             if self.class_proportions is not None:
                 # Held proportions turn a poor first ranking into wrong labels for good.
                 # The first view teaches from round 0, and the others from round 1.
                 is_first_lesson = number <= min(view, 1)
-                noise = jnp.where(is_first_lesson, logit_noise(model, data.x[view]), 1)
+                noise = jnp.where(is_first_lesson, logit_noise(model, x), 1)
                 logits = times_log(1 / noise, logits)
             return _Student(model, logits, targets, offsets)
+
+        def init() -> Step[list[_Student]]:
+            fit = per_view.train(data, key)
+            students = [
+                student_of(model, view, 0, data.targets, no_offsets)
+                for view, model in enumerate(fit.model.parts)
+            ]
+            metrics = {"target_change": jnp.zeros((), weight.dtype)}
+            return Step(students, metrics, failed=has_failed(fit.status))
 
         def step(previous: list[_Student], number: jax.Array) -> Step[list[_Student]]:
             students, failed, moved = list(previous), jnp.array(False), jnp.zeros(())
@@ -125,24 +145,12 @@ class CoEM(MultiViewLearner):
             converged = (change <= self.tol) & (self.tol > 0)
             return Step(students, {"target_change": change}, converged, failed)
 
-        first, no_offsets = per_view.train(data, key), jnp.zeros(len(data.classes))
-        students = [
-            student_of(model, view, 0, data.targets, no_offsets)
-            for view, model in enumerate(first.model.parts)
-        ]
-        metrics = {"target_change": jnp.zeros((), weight.dtype)}
-        loop: Fit[Any] = iterate(
-            step,
-            Step(students, metrics, failed=has_failed(first.status)),
-            max_steps=self.max_steps,
-            differentiable=self.differentiable,
-            progress="CoEM" if self.progress else None,
-        )
-        parts = tuple(student.model for student in loop.model)
-        return loop.replace(
-            model=MultiViewModel(parts, column_view, schema=schema),
-            targets=self._teach(loop.model, data, no_offsets)[0],
-        )
+        def finish(loop: Fit[list[_Student]]) -> Fit[MultiViewModel]:
+            parts = tuple(student.model for student in loop.model)
+            model = MultiViewModel(parts, column_view, schema=schema)
+            return loop.with_model(model, self._teach(loop.model, data, no_offsets)[0])
+
+        return Trainer(init, step, finish)
 
     def _teach(
         self, teachers: Sequence[_Student], data: Rows, offsets: jax.Array

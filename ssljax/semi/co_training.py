@@ -1,18 +1,20 @@
 """Co-training: views that label rows for each other."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from ssljax._base import settings
 from ssljax._base.pytree import pytree
-from ssljax._base.settings import Real
+from ssljax._base.settings import Proportions, Real
+from ssljax._linalg import matrix
 from ssljax.core.abilities import Abilities
+from ssljax.core.fit import Fit
+from ssljax.core.model import Model
 from ssljax.core.rows import Rows
-from ssljax.semi.pseudo_labels import PseudoLabelFit, PseudoLabeling
+from ssljax.core.trainer import Trainer
+from ssljax.semi.pseudo_labels import PseudoLabeling, PseudoLabels
 from ssljax.semi.views import (
     Bases,
     MultiViewLearner,
@@ -23,7 +25,7 @@ from ssljax.semi.views import (
 
 
 @pytree
-class CoTraining(MultiViewLearner, PseudoLabeling):
+class CoTraining(MultiViewLearner, PseudoLabeling[MultiViewModel]):
     """Let each view label the rows it is surest of, and refit all views on all labels.
 
     A row that two views claim for different classes stays unlabeled. The model is the
@@ -73,7 +75,7 @@ class CoTraining(MultiViewLearner, PseudoLabeling):
     num_views: int | None = settings.integer(None, at_least=2)
     threshold: Real | None = settings.real(None, at_least=0, at_most=1)
     rows_per_round: Real | None = settings.real(None, at_least=1)
-    class_proportions: Any = settings.proportions("labeled")
+    class_proportions: Proportions = settings.proportions("labeled")
     revocable: bool = settings.flag(True)
     pool_size: Real | None = settings.real(None, at_least=1)
     unlabeled_weight: Real = settings.real(1.0, at_least=0)
@@ -84,16 +86,22 @@ class CoTraining(MultiViewLearner, PseudoLabeling):
         uses_views=True, ignores_units=True, may_pad=True, passes=0, refits=30
     )
 
-    def train(self, data: Rows, key: jax.Array) -> PseudoLabelFit[MultiViewModel]:
+    def _trainer(
+        self, data: Rows, key: jax.Array
+    ) -> Trainer[PseudoLabels, MultiViewModel]:
         deal_key, key = jax.random.split(key)
         per_view = PerView.of(self.base, self.num_views, data)
         in_views, column_view = per_view.deal(data, deal_key)
-        fit = self._grow(per_view, in_views, key, self.pool_size)
-        model = fit.model.replace(column_view=column_view, schema=data.schema)
-        return fit.replace(model=model)
+        trainer = self._growing(per_view, in_views, key, self.pool_size)
 
-    def _voter_logits(self, model: MultiViewModel, data: Rows) -> Sequence[jax.Array]:
-        return model.view_logits(data.x)
+        def finish(loop: Fit[PseudoLabels]) -> Fit[MultiViewModel]:
+            fit = trainer.finish(loop)
+            model = fit.model.replace(column_view=column_view, schema=data.schema)
+            return fit.replace(model=model)
 
-    def _voter_noise(self, model: MultiViewModel, data: Rows) -> jax.Array:
-        return jnp.stack(list(map(logit_noise, model.parts, data.x)))
+        return trainer._replace(finish=finish)
+
+    def _voters(self, model: Model, data: Rows) -> tuple[jax.Array, Real]:
+        assert isinstance(model, MultiViewModel)
+        noise = map(logit_noise, model.parts, matrix.views(data.x))
+        return jnp.stack(model.view_logits(data.x)), jnp.stack(list(noise))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,16 @@ from ssljax._base import checks, settings
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide, softmax_and_total, times_log
 from ssljax._base.pytree import pytree
-from ssljax._base.settings import Real
+from ssljax._base.settings import Proportions, Real
+from ssljax._base.types import Count
 from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.learner import Learner, check_base
-from ssljax.core.loop import Step, iterate
+from ssljax.core.loop import Step
 from ssljax.core.model import JointModel, Model
 from ssljax.core.refits import first_results, later_results
 from ssljax.core.rows import Rows
+from ssljax.core.trainer import IterativeLearner, Trainer
 from ssljax.estimate.proportions import (
     hold_proportions,
     proportion_requirements,
@@ -28,7 +30,7 @@ from ssljax.objectives.em import loss_given_marginal
 from ssljax.semi import mixture
 
 
-def _component_counts(name: str, value: Any) -> int | tuple[int, ...]:
+def _component_counts(name: str, value: object) -> int | tuple[int, ...]:
     if isinstance(value, tuple | list):
         return tuple(checks.integer(name, size, at_least=1) for size in value)
     return checks.integer(name, value, at_least=1)
@@ -42,11 +44,11 @@ class _Round(NamedTuple):
     shares: jax.Array  # [n, components]: each component's part of its class.
     offsets: jax.Array  # [K]: what holds the proportions, at temperature 1.
     objective: jax.Array | None
-    results: Any = None  # The base's own.
+    results: Fit | None = None  # The base's own.
 
 
 @pytree
-class EM(Learner):
+class EM(IterativeLearner[_Round, Model]):
     r"""Label the unlabeled rows softly, refit the base on all rows, and repeat.
 
     With a generative base, no round at a fixed temperature raises
@@ -93,7 +95,7 @@ class EM(Learner):
         1, _component_counts, is_static=True
     )
     temperature: Real = settings.real(1.0, at_least=1)
-    class_proportions: Any = settings.proportions(None)
+    class_proportions: Proportions = settings.proportions(None)
     max_steps: int = settings.integer(100, at_least=0)
     tol: Real = settings.real(1e-6, at_least=0)
     differentiable: bool = settings.flag(False)
@@ -119,8 +121,13 @@ class EM(Learner):
 
     def train(
         self, data: Rows, key: jax.Array, start: jax.Array | None = None
-    ) -> Fit[Any]:
+    ) -> Fit[Model]:
         """`start`, `[n, K]`, gives the unlabeled rows soft labels for the first fit."""
+        return self._run(self._trainer(data, key, start))
+
+    def _trainer(
+        self, data: Rows, key: jax.Array, start: jax.Array | None = None
+    ) -> Trainer[_Round, Model]:
         sizes = self._sizes(data)
         split_key, base_key = jax.random.split(key)
         unlabeled = jnp.where(data.labeled, 0, data.weight)
@@ -136,13 +143,30 @@ class EM(Learner):
             )
 
         def report(
-            fit: Fit[Any], current: _Round, previous_targets: jax.Array
+            fit: Fit, current: _Round, previous_targets: jax.Array
         ) -> Step[_Round]:
             moved = unlabeled @ jnp.abs(current.targets - previous_targets).sum(1) / 2
             metrics = {"target_change": safe_divide(moved, unlabeled.sum())}
             if current.objective is not None:
                 metrics["objective"] = current.objective
             return Step(current, metrics, failed=has_failed(fit.status))
+
+        def init() -> Step[_Round]:
+            present, given = data.weight > 0, data.targets
+            shares = mixture.random_shares(split_key, present, sizes, data.num_shards)
+            if start is not None:
+                given = jnp.where(data.labeled[:, None], given, start)
+            seeded = rows(given, shares)
+            fit = self.base.train(seeded, base_key)
+            if max(sizes) > 1 and not isinstance(fit.model, JointModel):
+                raise ValueError(
+                    f"components={self.components} needs a base with a joint "
+                    f"likelihood, such as NaiveBayes, but {type(self.base).__name__} "
+                    "has none."
+                )
+            first = self._expect(fit.model, data, jnp.zeros(len(sizes)), 1)
+            results = first_results(self.base, fit, seeded, base_key)
+            return report(fit, first._replace(results=results), given)
 
         def step(previous: _Round, number: jax.Array) -> Step[_Round]:
             relabeled = rows(previous.targets, previous.shares)
@@ -158,36 +182,14 @@ class EM(Learner):
             cooled = (self.temperature == 1) | (number == self.max_steps)
             return outcome._replace(converged=settled & cooled & (self.tol > 0))
 
-        shares = mixture.random_shares(
-            split_key, data.weight > 0, sizes, data.num_shards
-        )
-        given = data.targets
-        if start is not None:
-            given = jnp.where(data.labeled[:, None], given, start)
-        first_rows = rows(given, shares)
-        first = self.base.train(first_rows, base_key)
-        if max(sizes) > 1 and not isinstance(first.model, JointModel):
-            raise ValueError(
-                f"components={self.components} needs a base with a joint likelihood, "
-                f"such as NaiveBayes, but {type(self.base).__name__} has none."
-            )
-        expected = self._expect(first.model, data, jnp.zeros(len(sizes)), 1)
-        results = first_results(self.base, first, first_rows, base_key)
-        expected = expected._replace(results=results)
-        loop = iterate(
-            step,
-            report(first, expected, given),
-            max_steps=self.max_steps,
-            differentiable=self.differentiable,
-            progress="EM" if self.progress else None,
-        )
-        model: Any = loop.model.model
-        if max(sizes) > 1:
-            model = mixture.MixtureModel(model, sizes, schema=data.schema)
-        last = loop.model
-        return loop.replace(
-            model=model, targets=last.targets, base_results=last.results
-        )
+        def finish(loop: Fit[_Round]) -> Fit[Model]:
+            last = loop.model
+            model = last.model
+            if isinstance(model, JointModel) and max(sizes) > 1:
+                model = mixture.MixtureModel(model, sizes, schema=data.schema)
+            return loop.with_model(model, last.targets, last.results)
+
+        return Trainer(init, step, finish)
 
     def _sizes(self, data: Rows) -> tuple[int, ...]:
         if isinstance(self.components, int):
@@ -202,13 +204,13 @@ class EM(Learner):
     def _weight(self, data: Rows) -> jax.Array:
         return data.weight * jnp.where(data.labeled, 1, self.unlabeled_weight)
 
-    def _temperature(self, number: Any) -> jax.Array:
+    def _temperature(self, number: Count) -> jax.Array:
         """The temperature of round `number`; 1 from round `max_steps` on."""
         remaining = jnp.maximum(self.max_steps - number, 0)
         return self.temperature ** (remaining / max(self.max_steps - 1, 1))
 
     def _expect(
-        self, model: Model, data: Rows, offsets: jax.Array, number: Any
+        self, model: Model, data: Rows, offsets: jax.Array, number: Count
     ) -> _Round:
         """The E-step of round `number`, and the objective at its temperature."""
         temperature = self._temperature(number).astype(data.weight.dtype)

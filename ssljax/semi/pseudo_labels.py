@@ -1,8 +1,8 @@
 """The loop of self-training and co-training: label the surest rows, refit, repeat."""
 
 import abc
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,14 @@ from ssljax._base.checks import Requirement
 from ssljax._base.keys import row_uniform
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import per_row, pytree
-from ssljax._base.settings import Real
-from ssljax.core.fit import Fit, M, has_failed
+from ssljax._base.settings import Proportions, Real
+from ssljax.core.fit import Fit, has_failed
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.loop import S, Step, iterate
-from ssljax.core.model import Model
+from ssljax.core.model import M, Model
 from ssljax.core.refits import first_results, later_results
 from ssljax.core.rows import Rows
+from ssljax.core.trainer import IterativeLearner, Trainer
 from ssljax.estimate.proportions import proportion_requirements, resolve_proportions
 from ssljax.semi.confidence import log_odds, most_confident
 
@@ -68,27 +69,27 @@ class _Implied(float):
     """A default that `replace` works out afresh. Unlike `None`, `grid` can vary it."""
 
 
-class _Round(NamedTuple):
+class PseudoLabels(NamedTuple):
+    """The state after a round."""
+
     model: Model
     labels: jax.Array  # [n]: the pseudo-labels that `model` was fitted on.
     labeled_round: jax.Array
-    results: Any  # The base's own.
+    results: Fit | None  # The base's own.
 
 
-class PseudoLabeling(Learner):
+class PseudoLabeling(IterativeLearner[PseudoLabels, M]):
     """The base of learners in which one or more voters claim rows for classes.
 
     A subclass declares these settings as its fields; `SelfTraining` describes them.
     """
 
     if TYPE_CHECKING:
-        threshold: Any
+        threshold: Real | None
         rows_per_round: Real | None
-        class_proportions: Any
+        class_proportions: Proportions
         revocable: bool
         unlabeled_weight: Real
-        max_steps: int
-        progress: bool
 
     def __post_init__(self) -> None:
         is_implied = isinstance(self.threshold, _Implied | None)
@@ -102,21 +103,24 @@ class PseudoLabeling(Learner):
         return proportion_requirements(self.class_proportions, data)
 
     @abc.abstractmethod
-    def _voter_logits(self, model: Any, data: Rows) -> Sequence[jax.Array]:
-        """The `[n, K]` logits of each voter in `model`."""
+    def _voters(self, model: Model, data: Rows) -> tuple[jax.Array, Real]:
+        """The logits of the voters in `model`, `[voters, n, K]`, and their noise.
 
-    def _voter_noise(self, model: Any, data: Rows) -> Any:
-        """What divides the log odds before rows are ranked: `[voters, n, 1]`, or 1."""
-        return 1
+        The noise, `[voters, n, 1]` or 1, divides the log odds before rows are ranked.
+        """
 
     @property
     def _is_by_class(self) -> bool:
         return self.class_proportions is not None
 
-    def _grow(
-        self, base: Learner, data: Rows, key: jax.Array, pool_size: Real | None = None
-    ) -> PseudoLabelFit[Any]:
-        """Run the rounds. Voters see only `pool_size` rows beyond the labeled ones."""
+    def _growing(
+        self,
+        base: Learner[M],
+        data: Rows,
+        key: jax.Array,
+        pool_size: Real | None = None,
+    ) -> Trainer[PseudoLabels, M]:
+        """The rounds. Voters see only `pool_size` rows beyond the labeled ones."""
         pool_key, base_key = jax.random.split(key)
         is_open = ~data.labeled & (data.weight > 0)
         follows_own_schedule = self._is_by_class and self.rows_per_round is None
@@ -124,12 +128,23 @@ class PseudoLabeling(Learner):
             queue = jnp.where(is_open, row_uniform(pool_key, is_open), jnp.inf)
             place = jnp.argsort(jnp.argsort(queue))
 
-        def step(previous: _Round, number: jax.Array) -> Step[_Round]:
+        def init() -> Step[PseudoLabels]:
+            fit = base.train(data, base_key)
+            nothing = jnp.full(data.num_rows, NO_LABEL, jnp.int32)
+            when = jnp.where(data.labeled, 0, nothing)
+            results = first_results(base, fit, data, base_key)
+            return Step(
+                PseudoLabels(fit.model, nothing, when, results),
+                dict.fromkeys(["num_labeled", "num_changed"], jnp.zeros((), int)),
+                converged=~is_open.any(),
+                failed=has_failed(fit.status),
+            )
+
+        def step(previous: PseudoLabels, number: jax.Array) -> Step[PseudoLabels]:
             offered = is_open
             if pool_size is not None:
                 offered &= place < pool_size + (previous.labels != NO_LABEL).sum()
-            voters = jnp.stack(self._voter_logits(previous.model, data))
-            noise = self._voter_noise(previous.model, data)
+            voters, noise = self._voters(previous.model, data)
             labels, is_held_back = self._propose(
                 voters, noise, data, offered, previous.labels, number
             )
@@ -137,49 +152,39 @@ class PseudoLabeling(Learner):
             when = jnp.where(has_label, number, NO_LABEL)
             when = jnp.where(changed, when, previous.labeled_round)
 
-            def refit(state: Any) -> tuple[Any, jax.Array]:
+            def refit(state: PseudoLabels) -> tuple[PseudoLabels, jax.Array]:
                 rows = with_pseudo_labels(data, labels, self.unlabeled_weight)
-                fit = base.retrain(rows, base_key, state[0])
-                return (fit.model, later_results(fit, state[1])), has_failed(fit.status)
+                fit = base.retrain(rows, base_key, state.model)
+                results = later_results(fit, state.results)
+                state = state._replace(model=fit.model, results=results)
+                return state, has_failed(fit.status)
 
-            (model, results), failed = refit_if(
-                changed.any(), refit, (previous.model, previous.results)
-            )
+            relabeled = previous._replace(labels=labels, labeled_round=when)
+            current, failed = refit_if(changed.any(), refit, relabeled)
             converged = ~changed.any() & ~is_held_back
             converged |= follows_own_schedule & (number == self.max_steps)
             if not self.revocable:
                 converged |= (has_label == is_open).all()
             return Step(
-                _Round(model, labels, when, results),
+                current,
                 {"num_labeled": has_label.sum(), "num_changed": changed.sum()},
                 converged=converged,
                 failed=failed | jnp.isnan(voters).any(),
             )
 
-        first = base.train(data, base_key)
-        nothing = jnp.full(data.num_rows, NO_LABEL, jnp.int32)
-        start = Step(
-            _Round(
-                first.model,
-                nothing,
-                jnp.where(data.labeled, 0, nothing),
-                first_results(base, first, data, base_key),
-            ),
-            dict.fromkeys(["num_labeled", "num_changed"], jnp.zeros((), int)),
-            converged=~is_open.any(),
-            failed=has_failed(first.status),
-        )
-        title = type(self).__name__ if self.progress else None
-        loop = iterate(step, start, max_steps=self.max_steps, progress=title)
-        last = loop.model
-        fit = supervised_fit(last.model, with_pseudo_labels(data, last.labels), loop)
-        fit = fit.replace(base_results=last.results)
-        return PseudoLabelFit(**vars(fit), labeled_round=last.labeled_round)
+        def finish(loop: Fit[PseudoLabels]) -> Fit[M]:
+            last = loop.model
+            rows = with_pseudo_labels(data, last.labels)
+            fit = supervised_fit(last.model, rows, loop)
+            fit = fit.replace(base_results=last.results)
+            return PseudoLabelFit(**vars(fit), labeled_round=last.labeled_round)
+
+        return Trainer(init, step, finish)
 
     def _propose(
         self,
         voters: jax.Array,
-        noise: Any,
+        noise: Real,
         data: Rows,
         offered: jax.Array,
         labels: jax.Array,
@@ -201,7 +206,7 @@ class PseudoLabeling(Learner):
             )
 
         eligible = chosen = scores > -jnp.inf
-        is_growing: Any = False
+        is_growing = jnp.array(False)
         if self._is_by_class:
             *limits, is_growing = self._class_quotas(data, kept, number, len(voters))
             chosen = choose(scores, *limits)
@@ -231,7 +236,8 @@ class PseudoLabeling(Learner):
             total = count * number / max(self.max_steps, 1)
         else:
             total = self.rows_per_round * sharers * number
-        shares: Any = resolve_proportions(self.class_proportions, data)
+        shares = resolve_proportions(self.class_proportions, data)
+        assert shares is not None
         wanted = jnp.minimum(total, count) * shares
         held = size @ jax.nn.one_hot(kept, len(data.classes), dtype=size.dtype)
         return size, (wanted - held) / sharers, total < count

@@ -1,24 +1,24 @@
 """Self-training over any base learner."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import KW_ONLY
-from typing import Any
 
 import jax
 
 from ssljax._base import settings
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
-from ssljax._base.settings import Real
+from ssljax._base.settings import Proportions, Real
 from ssljax.core.abilities import Abilities
 from ssljax.core.learner import Learner, check_base
-from ssljax.core.model import Model
+from ssljax.core.model import M, Model
 from ssljax.core.rows import Rows
-from ssljax.semi.pseudo_labels import PseudoLabelFit, PseudoLabeling
+from ssljax.core.trainer import Trainer
+from ssljax.semi.pseudo_labels import PseudoLabeling, PseudoLabels
 
 
 @pytree
-class SelfTraining(PseudoLabeling):
+class SelfTraining(PseudoLabeling[M]):
     r"""Label the rows that the base is surest of, refit it, and repeat.
 
     Rows are ranked by :math:`\log p / (1 - p)`. Three rules limit which are labeled,
@@ -58,11 +58,11 @@ class SelfTraining(PseudoLabeling):
         methods.
     """
 
-    base: Learner
+    base: Learner[M]
     _: KW_ONLY
     threshold: Real | None = settings.real(None, at_least=0, at_most=1)
     rows_per_round: Real | None = settings.real(None, at_least=1)
-    class_proportions: Any = settings.proportions(None)
+    class_proportions: Proportions = settings.proportions(None)
     revocable: bool = settings.flag(False)
     unlabeled_weight: Real = settings.real(1.0, at_least=0)
     max_steps: int = settings.integer(10, at_least=0)
@@ -85,8 +85,8 @@ class SelfTraining(PseudoLabeling):
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         return [*self.base.requirements(data), *super().requirements(data)]
 
-    def train(self, data: Rows, key: jax.Array) -> PseudoLabelFit[Any]:
-        return self._grow(self.base, data, key)
+    def _trainer(self, data: Rows, key: jax.Array) -> Trainer[PseudoLabels, M]:
+        return self._growing(self.base, data, key)
 
-    def _voter_logits(self, model: Model, data: Rows) -> Sequence[jax.Array]:
-        return [model.logits(data.x)]
+    def _voters(self, model: Model, data: Rows) -> tuple[jax.Array, Real]:
+        return model.logits(data.x)[None], 1

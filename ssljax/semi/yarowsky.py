@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,24 +11,30 @@ from ssljax._base import settings
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree
-from ssljax._base.settings import Real
+from ssljax._base.settings import Proportions, Real
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
 from ssljax.core.abilities import Abilities
 from ssljax.core.encoders import FormKind
-from ssljax.core.learner import Learner
-from ssljax.core.loop import Step, iterate
+from ssljax.core.fit import Fit
+from ssljax.core.loop import Step
 from ssljax.core.rows import Rows
+from ssljax.core.trainer import IterativeLearner, Trainer
 from ssljax.estimate.proportions import proportion_requirements, resolve_proportions
 from ssljax.semi.confidence import most_confident
 from ssljax.semi.discourse import one_sense_per_discourse
 from ssljax.semi.pseudo_labels import NO_LABEL, PseudoLabelFit, with_pseudo_labels
-from ssljax.supervised.decision_list import DecisionList, rule_strengths, strongest
+from ssljax.supervised.decision_list import (
+    DecisionList,
+    DecisionListModel,
+    rule_strengths,
+    strongest,
+)
 from ssljax.supervised.naive_bayes import class_mass
 
 # For each value of `cautious`, the settings that it reads and their defaults.
 _PUBLISHED = {"threshold": 0.95, "unlabeled_weight": 1.0, "unlabeled_smoothing": 0.0}
-_DEFAULTS: dict[Any, dict[str, float]] = {
+_DEFAULTS: dict[bool | str, dict[str, float]] = {
     False: _PUBLISHED,
     True: {**_PUBLISHED, "rules_per_round": 5.0},
     "paced": {
@@ -47,7 +53,7 @@ class _Round(NamedTuple):
 
 
 @pytree
-class Yarowsky(Learner):
+class Yarowsky(IterativeLearner[_Round, DecisionListModel]):
     r"""Grow a decision list from seeds: learn rules, label rows by them, and repeat.
 
     The labeled rows are the seeds, and never change; `seed_data` makes them from rules.
@@ -110,7 +116,7 @@ class Yarowsky(Learner):
     unlabeled_weight: Real | None = settings.real(None, at_least=0)
     rules_per_round: Real | None = settings.real(None, at_least=1)
     growth: Real | None = settings.real(None, above=0)
-    class_proportions: Any = settings.proportions("labeled")
+    class_proportions: Proportions = settings.proportions("labeled")
     revocable: bool = settings.flag(True)
     max_steps: int = settings.integer(500, at_least=0)
     progress: bool = settings.flag(False)
@@ -134,19 +140,33 @@ class Yarowsky(Learner):
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         return proportion_requirements(self.class_proportions, data)
 
-    def baseline(self) -> Learner:
+    def baseline(self) -> DecisionList:
         return DecisionList(self.smoothing)
 
     @property
     def preferred_form(self) -> FormKind:
         return "counts"
 
-    def train(self, data: Rows, key: jax.Array) -> PseudoLabelFit[Any]:
+    def _trainer(
+        self, data: Rows, key: jax.Array
+    ) -> Trainer[_Round, DecisionListModel]:
         x, factor = matrix.binarize(data.x), self._setting("unlabeled_weight")
         is_open = ~data.labeled & (data.weight > 0)
 
+        def init() -> Step[_Round]:
+            nothing = jnp.full(data.num_rows, NO_LABEL, jnp.int32)
+            seen = jnp.zeros(self.max_steps + 1, jnp.uint32)
+            return Step(
+                _Round(nothing, jnp.where(data.labeled, 0, nothing), seen),
+                dict.fromkeys(
+                    ["num_labeled", "num_changed", "num_rules"], jnp.array(0)
+                ),
+            )
+
         def step(previous: _Round, number: jax.Array) -> Step[_Round]:
-            kept = NO_LABEL if self.revocable else previous.labels
+            kept = previous.labels
+            if self.revocable:
+                kept = jnp.full_like(kept, NO_LABEL)
             theta, is_rule, is_held_back = self._rules(x, data, previous.labels, number)
             scores = strongest(x, theta)
             matched = is_open & scores.any(1)
@@ -177,21 +197,16 @@ class Yarowsky(Learner):
             }
             return Step(_Round(labels, when, seen), metrics, converged=converged)
 
-        nothing = jnp.full(data.num_rows, NO_LABEL, jnp.int32)
-        seen = jnp.zeros(self.max_steps + 1, jnp.uint32)
-        zeros = dict.fromkeys(["num_labeled", "num_changed", "num_rules"], jnp.array(0))
-        loop = iterate(
-            step,
-            Step(_Round(nothing, jnp.where(data.labeled, 0, nothing), seen), zeros),
-            max_steps=self.max_steps,
-            progress="Yarowsky" if self.progress else None,
-        )
-        rows = with_pseudo_labels(data, loop.model.labels, factor)
-        final = self.baseline().train(rows, key)
-        fit = loop.replace(model=final.model, targets=final.targets)
-        return PseudoLabelFit(**vars(fit), labeled_round=loop.model.labeled_round)
+        def finish(loop: Fit[_Round]) -> Fit[DecisionListModel]:
+            last = loop.model
+            rows = with_pseudo_labels(data, last.labels, factor)
+            final = self.baseline().train(rows, key)
+            fit = loop.with_model(final.model, final.targets)
+            return PseudoLabelFit(**vars(fit), labeled_round=last.labeled_round)
 
-    def _setting(self, name: str) -> Any:
+        return Trainer(init, step, finish)
+
+    def _setting(self, name: str) -> Real:
         value = getattr(self, name)
         return _DEFAULTS[self.cautious][name] if value is None else value
 
@@ -226,7 +241,7 @@ class Yarowsky(Learner):
         self,
         scores: jax.Array,
         matched: jax.Array,
-        kept: Any,
+        kept: jax.Array,
         data: Rows,
         number: jax.Array,
     ) -> tuple[jax.Array, jax.Array]:
@@ -253,7 +268,7 @@ class Yarowsky(Learner):
         return chosen.any(1), limit < num_open
 
 
-def _keep(kept: Any, labels: jax.Array) -> jax.Array:
+def _keep(kept: jax.Array, labels: jax.Array) -> jax.Array:
     return jnp.where(kept == NO_LABEL, labels, kept)
 
 

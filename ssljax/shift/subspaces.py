@@ -257,5 +257,7 @@ class RandomSubspaces(Learner):
                 schema=data.schema,
             )
         history = jax.tree.map(lambda values: values.mean(0), fits.history)
-        loop = Fit(None, None, fits.status.max(), fits.num_steps.max(), history)
+        loop = Fit.without_targets(
+            None, fits.status.max(), fits.num_steps.max(), history
+        )
         return supervised_fit(model, data, loop)

@@ -52,4 +52,6 @@ class RandomSubspaces(StructuredLearner):
             lambda *values: np.mean(values, 0), *(each.history for each in fits)
         )
         model = mean_model([each.model for each in fits])
-        return Fit(model, None, *checks.on_device((status, num_steps, history)))
+        return Fit.without_targets(
+            model, *checks.on_device((status, num_steps, history))
+        )

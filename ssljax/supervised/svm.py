@@ -114,7 +114,9 @@ class LinearSVM(Learner):
             "objective": 2 * self.l2 * fits.history["objective"].sum(0),
             "gap": fits.history["gap"].max(0),
         }
-        loop = Fit(None, None, fits.status.max(), fits.num_steps.max(), history)
+        loop = Fit.without_targets(
+            None, fits.status.max(), fits.num_steps.max(), history
+        )
         return supervised_fit(model, data, loop)
 
     @property

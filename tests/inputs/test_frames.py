@@ -104,7 +104,7 @@ def test_class_proportions_are_matched_by_name(container):
 
 
 def test_a_series_in_another_order_draws_a_warning():
-    with pytest.warns(UserWarning, match="y has the index of x in another order"):
+    with pytest.raises(ValueError, match="y has the index of x in another order"):
         Data.from_labels(FRAME, pd.Series(LABELS)[::-1])
 
 
