@@ -9,6 +9,8 @@ from typing import Any, Self, TypeVar, dataclass_transform
 import jax
 import numpy as np
 
+from ssljax._base import stored
+
 T = TypeVar("T")
 
 
@@ -49,7 +51,14 @@ class _StaticFields:
 @dataclass_transform(
     frozen_default=True,
     eq_default=False,
-    field_specifiers=(static, per_row, dataclasses.field),
+    field_specifiers=(
+        static,
+        per_row,
+        stored.reals,
+        stored.integers,
+        stored.booleans,
+        dataclasses.field,
+    ),
 )
 def pytree(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass and a JAX pytree.

@@ -3,11 +3,12 @@
 import dataclasses
 import textwrap
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from ssljax._base import stored
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree, static
@@ -15,7 +16,9 @@ from ssljax._linalg import matrix, narrowing
 from ssljax._linalg.matrix import Matrix
 from ssljax.core.fit import Fit
 from ssljax.core.model import Model
-from ssljax.features.scaling import Standardize
+from ssljax.features.forms import Scaled
+from ssljax.features.projection import Projection
+from ssljax.features.scaling import Standardize, TfIdf
 
 
 @pytree
@@ -36,16 +39,20 @@ class AutoModel(Model):
         slope: What multiplies the result, or `None`.
     """
 
-    scaling: Any
-    projection: Any
-    members: tuple[Model, ...]
-    inputs: tuple[str, ...] = static()
-    sharpness: jax.Array
-    weights: jax.Array
-    offsets: jax.Array | None = None
-    columns: jax.Array | None = None
-    hint: Any = None
-    slope: jax.Array | None = None
+    stored_as = "auto"
+
+    scaling: TfIdf | Standardize | Scaled | None
+    projection: Projection | None
+    members: stored.Some[Model]
+    inputs: tuple[Literal["raw", "scaled", "reduced", "views"], ...] = static()
+    sharpness: jax.Array = stored.reals("members")
+    weights: jax.Array = stored.reals("members")
+    offsets: jax.Array | None = stored.reals("members K", default=None)
+    columns: jax.Array | None = stored.integers(
+        "kept", below="d", ascending=True, default=None
+    )
+    hint: Model | None = None
+    slope: jax.Array | None = stored.reals(default=None)
 
     may_pad = True
 
@@ -89,6 +96,11 @@ class AutoModel(Model):
     def _raw(self, x: Matrix) -> Matrix:
         x = x if self.columns is None else narrowing.narrow(x, self.columns)
         return matrix.to_dense(x) if isinstance(self.scaling, Standardize) else x
+
+    def check_stored(self) -> None:
+        stored.require(
+            len(self.inputs) == len(self.members), "inputs needs one for each member."
+        )
 
 
 def _for(member: Model, name: str, rows: dict[str, Matrix]) -> Any:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks
+from ssljax._base import checks, stored
 from ssljax._base.numerics import full_precision, safe_divide
 from ssljax._base.pytree import pytree
 from ssljax._linalg import batch, matrix, narrowing
@@ -17,7 +17,7 @@ from ssljax.auto.forms import Forms
 from ssljax.auto.model import AutoModel
 from ssljax.auto.search import Search
 from ssljax.auto.sources import is_for_distances
-from ssljax.features.scaling import TfIdf
+from ssljax.features.scaling import Standardize, TfIdf
 
 
 @pytree
@@ -32,11 +32,13 @@ class ClassCenters:
         factor: One over the standard deviation of those distances.
     """
 
-    columns: jax.Array | None
-    scaling: Any
-    centers: jax.Array
-    usual: jax.Array
-    factor: jax.Array
+    stored_as = "class_centers"
+
+    columns: jax.Array | None = stored.integers("d")
+    scaling: TfIdf | Standardize
+    centers: jax.Array = stored.reals("d classes")
+    usual: jax.Array = stored.reals()
+    factor: jax.Array = stored.reals()
 
     @classmethod
     def of(cls, forms: Forms, mass: np.ndarray, weight: np.ndarray) -> "ClassCenters":
@@ -55,6 +57,12 @@ class ClassCenters:
         x = x if self.columns is None else narrowing.narrow(x, self.columns)
         distances = _distances(self.scaling(x), self.centers, self.scaling)
         return (distances - self.usual) * self.factor
+
+    def check_stored(self) -> None:
+        shapes = {leaf.shape for leaf in jax.tree.leaves(self.scaling)}
+        stored.require(
+            shapes == {self.centers.shape[:-1]}, "scaling is of other columns."
+        )
 
 
 def _distances(rows: Any, centers: Any, scaling: Any) -> Any:
@@ -87,7 +95,9 @@ class CenteredAutoModel(AutoModel):
         centers: For each group of columns.
     """
 
-    centers: tuple[ClassCenters, ...] = ()
+    stored_as = "centered_auto"
+
+    centers: stored.Some[ClassCenters] = ()
 
     def novelty(self, x: Any) -> jax.Array:
         if np.ndim(self.status):
@@ -111,6 +121,16 @@ class CenteredAutoModel(AutoModel):
                 "large to measure. Scale x as the training data was scaled."
             )
         return checks.on_device(scores)
+
+    def check_stored(self) -> None:
+        super().check_stored()
+        width = sum(self.schema.columns)
+        for part in self.centers:
+            if part.columns is None:
+                fits = part.centers.shape[:-1] == (width,)
+            else:
+                fits = bool((np.diff(np.r_[-1, part.columns, width]) > 0).all())
+            stored.require(fits, "centers are of other columns.")
 
 
 @functools.partial(programs.compiled, work=programs.one_pass)

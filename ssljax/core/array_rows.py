@@ -2,13 +2,19 @@
 
 import dataclasses
 import math
-from typing import Any, TypeGuard
+from typing import Annotated, Any, TypeGuard
 
 import jax
 import numpy as np
 
+from ssljax._base import stored
 from ssljax._linalg import arrays
 from ssljax.core.encoders import Encoder
+
+_DTYPES = (
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    *("bool", "bfloat16", "float16", "float32", "float64"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,9 +29,11 @@ class ArrayRows(Encoder):
         is_flattened: Whether the rows become a matrix, for a learner that needs one.
     """
 
-    paths: tuple[tuple[Any, ...], ...]
-    shapes: tuple[tuple[int, ...], ...]
-    dtypes: tuple[str, ...]
+    stored_as = "array_rows"
+
+    paths: stored.Some[tuple[Any, ...]]
+    shapes: tuple[tuple[stored.Size, ...], ...]
+    dtypes: tuple[Annotated[str, stored.one_of(*_DTYPES)], ...]
     is_flattened: bool = False
 
     @classmethod
@@ -78,6 +86,12 @@ class ArrayRows(Encoder):
         shapes = (", ".join(map(str, ("n", *shape))) for shape in self.shapes)
         parts = map("{} {}[{}]".format, paths, self.dtypes, shapes)
         return ", ".join(map(str.strip, parts))
+
+    def check_stored(self) -> None:
+        stored.require(
+            len(self.paths) == len(self.shapes) == len(self.dtypes),
+            "each array needs a path, a shape and a type.",
+        )
 
 
 def keeps_shapes(encoder: Encoder | None) -> TypeGuard[ArrayRows]:

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from ssljax._base import checks, frames
+from ssljax._base import checks, frames, stored
 from ssljax._base.numerics import full_precision
 from ssljax._linalg import matrix
 from ssljax._runtime import programs
@@ -94,7 +94,9 @@ class ColumnNames(Encoder):
         names: For each view, the names of its columns, or `None` if it had none.
     """
 
-    names: tuple[tuple[str, ...] | None, ...]
+    stored_as = "column_names"
+
+    names: stored.Some[tuple[str, ...] | None]
 
     @classmethod
     def of(cls, x: Any) -> "ColumnNames | None":

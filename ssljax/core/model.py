@@ -195,6 +195,16 @@ class Model(Record, abc.ABC):
 M = TypeVar("M", bound=Model, covariant=True)
 
 
+def check_part(part: Model, num_classes: int, columns: tuple[int, ...]) -> None:
+    """For `check_stored`: refuse a nested model of other classes or columns."""
+    found = len(part.classes), part.schema.columns
+    if found != (num_classes, columns):
+        raise ValueError(
+            f"a part must have {num_classes} classes and columns {columns}, "
+            f"got {found}."
+        )
+
+
 def _may_pad(model: Model) -> bool:
     return all(
         cls.may_pad and is_declared_with(cls, "may_pad", "logits")

@@ -60,6 +60,8 @@ class WordVectors(Record):
         'queen'
     """
 
+    stored_as = "word_vectors"
+
     words: tuple[str, ...] = static()
     vectors: Any
     _: dataclasses.KW_ONLY

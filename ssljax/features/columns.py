@@ -5,12 +5,12 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from ssljax._base import checks
+from ssljax._base import checks, stored
 from ssljax.features import parsing
 from ssljax.features.cells import Cells, Table
 
@@ -55,6 +55,8 @@ class Reader(abc.ABC):
 class LeftOut(Reader):
     """A column that is not read, and why."""
 
+    stored_as = "left_out"
+
     name: str
     reason: str
 
@@ -76,8 +78,10 @@ class LeftOut(Reader):
 class Category(Reader):
     """A column for each value, with `""` for a missing one. A new value sets none."""
 
+    stored_as = "category"
+
     name: str
-    values: tuple[str, ...]
+    values: stored.Names
 
     @classmethod
     def fit(cls, name: str, cells: Cells) -> "Category":
@@ -126,10 +130,12 @@ class Number(Reader):
         strays: A few unreadable values of the training data, which count as missing.
     """
 
+    stored_as = "number"
+
     name: str
     style: str
     center: float
-    scale: float
+    scale: stored.Positive
     marks_missing: bool
     strays: tuple[str, ...]
 
@@ -209,6 +215,9 @@ class Number(Reader):
             scaled[far] = np.sign(scaled[far]) * (_LINEAR_RANGE + beyond)
         return [scaled[:, None], is_missing[:, None]][: 1 + self.marks_missing]
 
+    def check_stored(self) -> None:
+        stored.require(self.style in parsing.NUMBER_STYLES, "style is no number's.")
+
 
 # For each cycle: its length, and its value from the seconds since 1970.
 _CYCLES: dict[str, tuple[int, Any]] = {
@@ -226,7 +235,9 @@ class Date(Number):
         cycles: Those of the three that varied in the training data.
     """
 
-    cycles: tuple[str, ...]
+    stored_as = "date"
+
+    cycles: tuple[Annotated[str, stored.one_of(*_CYCLES)], ...]
 
     @classmethod
     def fit(cls, name: str, reading: parsing.Reading) -> "Date":
@@ -253,3 +264,6 @@ class Date(Number):
     def describe(self) -> str:
         style = "" if self.style == parsing.DATE_STYLES[0] else f", as {self.style}"
         return f"date{style}{self._gaps}"
+
+    def check_stored(self) -> None:
+        stored.require(self.style not in parsing.NUMBER_STYLES, "style is no date's.")

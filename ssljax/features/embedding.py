@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ssljax._base import stored
 from ssljax.features.cells import Table
 from ssljax.features.columns import Part, Reader
 from ssljax.features.sentences import Sentences
@@ -34,10 +35,12 @@ class Embedding(Reader):
         descriptions: Pairs of a class, as text, and what the user says of it.
     """
 
+    stored_as = "embedding"
+
     name: str
-    columns: tuple[str, ...]
-    max_tokens: int
-    width: int
+    columns: stored.Some[str]
+    max_tokens: stored.Index
+    width: stored.Size
     fingerprint: tuple[float, ...]
     descriptions: tuple[tuple[str, str], ...] = ()
 
@@ -110,6 +113,9 @@ class Embedding(Reader):
                 "Use that one, or fit again."
             )
         return encoder
+
+    def check_stored(self) -> None:
+        stored.require(self.width <= 2**16, "its vectors are too long.")
 
 
 def _joined(table: Table, columns: tuple[str, ...]) -> list[str]:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from ssljax._base import checks
+from ssljax._base import checks, stored
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.encoders import Block, Encoder, Form, find_columns
 from ssljax.core.rows import Rows
@@ -33,6 +33,8 @@ class RawEncoder(Encoder):
         readers: One for each column of the training table, and any sentence encoder.
         is_table: False if it was fitted on a list of texts.
     """
+
+    stored_as = "raw_encoder"
 
     readers: tuple[Reader, ...]
     is_table: bool
@@ -172,6 +174,9 @@ class RawEncoder(Encoder):
             else:
                 x[:, block.start : block.stop] = part
         return x
+
+    def check_stored(self) -> None:
+        stored.require(self.blocks and self.sources, "it reads no column.")
 
 
 def _encode(reader: Reader, table: Table) -> list[Any]:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks
+from ssljax._base import checks, stored
 from ssljax._base.numerics import full_precision, safe_divide
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import matrix, narrowing
@@ -34,9 +34,11 @@ class Scaled(Form):
         projection: What then reduces the rows, or `None`.
     """
 
-    factor: jax.Array
+    stored_as = "scaled"
+
+    factor: jax.Array = stored.reals("d")
     spans: tuple[tuple[int, int], ...] = static()
-    projection: Any = None
+    projection: Projection | None = None
 
     @property
     def width(self) -> int:
@@ -68,9 +70,11 @@ class Ranges(Form):
         edges: Where their ranges meet, `[m, ranges - 1]`.
     """
 
-    columns: jax.Array
-    edges: jax.Array
-    num_columns: int = static()
+    stored_as = "ranges"
+
+    columns: jax.Array = stored.integers("m", below="num_columns", ascending=True)
+    edges: jax.Array = stored.reals("m inner")
+    num_columns: stored.Size = static()
 
     @property
     def width(self) -> int:

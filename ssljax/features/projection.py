@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from ssljax._base import stored
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import matrix
@@ -29,9 +30,11 @@ class Projection:
         [[1.0], [-1.0]]
     """
 
-    basis: jax.Array
-    center: jax.Array
-    factor: jax.Array
+    stored_as = "projection"
+
+    basis: jax.Array = stored.reals("d rank")
+    center: jax.Array = stored.reals("rank")
+    factor: jax.Array = stored.reals()
     unit_length: bool = static(default=False)
 
     @classmethod

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from ssljax._base import checks
+from ssljax._base import checks, stored
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import matrix
@@ -33,7 +33,9 @@ class TfIdf:
         [0.815, 0.58]
     """
 
-    idf: jax.Array
+    stored_as = "tf_idf"
+
+    idf: jax.Array = stored.reals("d")
     sublinear: bool = static(default=True)
 
     @classmethod
@@ -68,8 +70,10 @@ class Standardize:
         [0.707, 0.707]
     """
 
-    center: jax.Array
-    factor: jax.Array
+    stored_as = "standardize"
+
+    center: jax.Array = stored.reals("d")
+    factor: jax.Array = stored.reals("d")
 
     @classmethod
     def of(cls, x: Matrix, weight: jax.Array) -> "Standardize":

@@ -2,6 +2,7 @@
 
 import jax
 
+from ssljax._base import stored
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import narrowing
 from ssljax._linalg.matrix import Matrix
@@ -12,8 +13,10 @@ from ssljax.core.encoders import Form
 class Selection(Form):
     """Keeps `columns`, which ascend, of the `num_columns` that it is given."""
 
-    columns: jax.Array
-    num_columns: int = static()
+    stored_as = "selection"
+
+    columns: jax.Array = stored.integers("kept", below="num_columns", ascending=True)
+    num_columns: stored.Size = static()
 
     @property
     def width(self) -> int:

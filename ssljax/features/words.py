@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ssljax._base import checks
+from ssljax._base import checks, stored
 from ssljax.features.cells import Table
 from ssljax.features.columns import Part, Reader
 
@@ -38,9 +38,11 @@ class Words(Reader):
         runs: That of the runs of characters within a word and the spaces around it.
     """
 
+    stored_as = "words"
+
     name: str
-    words: tuple[str, ...]
-    runs: tuple[str, ...]
+    words: stored.Names
+    runs: stored.Names
 
     @classmethod
     def fit(
@@ -100,6 +102,11 @@ class Words(Reader):
             _run_counter(longest, vocabulary=self.runs),
         )
         return [counter for counter in counters if counter.vocabulary]
+
+    def check_stored(self) -> None:
+        stored.require(
+            {*map(len, self.runs)} <= {2, 3, 4}, "a run has 2 to 4 characters."
+        )
 
 
 def _folded(texts: list[str]) -> list[str]:

@@ -57,6 +57,8 @@ class GradientModel(Model):
         stateful: Which of the two forms `apply` has.
     """
 
+    stored_as = "gradient"
+
     params: Any
     apply: Callable[..., Any] = static()
     state: Any = None

@@ -1,21 +1,19 @@
 """From the JSON form of a model, which may be anything, to a checked model."""
 
-import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from ssljax._base import checks
+from ssljax._base import checks, stored
+from ssljax._base.stored import require
 from ssljax.core.model import Model
 from ssljax.core.rows import Schema
 from ssljax.neural.network import GradientModel
 from ssljax.saving import csr, kinds, scalars, tracing, validation
 from ssljax.saving.archive import Archive
 from ssljax.saving.encoding import named_leaves
-from ssljax.saving.fields import Array, require
-from ssljax.saving.kinds import Kind
 
 Functions = Sequence[Callable[..., Any]]
 
@@ -63,32 +61,33 @@ class Decoder:
         )
 
     def _record(self, node: dict[str, Any], depth: int) -> Any:
-        kind = _kind(node.get("kind"))
-        is_model = issubclass(kind.cls, Model)
+        cls = _class_of(node.get("kind"))
+        kind, own = node["kind"], validation.own_fields(cls)
+        is_model = issubclass(cls, Model)
         keys = ["kind", "fields", *(Schema._fields if is_model else ())]
         _check_names(kind, node, keys, keys)
-        require(type(node["fields"]) is dict, f"{kind.name} has no fields.")
-        stored = dict(node["fields"])
+        require(type(node["fields"]) is dict, f"{kind} has no fields.")
+        nodes = dict(node["fields"])
         shared = ["status", *validation.INPUT_FIELDS] if is_model else []
-        allowed = {*kind.rules, *shared}
-        if kind.cls is GradientModel:
+        allowed = {*own, *shared}
+        if cls is GradientModel:
             allowed.remove("stateful")  # A file says so by holding a state.
-        _check_names(kind, stored, [*_needed(kind), *shared], allowed)
+        _check_names(kind, nodes, [*_needed(cls), *shared], allowed)
 
         network = {}
-        if kind.cls is GradientModel:
-            network = {k: stored.pop(k) for k in kind.rules if k in stored}
-        fields = {name: self.value(value, depth) for name, value in stored.items()}
+        if cls is GradientModel:
+            network = {k: nodes.pop(k) for k in own if k in nodes}
+        fields = {name: self.value(value, depth) for name, value in nodes.items()}
         if is_model:
             fields["schema"] = Schema(*(self.value(node[k], depth) for k in keys[2:]))
         try:
-            validation.check_fields(kind, fields)
+            validation.check_fields(cls, fields)
             if network:
                 fields |= self._network(network, fields, depth)
-            record = kind.cls(**_in_working_type(kind, fields))
-            validation.check_record(kind, record)
+            record = cls(**_in_working_type(cls, fields))
+            validation.check_record(record)
         except (TypeError, ValueError) as error:
-            raise ValueError(f"in its {kind.name} model, {error}") from error
+            raise ValueError(f"in its {kind} model, {error}") from error
         return record
 
     def _network(
@@ -121,35 +120,35 @@ class Decoder:
         return network
 
 
-def _kind(name: Any) -> Kind:
+def _class_of(name: Any) -> type:
     require(type(name) is str, "it holds a record of no kind.")
-    if name in kinds.BY_NAME:
-        return kinds.BY_NAME[name]
+    if name in kinds.CLASS_OF:
+        return kinds.CLASS_OF[name]
     remedy = "Upgrade ssljax."
     if "." in name:
         remedy = "Register its class under that name with ssljax.register_model."
     raise ValueError(f"it holds a model of the unknown kind {name!r:.80}. {remedy}")
 
 
-def _needed(kind: Kind) -> list[str]:
+def _needed(cls: type) -> list[str]:
     """A user's class may have gained fields since, if it gave them defaults."""
-    if kind.cls is GradientModel:
+    if cls is GradientModel:
         return ["params", "apply"]
     return [
         field.name
-        for field in dataclasses.fields(kind.cls)
-        if field.name in kind.rules
-        and (not kind.is_users or field.default is field.default_factory)
+        for field in stored.fields(cls)
+        if field.name in validation.own_fields(cls)
+        and (cls in kinds.LIBRARY or field.default is field.default_factory)
     ]
 
 
 def _check_names(
-    kind: Kind, found: Iterable[str], needed: Iterable[str], allowed: Iterable[str]
+    kind: str, found: Iterable[str], needed: Iterable[str], allowed: Iterable[str]
 ) -> None:
     if missing := sorted({*needed} - {*found}):
-        raise ValueError(f"its {kind.name} model lacks {missing}.")
+        raise ValueError(f"its {kind} model lacks {missing}.")
     if unknown := sorted({*found} - {*allowed}):
-        raise ValueError(f"its {kind.name} model has the unknown {unknown!s:.200}.")
+        raise ValueError(f"its {kind} model has the unknown {unknown!s:.200}.")
 
 
 def _function(name: str, given: Functions, number: int) -> Any:
@@ -170,7 +169,7 @@ def _parsed(parse: Callable[[Any], Any], value: Any, what: str) -> Any:
 
 
 def _on_device(array: np.ndarray) -> jax.Array:
-    """Narrow 64 bits to 32 unless x64 is on. `check_finite` reports real overflow."""
+    """Narrow 64 bits to 32 unless x64 is on. `check_model` reports real overflow."""
     with np.errstate(over="ignore"):
         narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
     require(
@@ -180,14 +179,12 @@ def _on_device(array: np.ndarray) -> jax.Array:
     return jax.device_put(narrow)
 
 
-def _in_working_type(kind: Kind, fields: dict[str, Any]) -> dict[str, Any]:
+def _in_working_type(cls: type, fields: dict[str, Any]) -> dict[str, Any]:
     """The library's models compute in one precision; the user's arrays keep theirs."""
     dtype = checks.float_dtype()
+    reals = [f.name for f in stored.fields(cls) if stored.elements(f) == "reals"]
     return fields | {
-        name: jax.device_put(np.asarray(fields[name], dtype))
-        for name, rule in kind.rules.items()
-        if isinstance(rule, Array)
-        and rule.holds == "reals"
-        and isinstance(fields[name], jax.Array)
-        and fields[name].dtype != dtype
+        name: jax.device_put(np.asarray(value, dtype))
+        for name, value in fields.items()
+        if name in reals and isinstance(value, jax.Array) and value.dtype != dtype
     }

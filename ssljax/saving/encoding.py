@@ -5,11 +5,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from ssljax._base import stored
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.model import Model
 from ssljax.neural.network import GradientModel
 from ssljax.saving import archive, csr, kinds, scalars, validation
-from ssljax.saving.fields import Array
 
 
 class UnknownTypeError(TypeError):
@@ -47,7 +47,7 @@ class Encoder:
             return items if cls is tuple else {"list": items}
         if cls is dict:
             return {"dict": self.value(tuple(value.items()), name, depth)}
-        if cls in kinds.BY_CLASS:
+        if cls in kinds.NAME_OF:
             return {"record": self._record(value, name, depth + 1)}
         raise UnknownTypeError(_explain(value, name))
 
@@ -67,12 +67,13 @@ class Encoder:
         return {"array": self._store(np.asarray(array))}
 
     def _record(self, record: Any, name: str, depth: int) -> Any:
-        kind = kinds.BY_CLASS[type(record)]
-        fields = {field: getattr(record, field) for field in kind.rules}
-        for field, value in fields.items():
-            if isinstance(kind.rules[field], Array) and np.isscalar(value):
-                fields[field] = np.asarray(value)
-        node, schema = {"kind": kind.name}, {}
+        cls = type(record)
+        own = validation.own_fields(cls)
+        fields = {field: getattr(record, field) for field in own}
+        for declared in filter(stored.elements, stored.fields(cls)):
+            if np.isscalar(fields[declared.name]):
+                fields[declared.name] = np.asarray(fields[declared.name])
+        node, schema = {"kind": kinds.NAME_OF[cls]}, {}
         if isinstance(record, Model):
             fields["status"] = np.asarray(record.status).astype(np.int32)
             fields |= {name: getattr(record, name) for name in validation.INPUT_FIELDS}
@@ -80,15 +81,15 @@ class Encoder:
             for part, value in record.schema._asdict().items():
                 node[part] = self.value(value, f"{name}.{part}", depth)
         network = {}
-        if kind.cls is GradientModel:
+        if cls is GradientModel:
             network = self._network(record, name, depth)
-            fields = {k: v for k, v in fields.items() if k not in kind.rules}
+            fields = {k: v for k, v in fields.items() if k not in own}
         encoded = {
             field: self.value(value, f"{name}.{field}", depth)
             for field, value in fields.items()
         }
-        validation.check_fields(kind, fields | schema)
-        validation.check_record(kind, record)
+        validation.check_fields(cls, fields | schema)
+        validation.check_record(record)
         return {**node, "fields": encoded | network}
 
     def _network(self, model: GradientModel, name: str, depth: int) -> Any:
@@ -103,11 +104,11 @@ class Encoder:
         return node
 
     def _tree(self, tree: Any, name: str, depth: int) -> Any:
-        stored = len(self.arrays)
+        count = len(self.arrays)
         try:
             return self.value(tree, name, depth)
         except UnknownTypeError:  # Only the network's init can rebuild its containers.
-            del self.arrays[stored:]
+            del self.arrays[count:]
             return {"leaves": self.value(named_leaves(tree), name, depth)}
 
 

@@ -11,7 +11,7 @@ from ssljax.core.fit import Fit
 from ssljax.core.model import Model
 from ssljax.embeddings.vectors import WordVectors
 from ssljax.neural import modules
-from ssljax.saving import archive, structured, validation
+from ssljax.saving import archive, validation
 from ssljax.saving.decoding import Decoder, Functions
 from ssljax.saving.encoding import Encoder
 from ssljax.structured.model import StructuredModel
@@ -59,7 +59,7 @@ def save(
     try:
         encoded = encoder.value(model, "model")
         if isinstance(model, Model):
-            validation.check_finite(model)
+            validation.check_model(model)
     except ValueError as error:
         raise ValueError(f"Cannot save this {type(model).__name__}: {error}") from error
     with write_atomically(path) as file:
@@ -118,7 +118,7 @@ def load(
             contents = archive.Archive(file)
             model = Decoder(contents, *functions).value(contents.model)
             if isinstance(model, Model):
-                validation.check_finite(model)
+                validation.check_model(model)
             elif not isinstance(model, StructuredModel | WordVectors):
                 raise ValueError("it holds no model.")
         except ValueError as error:
@@ -126,7 +126,16 @@ def load(
     embedding = getattr(getattr(model, "input_encoder", None), "embedding", None)
     if embedding is not None and sentences is not None and sentences is not False:
         embedding.attach(sentences)
-    return structured.with_attributes(model, attributes) if attributes else model
+    return _with_attributes(model, attributes) if attributes else model
+
+
+def _with_attributes(model: Any, attributes: Mapping[str, Any]) -> Any:
+    """A loaded model, with the functions that its templates name."""
+    if not isinstance(model, StructuredModel):
+        raise ValueError("attributes is only for a tagger or a parser. Leave it out.")
+    if not isinstance(attributes, Mapping):
+        raise TypeError(f"attributes must be a dict by name, got {attributes!r:.60}.")
+    return model.replace(features=model.features.add(**attributes))
 
 
 def _functions(name: str, given: Any) -> Functions:

@@ -7,14 +7,14 @@ import jax
 import numpy as np
 
 from ssljax._base import checks
+from ssljax._base.stored import require
 from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.model import Model
 from ssljax.core.rows import Schema
 from ssljax.saving.csr import from_csr
-from ssljax.saving.fields import require
 
 
-def check_logits(model: Model, *, through_form: bool = False) -> None:
+def check_logits(model: Model) -> None:
     """Require that the model maps rows of its columns to one logit for each class."""
     lanes = np.shape(model.status)
 
@@ -24,10 +24,14 @@ def check_logits(model: Model, *, through_form: bool = False) -> None:
         return jax.ShapeDtypeStruct(shape[len(lanes) :], jax.numpy.result_type(leaf))
 
     lane, wanted = jax.tree.map(one_lane, model), (2, len(model.classes))
-    widths = (model.input_form.width,) if through_form else model.schema.columns
+    widths = (
+        (model.input_form.width,)
+        if model.input_form is not None
+        else model.schema.columns
+    )
 
     def score(model: Model, x: Any) -> jax.Array:
-        if through_form:
+        if model.input_form is not None:
             x = model.input_form(x)
             require(x.shape[1:] == model.schema.columns, "its form gives other columns")
         return model.logits(x)

@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ssljax._base import stored
 from ssljax._base.checks import Requirement
 from ssljax._base.keys import row_uniform
 from ssljax._base.numerics import softmax_and_total
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg.matrix import Features
-from ssljax.core.model import JointModel
+from ssljax.core.model import JointModel, check_part
 
 
 def owners(sizes: tuple[int, ...]) -> np.ndarray:
@@ -56,8 +57,10 @@ class MixtureModel(JointModel):
         sizes: How many components each class has.
     """
 
+    stored_as = "mixture"
+
     components: JointModel
-    sizes: tuple[int, ...] = static()
+    sizes: tuple[stored.Size, ...] = static()
 
     may_pad = True
 
@@ -72,3 +75,9 @@ class MixtureModel(JointModel):
 
     def log_parameter_prior(self) -> jax.Array:
         return self.components.log_parameter_prior()
+
+    def check_stored(self) -> None:
+        stored.require(
+            len(self.sizes) == len(self.classes), "sizes needs one for each class."
+        )
+        check_part(self.components, sum(self.sizes), self.schema.columns)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax._base import settings
+from ssljax._base import settings, stored
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide, safe_log
 from ssljax._base.pytree import pytree, static
@@ -50,8 +50,10 @@ class FeatureVoteModel(Model):
             rather than the softmax of that sum.
     """
 
-    theta: jax.Array
-    slopes: jax.Array
+    stored_as = "feature_vote"
+
+    theta: jax.Array = stored.reals("d K")
+    slopes: jax.Array = stored.reals("d K")
     averages: bool = static()
 
     may_pad = True

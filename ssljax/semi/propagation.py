@@ -36,6 +36,8 @@ class GraphModel(NeighborModel):
     It goes by the features even where the fit was given a graph.
     """
 
+    stored_as = "graph"
+
     def closeness(self, distances: jax.Array) -> jax.Array:
         return edge_weights(distances, self.metric)
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks, settings
+from ssljax._base import checks, settings, stored
 from ssljax._base.checks import Requirement
 from ssljax._base.keys import row_uniform
 from ssljax._base.numerics import safe_log
@@ -19,7 +19,7 @@ from ssljax.core.abilities import Abilities, abilities_of
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.learner import Learner
 from ssljax.core.loop import Step, iterate
-from ssljax.core.model import Model
+from ssljax.core.model import Model, check_part
 from ssljax.core.rows import Rows
 from ssljax.semi.confidence import most_confident
 from ssljax.semi.pseudo_labels import NO_LABEL, refit_if, with_pseudo_labels
@@ -36,7 +36,9 @@ class VotingModel(Model):
         parts: The members' models, without the fit's status. `members` has it.
     """
 
-    parts: tuple[Model, ...]
+    stored_as = "voting"
+
+    parts: stored.Some[Model]
 
     may_pad = True
 
@@ -54,6 +56,10 @@ class VotingModel(Model):
     def widened(self, columns: np.ndarray, width: int) -> Self:
         parts = tuple(part.widened(columns, width) for part in self.parts)
         return self.replace(schema=self.schema.of_width(width), parts=parts)
+
+    def check_stored(self) -> None:
+        for part in self.parts:
+            check_part(part, len(self.classes), self.schema.columns)
 
 
 def _vote(logits: jax.Array) -> jax.Array:

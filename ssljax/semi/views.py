@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from ssljax._base import stored
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
 from ssljax._linalg import matrix
@@ -16,7 +18,7 @@ from ssljax.core.abilities import Abilities
 from ssljax.core.encoders import ColumnNames
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, check_base, supervised_fit
-from ssljax.core.model import Model
+from ssljax.core.model import Model, check_part
 from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import proportion_requirements
 from ssljax.supervised.naive_bayes import NaiveBayesModel
@@ -71,8 +73,10 @@ class MultiViewModel(Model):
             came as views.
     """
 
-    parts: tuple[Model, ...]
-    column_view: jax.Array | None = None
+    stored_as = "multi_view"
+
+    parts: stored.Some[Model]
+    column_view: jax.Array | None = stored.integers("d", default=None)
 
     may_pad = True
 
@@ -105,6 +109,21 @@ class MultiViewModel(Model):
     def _pairs(self, x: Features) -> Iterator[tuple[Model, Matrix]]:
         views = _split(x, self.column_view, len(self.parts))
         return zip(self.parts, views, strict=True)
+
+    def check_stored(self) -> None:
+        widths = self.schema.columns
+        if self.column_view is not None:
+            even = np.sort(np.arange(sum(widths)) % len(self.parts))
+            stored.require(
+                (np.sort(np.asarray(self.column_view)) == even).all(),
+                "column_view must deal the columns evenly to the parts.",
+            )
+            widths = tuple(np.bincount(even).tolist())
+        stored.require(
+            len(widths) == len(self.parts), "parts must hold one model for each view."
+        )
+        for part, width in zip(self.parts, widths, strict=True):
+            check_part(part, len(self.classes), (width,))
 
 
 @pytree

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import settings
+from ssljax._base import settings, stored
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree
@@ -41,8 +41,10 @@ class AdaptedSCLModel(LinearModel):
         heir_columns: The features that share each pivot's weight, `[pivots, heirs]`.
     """
 
-    pivot_columns: jax.Array
-    heir_columns: jax.Array
+    stored_as = "adapted_scl"
+
+    pivot_columns: jax.Array = stored.integers("pivots", at_least=-1, below="d")
+    heir_columns: jax.Array = stored.integers("pivots heirs", at_least=-1, below="d")
 
     def correspondences(self, names: Any = None) -> dict[Any, list[Any]]:
         """For each pivot, the features that inherit its weight: by name or number."""

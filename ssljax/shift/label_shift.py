@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks, settings
+from ssljax._base import checks, settings, stored
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide, safe_log
 from ssljax._base.pytree import pytree
@@ -18,7 +18,7 @@ from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, M, Status
 from ssljax.core.folds import cross_fit
 from ssljax.core.learner import Learner, check_base, refuse_graph, supervised_fit
-from ssljax.core.model import Model
+from ssljax.core.model import Model, check_part
 from ssljax.core.rows import Rows
 from ssljax.estimate.calibration import calibrate, rescale
 from ssljax.estimate.proportions import labeled_proportions
@@ -43,9 +43,11 @@ class PriorShiftModel(Model):
             its source share, `[K]`.
     """
 
-    base: Any
-    slope: jax.Array
-    offsets: jax.Array
+    stored_as = "prior_shift"
+
+    base: Model
+    slope: jax.Array = stored.reals()
+    offsets: jax.Array = stored.reals("K")
 
     may_pad = True
 
@@ -60,6 +62,9 @@ class PriorShiftModel(Model):
     def widened(self, columns: np.ndarray, width: int) -> Self:
         base = self.base.widened(columns, width)
         return self.replace(schema=self.schema.of_width(width), base=base)
+
+    def check_stored(self) -> None:
+        check_part(self.base, len(self.classes), self.schema.columns)
 
 
 @pytree

@@ -11,7 +11,7 @@ import numpy as np
 from jax.scipy.sparse.linalg import cg
 from jax.scipy.special import entr
 
-from ssljax._base import checks, settings
+from ssljax._base import checks, settings, stored
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree, static
@@ -52,12 +52,14 @@ class SCLModel(Model):
         nonnegative: Whether the projection is split into its two signs.
     """
 
-    base: Any
-    projection: jax.Array
-    center: jax.Array
-    pivot_columns: jax.Array
-    pivot_loadings: jax.Array
-    frequencies: jax.Array
+    stored_as = "scl"
+
+    base: Model
+    projection: jax.Array = stored.reals("d dim")
+    center: jax.Array = stored.reals("d")
+    pivot_columns: jax.Array = stored.integers("pivots", at_least=-1, below="d")
+    pivot_loadings: jax.Array = stored.reals("dim pivots")
+    frequencies: jax.Array = stored.reals("2 d")
     nonnegative: bool = static()
 
     may_pad = True

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ssljax._base import settings
+from ssljax._base import settings, stored
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree
@@ -19,7 +19,7 @@ from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, M
 from ssljax.core.folds import cross_fit
 from ssljax.core.learner import Learner, check_base, refuse_graph, supervised_fit
-from ssljax.core.model import Model
+from ssljax.core.model import Model, check_part
 from ssljax.core.rows import Rows
 from ssljax.objectives.bregman import bregman_divergence, xlogx
 from ssljax.shift import columns
@@ -36,8 +36,10 @@ class SubspaceModel(Model):
         mask: The features that are kept, `[d]`.
     """
 
-    base: Any
-    mask: jax.Array
+    stored_as = "subspace"
+
+    base: Model
+    mask: jax.Array = stored.booleans("d")
 
     may_pad = True
 
@@ -46,6 +48,9 @@ class SubspaceModel(Model):
 
     def requirements(self, x: Features) -> Iterable[Requirement]:
         return self.base.requirements(x)
+
+    def check_stored(self) -> None:
+        check_part(self.base, len(self.classes), self.schema.columns)
 
 
 @pytree
@@ -56,7 +61,9 @@ class SubspaceEnsemble(Model):
         members: A `SubspaceModel` whose arrays have a leading axis of members.
     """
 
-    members: Any
+    stored_as = "subspace_ensemble"
+
+    members: SubspaceModel
 
     may_pad = True
 
@@ -69,6 +76,9 @@ class SubspaceEnsemble(Model):
 
     def requirements(self, x: Features) -> Iterable[Requirement]:
         return jax.tree.map(lambda leaf: leaf[0], self.members).requirements(x)
+
+    def check_stored(self) -> None:
+        check_part(self.members, len(self.classes), self.schema.columns)
 
 
 @pytree

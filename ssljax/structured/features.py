@@ -84,6 +84,9 @@ class Features(Record):
         ('lower[0]', 'size[0] size[1]')
     """
 
+    stored_as = "templates"
+    not_stored = ("functions",)
+
     templates: Sequence[str]
     _: dataclasses.KW_ONLY
     lexicons: tuple[Lexicon, ...] = ()

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ssljax._base import stored
 from ssljax.embeddings.vectors import WordVectors
 from ssljax.structured.attributes import normal_form
 from ssljax.structured.hashing import hash_attributes
@@ -25,9 +26,11 @@ class Lexicon:
         codes: Stand for the values, `[V, A]`.
     """
 
-    names: tuple[str, ...]
-    words: tuple[str, ...]
-    codes: Any
+    stored_as = "lexicon"
+
+    names: stored.Some[str]
+    words: stored.Some[str]
+    codes: Any = stored.integers("words names")  # noqa: RUF009
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -89,6 +92,9 @@ class Lexicon:
     @functools.cached_property
     def _rows(self) -> dict[str, int]:
         return {normal_form(word): row for row, word in enumerate(self.words)}
+
+    def check_stored(self) -> None:
+        stored.require(self.codes.ndim == 2, "codes must be a matrix.")
 
 
 def _directions(vectors: WordVectors) -> np.ndarray:

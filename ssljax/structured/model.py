@@ -4,12 +4,12 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import jax
 import numpy as np
 
-from ssljax._base import checks
+from ssljax._base import checks, stored
 from ssljax._base.pytree import Record, pytree, static
 from ssljax.semi.pseudo_labels import NO_LABEL
 from ssljax.structured import prediction
@@ -47,12 +47,12 @@ class StructuredModel(Record, abc.ABC):
 
     _: dataclasses.KW_ONLY
     features: Features = static()
-    tags: tuple[str, ...] = static()
-    bits: int = static()
-    places: Any = dataclasses.field(repr=False)
-    weights: Any = dataclasses.field(repr=False)
-    sharpness: Any = dataclasses.field(repr=False)
-    vocabulary: Any = dataclasses.field(repr=False)
+    tags: stored.Names = static()
+    bits: Annotated[int, stored.within(FEWEST_BITS, MOST_BITS)] = static()
+    places: Any = stored.integers("used", repr=False)
+    weights: Any = stored.reals("used", repr=False)
+    sharpness: Any = stored.reals(repr=False)
+    vocabulary: Any = stored.integers("words", repr=False)
 
     _TARGET: ClassVar[str]  # The field of a `Treebank` that it predicts.
     _MOST_WORDS: ClassVar[int]
@@ -145,6 +145,17 @@ class StructuredModel(Record, abc.ABC):
         shares = self._ask(prediction.log_probability, tokens, tags)
         lengths = lengths_of(tokens)
         return np.exp(sentence_sums(shares, lengths) / np.maximum(lengths, 1))
+
+    def check_stored(self) -> None:
+        self._check_features(self.features)
+        bounded = np.r_[-1, self.places, self._structure.table_size]
+        stored.require(
+            (np.diff(bounded) > 0).all(), "places must ascend, within the table."
+        )
+        with np.errstate(all="ignore"):
+            scaled = np.asarray(self.weights) * np.asarray(self.sharpness)
+        stored.require(np.isfinite(scaled).all(), "weights holds NaN or infinity.")
+        stored.require(float(self.sharpness) > 0, "sharpness must be positive.")
 
 
 def hash_words(tokens: Tokens) -> np.ndarray:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import settings
+from ssljax._base import settings, stored
 from ssljax._base.numerics import materialize
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg.chunks import gather
@@ -144,6 +144,8 @@ class ParserModel(StructuredModel):
         single_root: Whether just one word of a sentence hangs from the root.
     """
 
+    stored_as = "parser"
+
     _: KW_ONLY
     single_root: bool = static()
 
@@ -201,6 +203,10 @@ class ParserModel(StructuredModel):
 
     def _labels(self, codes: np.ndarray) -> list[Any]:
         return np.where(codes == NO_LABEL, None, codes).tolist()  # type: ignore[call-overload]
+
+    def check_stored(self) -> None:
+        stored.require(len(self.tags) <= MOST_COUNTED_TAGS, "tags are too many.")
+        super().check_stored()
 
 
 @pytree

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ssljax._base import stored
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg.rows import item
 from ssljax.structured.chains import forward_backward, viterbi
@@ -78,6 +79,8 @@ def _marginals(chain: Any, table: Any, scores: Any, length: Any) -> jax.Array:
 class TaggerModel(StructuredModel):
     """A fitted `Tagger`. `tokens` is a list of words for each sentence."""
 
+    stored_as = "tagger"
+
     _TARGET: ClassVar[str] = "tags"
     _MOST_WORDS: ClassVar[int] = 8000
 
@@ -118,6 +121,12 @@ class TaggerModel(StructuredModel):
 
     def _labels(self, codes: np.ndarray) -> list[Any]:
         return np.array([*self.tags, None], object)[codes].tolist()
+
+    def check_stored(self) -> None:
+        stored.require(
+            2 <= len(self.tags) <= MOST_TAGS, "tags are too few or too many."
+        )
+        super().check_stored()
 
 
 @pytree

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
+from ssljax._base import stored
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree, static
 from ssljax._base.settings import Real, real
@@ -69,10 +70,12 @@ class DecisionListModel(Model):
         seeds: The columns whose rules come before all others.
     """
 
-    theta: jax.Array
-    counts: jax.Array
-    prior: jax.Array
-    seeds: tuple[int, ...] = static()
+    stored_as = "decision_list"
+
+    theta: jax.Array = stored.reals("d K")
+    counts: jax.Array = stored.reals("d")
+    prior: jax.Array = stored.reals("K")
+    seeds: tuple[stored.Index, ...] = static()
 
     may_pad = True
 
@@ -130,6 +133,12 @@ class DecisionListModel(Model):
         return columns, Rules(
             Rule(names[column], self.classes[index], *rest)
             for column, index, *rest in zip(columns, *fields, strict=True)
+        )
+
+    def check_stored(self) -> None:
+        stored.require(
+            max(self.seeds, default=0) < sum(self.schema.columns),
+            "a seed is no column.",
         )
 
 

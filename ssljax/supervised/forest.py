@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import settings
+from ssljax._base import settings, stored
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
@@ -40,10 +40,12 @@ class ForestModel(Model):
         shares: The class shares of each node's rows, `[trees, nodes, K]`.
     """
 
-    feature: jax.Array
-    threshold: jax.Array
-    children: jax.Array
-    shares: jax.Array
+    stored_as = "forest"
+
+    feature: jax.Array = stored.integers("trees nodes", below="d")
+    threshold: jax.Array = stored.reals("trees nodes")
+    children: jax.Array = stored.integers("trees nodes 2", below="nodes")
+    shares: jax.Array = stored.reals("trees nodes K")
 
     may_pad = True
 

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ssljax._base import stored
 from ssljax._base.numerics import at_full_precision, safe_divide, safe_log
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real, real
@@ -43,10 +44,12 @@ class GaussianNaiveBayesModel(ClassConditionalModel):
         column_floor: That of each feature, `[d]`; `None` if it is `floor` for all.
     """
 
-    mean: jax.Array
-    variance: jax.Array
-    floor: jax.Array
-    column_floor: jax.Array | None = None
+    stored_as = "gaussian_naive_bayes"
+
+    mean: jax.Array = stored.reals("d K")
+    variance: jax.Array = stored.reals("d K")
+    floor: jax.Array = stored.reals()
+    column_floor: jax.Array | None = stored.reals("d", default=None)
 
     def log_likelihood(self, x: Matrix) -> jax.Array:
         return _log_densities(x, self.mean, self.variance, self.variance > 0)

@@ -2,16 +2,16 @@
 
 import abc
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ssljax._base import settings
+from ssljax._base import settings, stored
 from ssljax._base.numerics import safe_log
-from ssljax._base.pytree import per_row, pytree, static
+from ssljax._base.pytree import pytree, static
 from ssljax._linalg import narrowing
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.neighbors import METRICS, nearest
@@ -41,11 +41,11 @@ class NeighborModel(Model):
         metric: `"euclidean"` or `"cosine"`.
     """
 
-    x: Matrix = per_row(2)
-    votes: jax.Array = per_row(2)
-    prior: jax.Array
-    k: int = static()
-    metric: str = static()
+    x: Matrix = stored.reals("n d")
+    votes: jax.Array = stored.reals("n K")
+    prior: jax.Array = stored.reals("K")
+    k: stored.Size = static()
+    metric: Annotated[str, stored.one_of(*METRICS)] = static()
 
     may_pad = True
 
@@ -80,7 +80,9 @@ class KNNModel(NeighborModel):
         weighting: `"uniform"` or `"distance"`.
     """
 
-    weighting: str = static()
+    stored_as = "knn"
+
+    weighting: Literal["uniform", "distance"] = static()
 
     def closeness(self, distances: jax.Array) -> jax.Array:
         is_neighbor = jnp.isfinite(distances)
@@ -120,7 +122,7 @@ class KNN(Learner):
     k: int = settings.integer(5)
     _: KW_ONLY
     metric: str = settings.choice(*METRICS)
-    weighting: str = settings.choice("uniform", "distance")
+    weighting: Literal["uniform", "distance"] = settings.choice("uniform", "distance")
 
     abilities = Abilities(may_pad=True, may_narrow=True, passes=1)
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks
+from ssljax._base import checks, stored
 from ssljax._base.numerics import full_precision
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
@@ -37,10 +37,12 @@ class LinearModel(Model):
         seen: Which classes had a labeled row, `[K]`. The rest get probability 0.
     """
 
-    weights: jax.Array
-    intercept: jax.Array
-    sharpness: Real
-    seen: jax.Array
+    stored_as = "linear"
+
+    weights: jax.Array = stored.reals("d K")
+    intercept: jax.Array = stored.reals("K")
+    sharpness: Real = stored.reals()
+    seen: jax.Array = stored.booleans("K")
 
     may_pad = True
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ssljax._base import checks
+from ssljax._base import checks, stored
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide, safe_log, times_log
 from ssljax._base.pytree import pytree
@@ -36,8 +36,8 @@ class ClassConditionalModel(JointModel):
         prior_alpha: The pseudo-count that smoothed `prior`.
     """
 
-    prior: jax.Array
-    prior_alpha: Real
+    prior: jax.Array = stored.reals("K")
+    prior_alpha: Real = stored.reals()
 
     may_pad = True
 
@@ -95,9 +95,11 @@ class NaiveBayesModel(ClassConditionalModel):
         document_length: The total to which each row is scaled, or `None`.
     """
 
-    log_word_proba: jax.Array
-    alpha: Real
-    document_length: Real | None
+    stored_as = "naive_bayes"
+
+    log_word_proba: jax.Array = stored.reals("d K")
+    alpha: Real = stored.reals()
+    document_length: Real | None = stored.reals()
 
     def requirements(self, x: Matrix) -> Iterable[Requirement]:
         return [_require_counts(x)]
@@ -174,9 +176,11 @@ class BernoulliNaiveBayesModel(ClassConditionalModel):
         alpha: The pseudo-count that smoothed them.
     """
 
-    log_present: jax.Array
-    log_absent: jax.Array
-    alpha: Real
+    stored_as = "bernoulli_naive_bayes"
+
+    log_present: jax.Array = stored.reals("d K")
+    log_absent: jax.Array = stored.reals("d K")
+    alpha: Real = stored.reals()
 
     def log_likelihood(self, x: Matrix) -> jax.Array:
         present = matrix.binarize(x)

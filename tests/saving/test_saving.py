@@ -1,4 +1,3 @@
-import dataclasses
 import datetime
 import decimal
 import importlib.util
@@ -61,11 +60,11 @@ def test_every_model_has_a_kind_and_every_kind_a_kept_file():
                 yield child
             yield from concrete(child)
 
-    assert set(concrete(Model)) <= set(kinds.BY_CLASS)
+    assert set(concrete(Model)) <= set(kinds.LIBRARY)
     text = "".join(zipfile.ZipFile(p).read("ssljax.json").decode() for p in KEPT)
-    assert [
-        k.name for k in kinds.LIBRARY_KINDS if f'"kind": "{k.name}"' not in text
-    ] == []
+    names = [cls.stored_as for cls in kinds.LIBRARY]
+    assert len(set(names)) == len(names)
+    assert [name for name in names if f'"kind": "{name}"' not in text] == []
 
 
 @pytest.mark.parametrize(
@@ -217,11 +216,11 @@ def test_migrations_rewrite_every_record_of_a_kept_file_in_order(monkeypatch, pa
     kept = HERE / "format1/voting.npz"
     expected = json.loads(kept.with_suffix(".json").read_text())
     steps = [rename("naive_bayes", "interim"), rename("interim", "bayes")]
-    renamed = dataclasses.replace(kinds.BY_NAME["naive_bayes"], name="bayes")
+    renamed = kinds.CLASS_OF["naive_bayes"]
     monkeypatch.setattr(migrations, "STEPS", migrations.STEPS + steps)
-    monkeypatch.delitem(kinds.BY_NAME, "naive_bayes")
-    monkeypatch.setitem(kinds.BY_NAME, "bayes", renamed)
-    monkeypatch.setitem(kinds.BY_CLASS, renamed.cls, renamed)
+    monkeypatch.delitem(kinds.CLASS_OF, "naive_bayes")
+    monkeypatch.setitem(kinds.CLASS_OF, "bayes", renamed)
+    monkeypatch.setitem(kinds.NAME_OF, renamed, "bayes")
     ssljax.save(path, ssljax.load(kept))
     assert ssljax.load(path).predict(expected["x"]).tolist() == expected["labels"]
     monkeypatch.undo()
