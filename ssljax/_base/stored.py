@@ -48,7 +48,7 @@ def one_of(*options: str) -> Rule:
 
 def within(least: int, most: int) -> Rule:
     """A range, with both its ends."""
-    return Rule(lambda n: least <= n <= most, f"lie from {least} to {most}")
+    return Rule(lambda n: least <= n <= most, f"be at least {least} and at most {most}")
 
 
 Index: TypeAlias = Annotated[int, Rule(lambda n: n >= 0, "be at least 0")]
@@ -56,7 +56,7 @@ Size: TypeAlias = Annotated[int, Rule(lambda n: n >= 1, "be at least 1")]
 Positive: TypeAlias = Annotated[float, Rule(lambda x: x > 0, "be positive")]
 Some: TypeAlias = Annotated[tuple[T, ...], Rule(bool, "not be empty")]
 Names: TypeAlias = Annotated[
-    tuple[str, ...], Rule(lambda names: len({*names}) == len(names), "be distinct")
+    tuple[str, ...], Rule(lambda names: len({*names}) == len(names), "not repeat")
 ]
 
 
