@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 import ssljax
-from _ssljax_command import main as command
+from ssljax.cli.main import main as command
 
 LABELS, TEXT_ROWS = 300, 3000
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from _ssljax_command import main
+from ssljax.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-import _ssljax_command
+from ssljax.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
@@ -54,7 +54,7 @@ def test_tutorial_runs(tmp_path, monkeypatch, capsys):
     for line in "".join(steps).splitlines():
         program, *arguments = shlex.split(line)
         if program == "ssljax":
-            assert _ssljax_command.main(arguments) == 0, line
+            assert main(arguments) == 0, line
         else:
             monkeypatch.setattr(sys, "argv", arguments)
             runpy.run_path(str(ROOT / arguments[0]), run_name="__main__")

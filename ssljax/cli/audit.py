@@ -1,14 +1,17 @@
 """`ssljax audit`: what can be trusted of a saved model, from a file of checked rows."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from ssljax.cli import cells, files, plot, predictions, report
-from ssljax.cli.predictions import Predictor
-from ssljax.cli.source import Batch, Source
+from ssljax._base.types import Classes, Label
+from ssljax.cli import cells, files, plot, predictions
+from ssljax.cli.arguments import Options
+from ssljax.cli.cells import Row
+from ssljax.cli.predict import Predictor
+from ssljax.cli.source import NewColumns, Source
 from ssljax.cli.table import labels_of
 from ssljax.estimate import sampling
 from ssljax.estimate.auditing import read_checked
@@ -17,60 +20,61 @@ from ssljax.features.parsing import category
 
 # Past so many probabilities, a random sample stands for the population.
 _MOST_ENTRIES = 2**23
-_EXAMPLES = {"accepted": [True], "possible": [""]}
+_COLUMNS: NewColumns = {"accepted": [True], "possible": [""]}
 
 
-def run(options: Any) -> list[str]:
+def audit(options: Options) -> list[str]:
     """Write any OUT and plot, and return the report."""
     if options.out and not options.population:
         raise ValueError("--out gets the rows of --population. Pass that file too.")
     predictor = Predictor(options)
-    files.check_outputs(options, options.file, options.population)
+    files.check_outputs(options)
     source = files.open_source(options.file, [*predictor.names, options.label], options)
     checked, keys = _read_checked(predictor, source, options)
-    levels = {
-        name: vars(options)[name] for name in ("precision", "coverage", "confidence")
-    }
-    found, lines = Audit._of(checked, None, model=None, **levels), report.title(source)
+    findings = functools.partial(
+        Audit._of,
+        precision=options.precision,
+        coverage=options.coverage,
+        confidence=options.confidence,
+        model=None,
+    )
+    found, lines = findings(checked, None), source.report()
     if options.population:
-        population = files.open_source(options.population, predictor.names, options)
-        proba, rows, labeled = _read_population(predictor, population, options, found)
-        doubts = sampling.signs_of_training(keys, rows, labeled)
+        source = files.open_source(options.population, predictor.names, options)
+        rest = _read_population(predictor, source, options, checked, found.threshold)
+        doubts = sampling.signs_of_training(keys, rest.keys, rest.labeled)
         checked = checked._replace(doubts=(*checked.doubts, *doubts))
-        found = Audit._of(checked, proba, model=None, **levels)
-        count = len(labeled) - sum(labeled) or len(labeled)
-        which = " that have no label" * (count < len(labeled))
-        lines.append(
-            f"The population is the {count:,} rows of {population.path}{which}."
-        )
+        found = findings(checked, rest.sample())
+        count = rest.labeled.count(False) or len(rest.labeled)
+        which = " that have no label" if count < len(rest.labeled) else ""
+        lines.append(f"The population is the {count:,} rows of {source.path}{which}.")
+    lines += str(found).splitlines()
     if options.plot:
         from matplotlib.figure import Figure
 
         plot.save(options.plot, found.plot(Figure(layout="constrained").add_subplot()))
-    written = ", ".join(filter(None, [options.out, options.plot]))
-    return [*lines, *str(found).splitlines(), *[f"Wrote {written}."] * bool(written)]
+    if options.out or options.plot:
+        lines.append(predictions.wrote(options.out, options.plot))
+    return lines
 
 
 def _read_checked(
-    predictor: Predictor, source: Source, options: Any
+    predictor: Predictor, source: Source, options: Options
 ) -> tuple[Checked, list[int]]:
     """The checked rows, and the keys of those that have a label."""
     source.position(options.label)
-    positions, classes = (
-        predictor.positions(source, options.label),
-        predictor.model.classes,
-    )
+    positions, classes = predictor.positions(source), predictor.classes
     pairs = list(predictor.batches(source, positions))
-    rows = [row for batch, _ in pairs for row in batch.rows]
+    rows = [row for batch, _ in pairs for row in batch]
     if not (labels := labels_of(rows, source, options)):
         raise ValueError(f"{source.path} has no rows below its header.")
     y = _as_classes(labels, classes)
     checked = read_checked(np.vstack([proba for _, proba in pairs]), y, classes)
-    keys = zip(_keys(Batch(rows), positions), y, strict=True)
+    keys = zip(_keys(rows, positions), y, strict=True)
     return checked, [key for key, label in keys if label is not None]
 
 
-def _as_classes(labels: list[Any], classes: Sequence[Any]) -> list[Any]:
+def _as_classes(labels: Sequence[Label], classes: Classes) -> list[Label]:
     """The model's own class for each label, however its file spells or types it."""
     exact = {cells.as_text(label): label for label in classes}
     near = {category(text): label for text, label in exact.items()}
@@ -80,64 +84,62 @@ def _as_classes(labels: list[Any], classes: Sequence[Any]) -> list[Any]:
     ]
 
 
-def _keys(batch: Batch, positions: list[int]) -> list[int]:
-    columns = files.filled_columns(batch.rows, positions)
-    rows = zip(*columns, strict=True)
-    return [hash(tuple(category(cells.as_text(cell)) for cell in row)) for row in rows]
+def _keys(rows: list[Row], positions: list[int]) -> list[int]:
+    """Equal for rows that the model cannot tell apart."""
+    read = zip(*cells.filled_columns(rows, positions), strict=True)
+    return [hash(tuple(category(cells.as_text(cell)) for cell in row)) for row in read]
+
+
+class _Population:
+    """What is kept of a file of any length.
+
+    Attributes:
+        keys: Each row's.
+        labeled: Whether each row has a label.
+    """
+
+    def __init__(self, num_classes: int) -> None:
+        self.keys: list[int] = []
+        self.labeled: list[bool] = []
+        self._proba = np.zeros((0, num_classes), np.float32)
+        self._ranks = np.zeros(0)
+        self._random = np.random.default_rng(0)
+
+    def add(self, proba: np.ndarray, keys: list[int], labeled: list[bool]) -> None:
+        self.keys += keys
+        self.labeled += labeled
+        ranks = np.r_[self._ranks, self._random.random(len(proba)) + labeled]
+        kept = np.argsort(ranks, kind="stable")[: _MOST_ENTRIES // proba.shape[1]]
+        self._proba, self._ranks = np.vstack([self._proba, proba])[kept], ranks[kept]
+
+    def sample(self) -> np.ndarray:
+        """The probabilities of random rows, without labels if there are any such."""
+        return self._proba[self._ranks < 1] if self._ranks[0] < 1 else self._proba
 
 
 def _read_population(
-    predictor: Predictor, source: Source, options: Any, found: Audit
-) -> tuple[np.ndarray, list[int], list[bool]]:
-    """Write any OUT. Return probabilities, and each row's key and if it has a label."""
-    classes, positions = (
-        predictor.model.classes,
-        predictor.positions(source, options.label),
-    )
-    keys, labeled, sample = [], [], _Sample(len(classes))
+    predictor: Predictor,
+    source: Source,
+    options: Options,
+    checked: Checked,
+    threshold: float,
+) -> _Population:
+    """Read it once, and on the way write any OUT."""
+    positions, classes = predictor.positions(source), predictor.classes
+    population = _Population(len(classes))
     with contextlib.ExitStack() as stack:
         if options.out:
-            predictions.check_columns(
-                options, source, [*predictions.COLUMNS, *_EXAMPLES]
-            )
-            writing = predictions.writing(options, source, classes, **_EXAMPLES)
+            predictions.check_columns(options, source, _COLUMNS)
+            writing = predictions.writing(options, source, classes, **_COLUMNS)
             output = stack.enter_context(writing)
-        for batch, proba in predictor.batches(source, positions):
-            has_label = [
-                each is not None for each in labels_of(batch.rows, source, options)
-            ]
-            keys += _keys(batch, positions)
-            labeled += has_label
-            sample.add(proba, np.array(has_label, bool))
+        for rows, proba in predictor.batches(source, positions):
+            labeled = [each is not None for each in labels_of(rows, source, options)]
+            population.add(proba, _keys(rows, positions), labeled)
             if options.out:
-                sets = (
-                    found._checked.named_sets(proba, found.coverage)
-                    if len(proba)
-                    else []
-                )
+                sets = checked.named_sets(proba, options.coverage) if len(proba) else []
                 possible = [" | ".join(map(cells.as_text, each)) for each in sets]
-                output.write(
-                    batch, proba, (proba.max(1) >= found.threshold).tolist(), possible
-                )
-        if not keys:
+                accepted = (proba.max(1) >= threshold).tolist()
+                output.write(rows, proba, accepted, possible)
+        if not population.keys:
             raise ValueError(f"{source.path} has no rows below its header.")
-    return sample.rows(), keys, labeled
-
-
-class _Sample:
-    """Random rows of bounded number, without labels if there are any such."""
-
-    def __init__(self, num_classes: int) -> None:
-        self._proba, self._ranks = np.zeros((0, num_classes), np.float32), np.zeros(0)
-        self._random, self._most = (
-            np.random.default_rng(0),
-            _MOST_ENTRIES // num_classes,
-        )
-
-    def add(self, proba: np.ndarray, has_label: np.ndarray) -> None:
-        ranks = np.r_[self._ranks, self._random.random(len(proba)) + has_label]
-        kept = np.argsort(ranks, kind="stable")[: self._most]
-        self._proba, self._ranks = np.vstack([self._proba, proba])[kept], ranks[kept]
-
-    def rows(self) -> np.ndarray:
-        return self._proba[self._ranks < 1] if self._ranks[0] < 1 else self._proba
+    return population

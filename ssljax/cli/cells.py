@@ -1,8 +1,17 @@
-"""A cell of one format, as another format can hold it."""
+"""Cells and rows, and a cell of one format as another format can hold it."""
 
 import decimal
 import json
-from typing import Any, Self
+import re
+from collections.abc import Iterable, Sequence
+from typing import Self, TypeAlias
+
+Row: TypeAlias = Sequence[object]
+"""Cells as the file has them. A format's subclass adds what its own writer copies."""
+
+_FORMULA = re.compile(r"\s*[=+\-@]")
+# What starts like a formula but is none: a signed number, or signs alone.
+_HARMLESS = re.compile(r"\s*([+-][$€£]?[\d.,][\d.,\s]*([eE][+-]?\d+)?[%$€£]?|[+-]+)")
 
 
 class Written(float):
@@ -16,7 +25,7 @@ class Written(float):
         return number
 
 
-def as_text(cell: Any) -> str:
+def as_text(cell: object) -> str:
     """The cell as CSV holds it."""
     if type(cell) is str:
         return cell
@@ -31,7 +40,7 @@ def as_text(cell: Any) -> str:
     return "" if cell is None else str(cell)
 
 
-def as_number(text: str) -> Any:
+def as_number(text: str) -> int | float | str:
     """The number that is written exactly so. `007` and `1.10` stay text."""
     for kind in int, float:
         try:
@@ -40,3 +49,41 @@ def as_number(text: str) -> Any:
         except ValueError:
             continue
     return text
+
+
+def guarded(cell: object) -> str:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    text = as_text(cell)
+    return f"'{text}" if _is_formula(text) else text
+
+
+def is_empty(row: Row) -> bool:
+    """Whether no cell holds anything."""
+    return all(
+        cell is None or (isinstance(cell, str) and not cell.strip()) for cell in row
+    )
+
+
+def filled_columns(rows: Iterable[Row], positions: Iterable[int]) -> list[list[object]]:
+    """Some columns, of the rows that hold anything, without the guards."""
+    filled = [row for row in rows if not is_empty(row)]
+    return [[_unguarded(row[at]) for row in filled] for at in positions]
+
+
+def spread(rows: Iterable[Row], column: Iterable[object]) -> list[object]:
+    """From a cell for each row that holds anything, a cell for every row.
+
+    It takes from an iterator only the cells that it needs.
+    """
+    cells = iter(column)
+    return [None if is_empty(row) else next(cells) for row in rows]
+
+
+def _unguarded(cell: object) -> object:
+    if type(cell) is str and cell[:1] == "'" and _is_formula(cell[1:]):
+        return cell[1:]
+    return cell
+
+
+def _is_formula(text: str) -> bool:
+    return bool(_FORMULA.match(text)) and not _HARMLESS.fullmatch(text)

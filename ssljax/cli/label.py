@@ -1,19 +1,20 @@
 """`ssljax label`: fit `Auto` to a file, and label its rows."""
 
 import textwrap
-from typing import Any
 
 import numpy as np
 
 from ssljax._base.files import check_writable
+from ssljax._base.types import Classes
 from ssljax._linalg.matrix import to_host
 from ssljax.auto.doubts import doubtful_labels
 from ssljax.auto.learner import Auto, predict_in_batches
 from ssljax.auto.model import AutoFit
-from ssljax.cli import cells, files, plot, predictions, report
-from ssljax.cli.running import as_flags
-from ssljax.cli.source import is_empty
-from ssljax.cli.table import read_data
+from ssljax.cli import cells, files, predictions, table
+from ssljax.cli.arguments import Options, in_flags
+from ssljax.cli.cells import Row
+from ssljax.cli.source import Source
+from ssljax.inputs.data import Data
 from ssljax.saving.files import save
 
 # A label is questioned if fits without it give another class this much.
@@ -24,72 +25,81 @@ _NO_RANDOM_SAMPLE = (
 )
 
 
-def run(options: Any) -> list[str]:
+def label(options: Options) -> list[str]:
     """Write OUT and any model, and return the report."""
     if options.model:
         check_writable(options.model)
-    if options.label is None and not options.classes:
+    if not options.label and not options.classes:
         raise ValueError("Name the column of labels with --label, or give --classes.")
-    files.check_outputs(options, options.file)
-    wanted = [options.label] * (options.label is not None)
+    files.check_outputs(options)
+    wanted = [options.label] if options.label else []
     source = files.open_source(options.file, wanted, options)
     predictions.check_columns(options, source)
-    if options.label is not None:
+    if options.label:
         source.position(options.label)
     batches = list(source.batches())
-    rows = [row for batch in batches for row in batch.rows]
-    data = read_data(options, source, rows)
+    rows = [row for batch in batches for row in batch]
+    data = table.read_data(options, source, rows)
+
     fit = Auto().fit(data)
     proba = predict_in_batches(fit.model.replace(input_encoder=None), to_host(data.x))
     with predictions.writing(options, source, data.classes) as output:
         for batch in batches:
-            count = sum(not is_empty(row) for row in batch.rows)
+            count = sum(not cells.is_empty(row) for row in batch)
             output.write(batch, proba[:count])
             proba = proba[count:]
     if options.plot:
-        plot.draw(options.plot, output.counts, output.histogram)
+        output.plot(options.plot)
     if options.model:
         save(options.model, fit.model)
 
-    # What was left out comes first, so that a long list cannot hide it.
-    columns = sorted(data.encoder.describe(), key=lambda line: "left out:" not in line)  # type: ignore[union-attr]
-    account = [fit.explanation.outlook, fit.explanation.verdict, fit.explanation.advice]
-    if source.has(files.SUGGESTED):
-        account.append(_NO_RANDOM_SAMPLE)
     lines = [
-        f"Read {data.num_rows:,} rows, of which {np.count_nonzero(data.labeled):,} "
-        f"have one of {len(data.classes):,} labels.",
-        *report.title(source),
-        *report.listed(columns, "columns"),
-        *(line for text in account for line in textwrap.wrap(as_flags(text), 88)),
+        *_account(source, data, fit),
         *_doubts(fit, rows),
-        *report.outcome(output, options, [options.model]),
+        *output.report(),
+        predictions.wrote(options.out, options.model, options.plot),
     ]
     if options.model and fit.model.holds_rows:
         lines.append("The model holds training rows: share it as you would the data.")
     return lines
 
 
-def _doubts(fit: AutoFit, rows: list[Any]) -> list[str]:
+def _account(source: Source, data: Data, fit: AutoFit) -> list[str]:
+    """What was read, and what to expect of the model."""
+    columns = data.encoder.describe() if data.encoder else []
+    # What was left out comes first, so that a long list cannot hide it.
+    columns.sort(key=lambda line: "left out:" not in line)
+    texts = [fit.explanation.outlook, fit.explanation.verdict, fit.explanation.advice]
+    if source.has(table.SUGGESTED):
+        texts.append(_NO_RANDOM_SAMPLE)
+    return [
+        f"Read {data.num_rows:,} rows, of which {np.count_nonzero(data.labeled):,} "
+        f"have one of {len(data.classes):,} labels.",
+        *source.report(),
+        *predictions.listed(columns, "columns"),
+        *(line for text in texts for line in textwrap.wrap(in_flags(text), 88)),
+    ]
+
+
+def _doubts(fit: AutoFit, rows: list[Row]) -> list[str]:
     """The labels that seem wrong, each with its row's number and longest text."""
-    numbers = [number for number, row in enumerate(rows) if not is_empty(row)]
+    numbers = [number for number, row in enumerate(rows) if not cells.is_empty(row)]
     proba, given = np.asarray(fit.out_of_fold), np.asarray(fit.targets).argmax(1)
     classes, lines = fit.model.classes, []
     for row in doubtful_labels(fit):
-        if proba[row].max() >= _DOUBT and (likely := proba[row].argmax()) != given[row]:
-            texts = map(cells.as_text, rows[numbers[row]])
-            text = max(
-                (t for t in texts if _is_telling(t, classes)), key=len, default=""
-            )
-            lines.append(
+        likely = proba[row].argmax()
+        if proba[row, likely] >= _DOUBT and likely != given[row]:
+            line = (
                 f"row {numbers[row] + 1} is {classes[given[row]]!r} but seems "
-                f"{classes[likely]!r} ({proba[row].max():.0%})"
-                + f": {text:.40}"
-                * bool(text)
+                f"{classes[likely]!r} ({proba[row, likely]:.0%})"
             )
+            text = _longest_text(rows[numbers[row]], classes)
+            lines.append(f"{line}: {text:.40}" if text else line)
     head = "Labels to look at again, counting rows from 1 below the header:"
-    return [head, *report.listed(lines, "labels")] if lines else []
+    return [head, *predictions.listed(lines, "labels")] if lines else []
 
 
-def _is_telling(text: str, classes: tuple[Any, ...]) -> bool:
-    return any(map(str.isalpha, text)) and text.strip() not in classes
+def _longest_text(row: Row, classes: Classes) -> str:
+    """A number or a label would not tell what the row is."""
+    texts = [text for text in map(cells.as_text, row) if any(map(str.isalpha, text))]
+    return max((t for t in texts if t.strip() not in classes), key=len, default="")

@@ -2,16 +2,17 @@
 
 import contextlib
 import datetime
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ssljax.cli import cells
-from ssljax.cli.delimited import Delimited
-from ssljax.cli.source import Batch, Source
+from ssljax.cli.cells import Row
+from ssljax.cli.source import Add, NewColumns, Source
 
 _BYTES_PER_READ = 2**22
 _TYPES = {
@@ -22,34 +23,40 @@ _TYPES = {
 }
 
 
-class Parquet(Source):
-    """Its batches keep their Arrow form, so that Parquet gets every type back."""
+class _Stored(list[object]):
+    """A row with its place in Arrow's form, so that Parquet gets every type back."""
 
-    def _read_header(self) -> list[Any]:
+    __slots__ = ("at", "part")
+
+    def __init__(self, values: Iterable[object], part: pa.RecordBatch, at: int) -> None:
+        super().__init__(values)
+        self.part, self.at = part, at
+
+
+class Parquet(Source):
+    """It is read a few megabytes at a time, however large its row groups are."""
+
+    def _read_header(self) -> Row:
         with self.path.open("rb") as file:
             self.schema = pq.read_schema(file)
         return self.schema.names
 
-    def _batches(self) -> Iterator[Batch]:
+    def _rows(self) -> Iterator[tuple[str, Row]]:
+        numbers = itertools.count(1)
+        for part in self._parts():
+            for at, row in enumerate(zip(*map(_values, part.columns), strict=True)):
+                yield f"row {next(numbers)}", _Stored(row, part, at)
+
+    def _parts(self) -> Iterator[pa.RecordBatch]:
         with self.path.open("rb") as file:
-            reader, done = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False), 0
+            reader = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
             for group in range(reader.num_row_groups):
                 facts = reader.metadata.row_group(group)
                 size = _BYTES_PER_READ * facts.num_rows // (facts.total_byte_size + 1)
-                for part in reader.iter_batches(min(max(size, 1), 8192), [group]):
-                    rows = zip(*map(_values, part.columns), strict=True)
-                    start = done
-                    for batch in self._batched(
-                        (f"row {number}", row, None)
-                        for number, row in enumerate(rows, done + 1)
-                    ):
-                        yield Batch(
-                            batch.rows, part.slice(done - start, len(batch.rows))
-                        )
-                        done += len(batch.rows)
+                yield from reader.iter_batches(min(max(size, 1), 8192), [group])
 
 
-def _values(column: Any) -> list[Any]:
+def _values(column: pa.Array) -> list[object]:
     if pa.types.is_timestamp(column.type):  # Python has no nanoseconds: text has.
         coarse = column.cast(pa.timestamp("us", column.type.tz), safe=False)
         if coarse.cast(column.type) != column:
@@ -62,30 +69,41 @@ def _values(column: Any) -> list[Any]:
 
 @contextlib.contextmanager
 def write(
-    file: IO[bytes], path: Path, origin: Source, added: dict[str, Sequence[Any]]
-) -> Iterator[Any]:
+    file: IO[bytes], path: Path, origin: Source, added: NewColumns
+) -> Iterator[Add]:
     """A column keeps its type if it has one that holds it exactly, or else is text."""
     schema = origin.schema if isinstance(origin, Parquet) else _schema(origin)
     kept = len(schema)
     for name, examples in added.items():
         schema = schema.append(pa.field(name, _type({*map(_kind, examples)})))
 
-    def add(batch: Batch, *columns: Sequence[Any]) -> None:
-        if isinstance(origin, Parquet):
-            arrays = batch.original.columns
+    def add(rows: Sequence[Row], columns: Sequence[Sequence[object]]) -> None:
+        if stored := [row for row in rows if isinstance(row, _Stored)]:
+            arrays = pa.Table.from_batches(_slices(stored)).columns
         else:
-            arrays = list(map(_array, zip(*batch.rows, strict=True), schema.types))
+            arrays = list(map(_array, zip(*rows, strict=True), schema.types))
         arrays += map(_array, columns, schema.types[kept:])
-        writer.write_batch(pa.record_batch(arrays, schema=schema))
+        writer.write_table(pa.table(arrays, schema=schema))
 
     with pq.ParquetWriter(file, schema) as writer:
         yield add
 
 
-def _schema(origin: Source) -> Any:
+def _slices(rows: list[_Stored]) -> Iterator[pa.RecordBatch]:
+    """One for each run of neighbors. Arrow can slice every type, but not `take` it."""
+    first, count = rows[0], 0
+    for row in rows:
+        if row.part is not first.part or row.at != first.at + count:
+            yield first.part.slice(first.at, count)
+            first, count = row, 0
+        count += 1
+    yield first.part.slice(first.at, count)
+
+
+def _schema(origin: Source) -> pa.Schema:
     kinds: list[set[type]] = [set() for _ in origin.header]
-    for batch in () if isinstance(origin, Delimited) else origin.batches():
-        for found, column in zip(kinds, zip(*batch.rows, strict=True), strict=True):
+    for batch in origin.batches() if origin.is_typed else ():
+        for found, column in zip(kinds, zip(*batch, strict=True), strict=True):
             found.update(map(_kind, column))
     return pa.schema(zip(origin.unique_names(), map(_type, kinds), strict=True))
 
@@ -94,20 +112,20 @@ class _LongInteger(int):
     """Stands for an integer that int64 holds, and float64 does not."""
 
 
-def _kind(cell: Any) -> type:
+def _kind(cell: object) -> type:
     if type(cell) is int and abs(cell) > 2**53:
         return _LongInteger if abs(cell) < 2**63 else str
     return float if isinstance(cell, float) else type(cell)
 
 
-def _type(kinds: set[type]) -> Any:
+def _type(kinds: set[type]) -> pa.DataType:
     kinds = kinds - {type(None)}
     if kinds and kinds <= {int, _LongInteger}:
         return pa.int64()
     return _TYPES.get(frozenset(kinds), pa.string())
 
 
-def _array(column: Sequence[Any], kind: Any) -> Any:
+def _array(column: Sequence[object], kind: pa.DataType) -> pa.Array:
     if kind == pa.string():
         texts = (None if cell is None else cells.as_text(cell) for cell in column)
         column = [text and text.encode(errors="backslashreplace") for text in texts]

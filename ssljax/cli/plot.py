@@ -1,14 +1,17 @@
 """The picture of class shares and confidences."""
 
 import collections
-import importlib.util
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ssljax._base.files import check_writable, write_atomically
+from ssljax._base.types import Label
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_CLASSES = 30
 
@@ -17,12 +20,14 @@ def check(path: str) -> None:
     """Refuse, before any work, a plot that could not be made."""
     if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"{path} must end in .png, .svg or .pdf, to show its format.")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise ImportError("--plot needs matplotlib: pip install matplotlib")
+    try:
+        import matplotlib  # noqa: F401
+    except ImportError as error:
+        raise ImportError("--plot needs matplotlib: pip install matplotlib") from error
     check_writable(path)
 
 
-def draw(path: str, counts: collections.Counter[Any], histogram: np.ndarray) -> None:
+def draw(path: str, counts: collections.Counter[Label], histogram: np.ndarray) -> None:
     """`histogram` has the rows in each hundredth of confidence."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
@@ -34,8 +39,10 @@ def draw(path: str, counts: collections.Counter[Any], histogram: np.ndarray) -> 
     names = [repr(str(label)[:30])[1:-1] for label in labels]
     shares.set_yticks(range(len(rows)), names, parse_math=False)
     shares.invert_yaxis()
-    part = f": the {len(rows)} largest of {len(counts)}" * (len(rows) < len(counts))
-    shares.set(title=f"Predicted classes{part}", xlabel="Share of the rows")
+    title = "Predicted classes"
+    if len(rows) < len(counts):
+        title += f": the {len(rows)} largest of {len(counts)}"
+    shares.set(title=title, xlabel="Share of the rows")
     confidences.stairs(
         histogram.reshape(20, 5).sum(1), np.linspace(0, 1, 21), fill=True
     )
@@ -45,7 +52,7 @@ def draw(path: str, counts: collections.Counter[Any], histogram: np.ndarray) -> 
     save(path, figure)
 
 
-def save(path: str, figure: Any) -> None:
+def save(path: str, figure: "Figure") -> None:
     """In the format of the suffix."""
     with write_atomically(path) as file, warnings.catch_warnings(record=True) as caught:
         figure.savefig(file, format=Path(path).suffix[1:].lower())

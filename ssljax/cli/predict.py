@@ -1,20 +1,78 @@
 """`ssljax predict`: a saved model's labels, one batch of rows at a time."""
 
-from typing import Any
+from collections.abc import Iterator
 
-from ssljax.cli import files, plot, predictions, report
+import numpy as np
+
+from ssljax._runtime import progress
+from ssljax.cli import cells, files, predictions, table
+from ssljax.cli.arguments import Options
+from ssljax.cli.cells import Row
+from ssljax.cli.source import Source
+from ssljax.features.encoder import RawEncoder
+from ssljax.saving.files import load
 
 
-def run(options: Any) -> list[str]:
+def predict(options: Options) -> list[str]:
     """Write OUT, and return the report."""
-    predictor = predictions.Predictor(options)
-    files.check_outputs(options, options.file)
+    predictor = Predictor(options)
+    files.check_outputs(options)
     source = files.open_source(options.file, predictor.names, options)
     predictions.check_columns(options, source)
     positions = predictor.positions(source)
-    with predictions.writing(options, source, predictor.model.classes) as output:
-        for batch, proba in predictor.batches(source, positions):
-            output.write(batch, proba)
+    with predictions.writing(options, source, predictor.classes) as output:
+        for rows, proba in predictor.batches(source, positions):
+            output.write(rows, proba)
     if options.plot:
-        plot.draw(options.plot, output.counts, output.histogram)
-    return [*report.title(source), *report.outcome(output, options, [])]
+        output.plot(options.plot)
+    wrote = predictions.wrote(options.out, options.plot)
+    return [*source.report(), *output.report(), wrote]
+
+
+class Predictor:
+    """A saved model that reads files.
+
+    Attributes:
+        names: The columns that it takes.
+        classes: The model's.
+    """
+
+    def __init__(self, options: Options) -> None:
+        model = load(options.model, sentences=options.sentences)
+        encoder = getattr(model, "input_encoder", None)
+        if not isinstance(encoder, RawEncoder):
+            raise ValueError(
+                f"{options.model} was fitted on a matrix, so it cannot read a file's "
+                "columns. Make one with ssljax label --model, Data.from_table or "
+                "Data.from_texts."
+            )
+        self.names, self.classes = encoder.sources, model.classes
+        self._model, self._is_table = model, encoder.is_table
+        self._label = options.label
+
+    def positions(self, source: Source) -> list[int]:
+        """Of its columns. A model of plain texts takes a lone one of any name."""
+        if not self._is_table:
+            rest = list(range(len(source.names)))
+            if source.has(self._label):
+                rest.remove(source.position(self._label))
+            if len(rest) > 1:
+                added = table.ROW, table.SUGGESTED
+                rest = [at for at in rest if table.stem(source.names[at]) not in added]
+            if len(rest) == 1:
+                return rest
+        return list(map(source.position, self.names))
+
+    def batches(
+        self, source: Source, positions: list[int]
+    ) -> Iterator[tuple[list[Row], np.ndarray]]:
+        """Each batch, with the probabilities of its rows that hold anything."""
+        with progress.bar(None, "predict", "row") as bar:
+            for rows in source.batches():
+                columns = cells.filled_columns(rows, positions)
+                proba = np.zeros((0, len(self.classes)))
+                if columns[0]:
+                    named = dict(zip(self.names, columns, strict=True))
+                    proba = np.asarray(self._model.predict_proba(named))
+                yield rows, proba
+                bar.update(len(rows))

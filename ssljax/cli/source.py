@@ -6,32 +6,26 @@ import difflib
 import functools
 import itertools
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TypeAlias
+
+from ssljax.cli.arguments import Options
+from ssljax.cli.cells import Row
 
 MOST_COLUMNS, MOST_CELL_CHARACTERS = 4096, 1_000_000
 MOST_TITLE_ROWS = 20
 _BATCH_ROWS, _BATCH_CELLS, _BATCH_CHARACTERS = 8192, 2**20, 2**21
 
+NewColumns: TypeAlias = Mapping[str, Sequence[object]]
+"""The columns that a writer adds, each with examples of cells, which show its type."""
 
-class Batch(NamedTuple):
-    """Some rows.
+Add: TypeAlias = Callable[[Sequence[Row], Sequence[Sequence[object]]], None]
+"""Writes one or more rows of a source, and beside them the new columns' cells."""
 
-    Attributes:
-        rows: The cells of each, as the file has them.
-        original: What a writer of the same format copies, or `None`.
-    """
 
-    rows: list[Sequence[Any]]
-    original: Any = None
-
-    def take(self, numbers: list[int]) -> "Batch":
-        """Those of its rows, of which there must be one or more."""
-        rows, original = [self.rows[at] for at in numbers], self.original
-        if isinstance(original, list):
-            return Batch(rows, [original[at] for at in numbers])
-        return Batch(rows, original.take(numbers))
+class Refusal(ValueError):
+    """An error about a file that already says all that the user needs."""
 
 
 class Source(abc.ABC):
@@ -40,12 +34,14 @@ class Source(abc.ABC):
     Attributes:
         header: The columns' names, as the file has them.
         title_rows: How many rows above the header were passed over.
+        is_typed: Whether a cell can be anything but text.
     """
 
-    header: list[Any]
+    header: Row
     title_rows = 0
+    is_typed = True
 
-    def __init__(self, path: Path, wanted: Sequence[str], options: Any) -> None:
+    def __init__(self, path: Path, wanted: Sequence[str], options: Options) -> None:
         """`wanted` are columns that it should have, by which its header is found."""
         self.path, self.options = path, options
         self._wanted = set(map(_folded, wanted))
@@ -56,15 +52,38 @@ class Source(abc.ABC):
             raise ValueError(f"{path} is empty.")
 
     @abc.abstractmethod
-    def _read_header(self) -> list[Any]: ...
+    def _read_header(self) -> Row: ...
 
     @abc.abstractmethod
-    def _batches(self) -> Iterator[Batch]: ...
+    def _rows(self) -> Iterator[tuple[str, Row]]:
+        """Each row below the header, after its place as an error would name it."""
 
-    def batches(self) -> Iterator[Batch]:
-        """All the rows, in order."""
+    def batches(self) -> Iterator[list[Row]]:
+        """All the rows, in order, in batches of bounded size."""
+        most = min(_BATCH_ROWS, _BATCH_CELLS // len(self.header))
         with self._reading():
-            yield from self._batches()
+            rows = self._rows()
+            while batch := self._batch(itertools.islice(rows, most)):
+                yield batch
+
+    def _batch(self, rows: Iterator[tuple[str, Row]]) -> list[Row]:
+        batch, characters = [], 0
+        for place, row in rows:
+            sizes = [len(cell) for cell in row if isinstance(cell, str | bytes)]
+            if max(sizes, default=0) > MOST_CELL_CHARACTERS:
+                raise self._too_long(place)
+            batch.append(row)
+            characters += sum(sizes)
+            if characters > _BATCH_CHARACTERS:
+                break
+        return batch
+
+    def report(self) -> list[str]:
+        """A line, if rows above the header were left out."""
+        if not self.title_rows:
+            return []
+        rows = "row" if self.title_rows == 1 else "rows"
+        return [f"Passed over {self.title_rows} {rows} above the header."]
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -107,7 +126,7 @@ class Source(abc.ABC):
         if count > MOST_COLUMNS:
             raise Refusal(f"{self.path} has over {MOST_COLUMNS:,} columns, the limit.")
 
-    def _find_header(self, head: Sequence[Sequence[Any]]) -> tuple[Any, int]:
+    def _find_header(self, head: Sequence[Row]) -> tuple[tuple[int, int], int]:
         """The rank and the place of the first row that has the most wanted names.
 
         Failing that, it is the first that spans the table.
@@ -126,27 +145,7 @@ class Source(abc.ABC):
                 ranks.append((0, min(spans[at], width)))
         return max(ranks), ranks.index(max(ranks))
 
-    def _batched(
-        self, rows: Iterable[tuple[str, Sequence[Any], Any]]
-    ) -> Iterator[Batch]:
-        """From each row's place, cells and original form, batches of bounded size."""
-        most = min(_BATCH_ROWS, _BATCH_CELLS // len(self.header))
-        rows = iter(rows)
-        while True:
-            batch, characters = Batch([], []), 0
-            for place, row, original in itertools.islice(rows, most):
-                sizes = [len(cell) for cell in row if isinstance(cell, str | bytes)]
-                if max(sizes, default=0) > MOST_CELL_CHARACTERS:
-                    raise self._too_long(place)
-                batch.rows.append(row)
-                batch.original.append(original)
-                if (characters := characters + sum(sizes)) > _BATCH_CHARACTERS:
-                    break
-            if not batch.rows:
-                return
-            yield batch
-
-    def _too_long(self, place: str) -> "Refusal":
+    def _too_long(self, place: str) -> Refusal:
         return Refusal(
             f"{self.path}, {place}: a cell is past the limit of "
             f"{MOST_CELL_CHARACTERS:,} characters."
@@ -168,16 +167,5 @@ class Source(abc.ABC):
             raise ValueError(f"Cannot read {self.path}: {cause!s:.200}") from error
 
 
-class Refusal(ValueError):
-    """An error about a file that already says all that the user needs."""
-
-
-def _folded(cell: Any) -> str:
+def _folded(cell: object) -> str:
     return "" if cell is None else " ".join(str(cell).casefold().split())
-
-
-def is_empty(row: Sequence[Any]) -> bool:
-    """Whether no cell holds anything."""
-    return all(
-        cell is None or (isinstance(cell, str) and not cell.strip()) for cell in row
-    )

@@ -1,42 +1,50 @@
-"""The rows of a file as `Data`."""
+"""The rows of a file as labels and `Data`."""
 
-import argparse
 import re
 import warnings
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from ssljax._base.types import Label
 from ssljax._base.values import is_missing
 from ssljax.auto.names import phrase
-from ssljax.cli import cells, files
-from ssljax.cli.source import Source, is_empty
+from ssljax.cli import cells
+from ssljax.cli.arguments import Options
+from ssljax.cli.cells import Row
+from ssljax.cli.source import Source
 from ssljax.features.parsing import category
 from ssljax.inputs.data import Data
 
+# The columns in which `draw` and `suggest` number rows.
+ROW, SUGGESTED = "row", "suggested"
+
+
+def stem(name: str) -> str:
+    """A column's name without the number of `suggested_2`."""
+    return re.sub(r"_\d+$", "", name)
+
 
 def read_data(
-    options: Any, source: Source, rows: list[Any], *, to_fit: bool = True
+    options: Options, source: Source, rows: list[Row], *, to_fit: bool = True
 ) -> Data:
     """The rows that hold anything. Unless `to_fit`, any labels will do, or none."""
-    positions = [source.position(name) for name in source.names]
-    table = dict(zip(source.names, files.filled_columns(rows, positions), strict=True))
+    columns = cells.filled_columns(rows, map(source.position, source.names))
+    table: dict[str, Sequence[object]] = dict(zip(source.names, columns, strict=True))
     name = ""  # No column has it.
-    if options.label is not None and (to_fit or source.has(options.label)):
+    if options.label and (to_fit or source.has(options.label)):
         name = source.names[source.position(options.label)]
-    table.setdefault(name, [None] * len(table[source.names[0]]))
-    if not table[name]:
+    if not columns[0]:
         raise ValueError(f"{source.path} has no rows below its header.")
-    if source.header[1:] and source.header in rows:
+    if len(source.header) > 1 and source.header in rows:
         raise ValueError(
             f"{source.path} repeats its header among the rows, where {name!r} would "
             "count as a class. Delete the repeat."
         )
-    table[name], classes = read_labels(table[name], options)
-    labeled = np.array([label is not None for label in table[name]])
-    found = {*table[name]} - {None}
-    has_names = options.sentences and sum(map(bool, map(phrase, classes or ()))) > 1
+    table[name] = labels = _labels(table.get(name, [None] * len(columns[0])), options)
+    classes: Sequence[Label] | None = options.classes
+    found = {*labels} - {None}
+    has_names = options.sentences and sum(bool(phrase(c)) for c in classes or ()) > 1
     if len(found) < 2 and not to_fit:
         classes = classes or [*found]
     elif len(found) < 2 and not has_names:
@@ -51,41 +59,27 @@ def read_data(
         message = "-1 counts as a class. If it means 'no label', pass --unlabeled -1."
         warnings.warn(message, stacklevel=2)
     kinds = {n: "ignore" for n in _earlier_answers(table) if n != name}
-    kinds |= {source.names[source.position(n)]: kind for n, kind in options.kind}
+    kinds |= {source.names[source.position(n)]: kind for n, kind in options.kinds}
     return Data.from_table(
         table,
         name,
         kinds=kinds,
         sentences=options.sentences,
-        labeled=labeled,
+        labeled=np.array([label is not None for label in labels]),
         classes=classes,
     )
 
 
-def _earlier_answers(table: dict[str, list[Any]]) -> list[str]:
-    """The columns that these commands wrote, which would be taken for evidence."""
-    found = ["predicted"]
-    for name, column in table.items():
-        prefix = name.removesuffix("predicted")
-        if prefix != name and f"{prefix}confidence" in table:
-            found += [name, f"{prefix}confidence"]
-            audited = [f"{prefix}accepted", f"{prefix}possible"]
-            found += audited * all(each in table for each in audited)
-        if files.is_named_after(name, files.SUGGESTED) and _holds_ranks(column):
-            found.append(name)
-    return [name for name in found if name in table]
+def labels_of(rows: list[Row], source: Source, options: Options) -> Sequence[Label]:
+    """Those of the rows that hold anything; all `None` if the column is missing."""
+    if not source.has(options.label):
+        return [None for row in rows if not cells.is_empty(row)]
+    (column,) = cells.filled_columns(rows, [source.position(options.label)])
+    return _labels(column, options)
 
 
-def _holds_ranks(column: list[Any]) -> bool:
-    """Whether it counts from 1, with gaps or else without repeats."""
-    texts = ["" if is_missing(c) else cells.as_text(c).strip() for c in column]
-    # A spreadsheet or a data frame may have saved 3 as 3.0.
-    is_count = all(re.fullmatch(r"([1-9]\d*([.,]0+)?)?", text) for text in {*texts})
-    return is_count and ("" in texts or len({*texts}) == len(texts))
-
-
-def read_labels(column: list[Any], options: Any) -> tuple[list[Any], Any]:
-    """The labels and any given classes: of the file's type if it has one, else text."""
+def _labels(column: Sequence[object], options: Options) -> Sequence[Label]:
+    """Numbers or booleans, if that is all that the file stores there; else text."""
     column = [None if cell == [] or is_missing(cell) else cell for cell in column]
     texts = [cells.as_text(cell).strip() for cell in column]
     if options.unlabeled is not None:
@@ -97,33 +91,28 @@ def read_labels(column: list[Any], options: Any) -> tuple[list[Any], Any]:
     ]
     kinds = {*map(type, labels)} - {type(None)}
     if options.classes or not (kinds <= {int, float} or kinds == {bool}):
-        return [text or None for text in texts], options.classes
-    return labels, None
+        return [text or None for text in texts]
+    return labels
 
 
-def labels_of(rows: list[Any], source: Source, options: Any) -> list[Any]:
-    """Those of the rows that hold anything; all `None` if the column is missing."""
-    if not source.has(options.label):
-        return [None for row in rows if not is_empty(row)]
-    (column,) = files.filled_columns(rows, [source.position(options.label)])
-    return read_labels(column, options)[0]
+def _earlier_answers(table: dict[str, Sequence[object]]) -> list[str]:
+    """The columns that these commands wrote, which would be taken for evidence."""
+    found = ["predicted"]
+    for name, column in table.items():
+        prefix = name.removesuffix("predicted")
+        if prefix != name and f"{prefix}confidence" in table:
+            found += [name, f"{prefix}confidence"]
+            audited = [f"{prefix}accepted", f"{prefix}possible"]
+            if all(each in table for each in audited):
+                found += audited
+        if stem(name) == SUGGESTED and _holds_ranks(column):
+            found.append(name)
+    return [name for name in found if name in table]
 
 
-def check_no_labels_lost(options: Any, kept: int) -> None:
-    """Refuse an OUT that was filled in by hand: one with more than `kept` labels."""
-    if not (Path(options.out).is_file() and Path(options.out).stat().st_size):
-        return
-    as_written = {"encoding": "utf-8", "sheet": None, "no_quotes": False}
-    options = argparse.Namespace(**vars(options) | as_written)
-    try:
-        old = files.open_source(options.out, [options.label], options)
-        labels = (labels_of(batch.rows, old, options) for batch in old.batches())
-        if sum(label is not None for part in labels for label in part) <= kept:
-            return
-        holds = "holds"
-    except ValueError:  # A spreadsheet may have saved it in another encoding.
-        holds = "may hold"
-    raise ValueError(
-        f"{options.out} {holds} labels that would be lost. Name another --out, or "
-        "delete that file."
-    )
+def _holds_ranks(column: Sequence[object]) -> bool:
+    """Whether it counts from 1, with gaps or else without repeats."""
+    texts = ["" if is_missing(c) else cells.as_text(c).strip() for c in column]
+    # A spreadsheet or a data frame may have saved 3 as 3.0.
+    is_count = all(re.fullmatch(r"([1-9]\d*([.,]0+)?)?", text) for text in {*texts})
+    return is_count and ("" in texts or len({*texts}) == len(texts))

@@ -7,16 +7,17 @@ import itertools
 import math
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import openpyxl
-from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell import Cell, ReadOnlyCell, WriteOnlyCell
+from openpyxl.worksheet.worksheet import Worksheet
 
 from ssljax.cli import cells, source
-from ssljax.cli.delimited import Delimited
-from ssljax.cli.source import Batch, Refusal, Source
+from ssljax.cli.cells import Row
+from ssljax.cli.source import Add, NewColumns, Refusal, Source
 
 MOST_UNPACKED_BYTES = 2**29
 # Excel's own limits.
@@ -27,30 +28,35 @@ _UNFIT = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-F
 _ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
 
 
+class _Formatted(list[object]):
+    """A row of a workbook, with the number formats of its first cells."""
+
+    __slots__ = ("formats",)
+
+    def __init__(self, values: Iterable[object], formats: list[str]) -> None:
+        super().__init__(values)
+        self.formats = formats
+
+
 class Workbook(Source):
     """One sheet. A formula gives its stored result, or if it has none, its own text."""
 
-    def _read_header(self) -> list[Any]:
+    def _read_header(self) -> Row:
         with zipfile.ZipFile(self.path) as archive:
             if sum(part.file_size for part in archive.infolist()) > MOST_UNPACKED_BYTES:
                 raise Refusal(
                     f"{self.path} unpacks to over {MOST_UNPACKED_BYTES // 2**20} MB, "
                     "the limit for a workbook. Save it as CSV."
                 )
-        with contextlib.closing(self._sheet(True)) as rows:  # type: ignore[type-var]
+        with contextlib.closing(self._sheet(True)) as rows:
             top = itertools.islice(rows, source.MOST_TITLE_ROWS + 1)
             head = [list(map(_value, row)) for row in top] or [[]]
         width = max(map(len, head))
-        _, self._start = self._find_header(
-            [[*r, *[None] * width][:width] for r in head]
-        )
-        self.title_rows = sum(not source.is_empty(row) for row in head[: self._start])
+        _, self._start = self._find_header([_padded(row, width) for row in head])
+        self.title_rows = sum(not cells.is_empty(row) for row in head[: self._start])
         return head[self._start]
 
-    def _batches(self) -> Iterator[Batch]:
-        return self._batched(self._rows())
-
-    def _rows(self) -> Iterator[tuple[str, list[Any], list[str]]]:
+    def _rows(self) -> Iterator[tuple[str, Row]]:
         width, last = len(self.header), self._start + 1
         results = enumerate(self._sheet(True), 1)  # Opened at the first formula.
         rows = enumerate(self._sheet(False), 1)
@@ -61,18 +67,18 @@ class Workbook(Source):
                 for at, cell in enumerate(stored):
                     if _value(cell) is not None:
                         row[at] = _value(cell)
-            if not source.is_empty(row[width:]):
+            if not cells.is_empty(row[width:]):
                 raise Refusal(
                     f"{self.path}, row {number}: a cell lies to the right of the "
                     f"header's {width} columns. Give its column a name."
                 )
             if row:  # Empty rows count only between others.
-                yield from itertools.repeat(("", [None] * width, []), number - last - 1)
+                yield from itertools.repeat(("", [None] * width), number - last - 1)
                 formats = [cell.number_format for cell in found[:width]]
-                yield f"row {number}", [*row, *[None] * width][:width], formats
+                yield f"row {number}", _Formatted(_padded(row, width), formats)
                 last = number
 
-    def _sheet(self, results: bool) -> Iterator[list[Any]]:
+    def _sheet(self, results: bool) -> Generator[list[ReadOnlyCell], None, None]:
         """Each row's cells, up to the last that holds something."""
         with self.path.open("rb") as file:
             book = openpyxl.load_workbook(file, read_only=True, data_only=results)
@@ -89,7 +95,11 @@ class Workbook(Source):
                 yield row
 
 
-def _value(cell: Any) -> Any:
+def _padded(row: Row, width: int) -> Row:
+    return [*row, *[None] * width][:width]
+
+
+def _value(cell: ReadOnlyCell) -> object:
     value = getattr(cell.value, "text", cell.value)  # An array formula is an object.
     if isinstance(value, str):
         return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
@@ -98,13 +108,13 @@ def _value(cell: Any) -> Any:
 
 @contextlib.contextmanager
 def write(
-    file: IO[bytes], path: Path, origin: Source, added: dict[str, Any]
-) -> Iterator[Any]:
+    file: IO[bytes], path: Path, origin: Source, added: NewColumns
+) -> Iterator[Add]:
     """Text is stored as text, so that no spreadsheet runs it."""
     book = openpyxl.Workbook(write_only=True)
     sheet, numbers = book.create_sheet(), itertools.count(1)
 
-    def append(row: Sequence[Any], formats: Sequence[str] = ()) -> None:
+    def append(row: Row, formats: Sequence[str] = ()) -> None:
         number, row = next(numbers), list(map(_storable, row))
         longest = max((len(cell) for cell in row if isinstance(cell, str)), default=0)
         if number > _MOST_ROWS or longest > _MOST_CHARACTERS:
@@ -117,11 +127,12 @@ def write(
             [_cell(sheet, *pair) for pair in itertools.zip_longest(row, formats)]
         )
 
-    def add(batch: Batch, *columns: Sequence[Any]) -> None:
-        is_untyped = isinstance(origin, Delimited)
-        for at, (row, *new) in enumerate(zip(batch.rows, *columns, strict=True)):
-            formats = batch.original[at] if isinstance(origin, Workbook) else ()
-            append([*(map(cells.as_number, row) if is_untyped else row), *new], formats)
+    def add(rows: Sequence[Row], columns: Sequence[Sequence[object]]) -> None:
+        for row, new in zip(rows, zip(*columns, strict=True), strict=True):
+            formats = row.formats if isinstance(row, _Formatted) else ()
+            if not origin.is_typed:
+                row = [cells.as_number(cells.as_text(cell)) for cell in row]
+            append([*row, *new], formats)
 
     try:
         append([*origin.header, *added])
@@ -132,7 +143,7 @@ def write(
             sheet.close()
 
 
-def _storable(cell: Any) -> Any:
+def _storable(cell: object) -> object:
     """What a spreadsheet would round or refuse becomes text."""
     if isinstance(cell, decimal.Decimal):
         return cells.as_number(cells.as_text(cell))
@@ -151,7 +162,7 @@ def _storable(cell: Any) -> Any:
     )
 
 
-def _cell(sheet: Any, value: Any, number_format: str | None) -> Any:
+def _cell(sheet: Worksheet, value: object, number_format: str | None) -> Cell | None:
     if value is None:
         return None
     # openpyxl would round a float to 16 digits.

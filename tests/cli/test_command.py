@@ -16,8 +16,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import ssljax
-from _ssljax_command import main, parser
 from ssljax.cli import files, source, table
+from ssljax.cli.arguments import parse
+from ssljax.cli.main import main
 
 TOPICS = {
     "sky": ["rain", "wind", "snow", "cloud"],
@@ -62,9 +63,9 @@ def predicted(rows):
 def data_of(name, *flags):
     """What the label command would fit."""
     line = ["label", name, "--label", "topic", "--out", "out.csv", *flags]
-    options = parser().parse_args(line)
+    options = parse(line)
     origin = files.open_source(name, ["topic"], options)
-    rows = [row for batch in origin.batches() for row in batch.rows]
+    rows = [row for batch in origin.batches() for row in batch]
     return table.read_data(options, origin, rows)
 
 
@@ -91,6 +92,7 @@ def test_label_writes_rows_a_model_a_plot_and_a_report(capsys):
     assert all(0.5 <= float(row[-1]) <= 1 for row in rows[1:-1])
     for words in "30 rows, of which 8", "looks like an id", "1 row above", "50%  sky":
         assert words in report
+    assert "encoder (--sentences) usually" in " ".join(report.split())
     assert "=sport" in Path("p.svg").read_text()
     assert main(["predict", "m.npz", "in.csv", "--out", "again.csv"]) == 0
     assert predicted(read("again.csv", delimiter=";")) == TRUTH
@@ -235,6 +237,24 @@ def test_a_mistake_gets_one_line_and_writes_nothing(name, content, message, caps
     assert {path.name for path in Path().iterdir()} <= {name}
 
 
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("label --classes x,z", "holds 'sentences=True', which is not in --classes."),
+        ("suggest --count 9", "--count is 9, but only 1 rows"),
+        ("draw --count 0", "--count must be at least 1"),
+    ],
+)
+def test_the_librarys_errors_name_flags_and_quote_cells_as_they_are(
+    line, message, capsys
+):
+    write(
+        "in.csv", [HEADER[1:], *zip(TEXTS, ["x", "sentences=True", ""], strict=False)]
+    )
+    assert main([*line.split(), "in.csv", "--label", "topic", "--out", "out.csv"]) == 1
+    assert message in capsys.readouterr().err
+
+
 def test_a_late_failure_leaves_the_old_output(model, monkeypatch, capsys):
     monkeypatch.setattr(source, "_BATCH_ROWS", 4)
     write("in.csv", [HEADER, *ROWS, ["ragged"]])
@@ -248,12 +268,13 @@ def test_a_late_failure_leaves_the_old_output(model, monkeypatch, capsys):
 
 def test_help_does_not_import_jax():
     program = (
-        "import sys; sys.modules['jax'] = None\n"
-        "from _ssljax_command import main; main(['label', '--help'])"
+        "import runpy, sys; sys.modules['jax'] = sys.modules['numpy'] = None\n"
+        "runpy.run_module('ssljax', run_name='__main__')"
     )
-    root = Path(__file__).parents[2]
     done = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, cwd=root
+        [sys.executable, "-c", program, "label", "--help"],
+        capture_output=True,
+        cwd=Path(__file__).parents[2],
     )
     assert (done.returncode, b"--label COLUMN" in done.stdout) == (0, True)
 

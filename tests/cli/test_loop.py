@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import ssljax
-from _ssljax_command import main
 from ssljax.cli import audit, source
+from ssljax.cli.main import main
 from ssljax.cli.table import _earlier_answers
 
 RANDOM = np.random.default_rng(0)
@@ -95,6 +97,16 @@ def test_drawn_rows_are_copies_of_unlabeled_ones(run, saved, suffix, monkeypatch
     )
     assert drawn["row"].nunique() == 5
     assert "only 380 rows" in run("draw in.csv --label kind --count 381 --out x.csv", 1)
+
+
+def test_parquet_keeps_a_type_that_arrow_cannot_take_rows_of(run):
+    texts = [f"text {number}" for number in range(1, 9)]
+    table = pa.table({"text": pa.array(texts, pa.string_view())})
+    pq.write_table(table, "in.parquet", row_group_size=3)
+    run("draw in.parquet --label kind --count 5 --out out.parquet")
+    drawn = pq.read_table("out.parquet")
+    assert drawn["text"].type == pq.read_table("in.parquet")["text"].type
+    assert drawn["text"].to_pylist() == [f"text {n}" for n in drawn["row"].to_pylist()]
 
 
 def test_audit_says_what_the_library_says_and_marks_the_rows(run, saved, monkeypatch):

@@ -1,0 +1,189 @@
+"""The command's flags. Nothing here imports JAX, so `--help` answers at once."""
+
+import argparse
+import dataclasses
+import shlex
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ssljax._base.messages import Argument, Function, Message
+
+_ROWS = "the rows: csv, tsv, jsonl, parquet or xlsx"
+_MODEL = "from ssljax label --model"
+_MODELS_ENCODER = "download the model's text encoder, or name its folder"
+_PREFIX = "put this before the new columns' names"
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The flags of all subcommands, each under the name of the library's argument."""
+
+    command: str
+    file: str
+    out: str = ""
+    model: str = ""
+    plot: str = ""
+    population: str = ""
+    prefix: str = ""
+    label: str = ""
+    unlabeled: str | None = None
+    classes: Sequence[str] | None = None
+    kinds: Sequence[tuple[str, str]] = ()
+    sentences: bool | str = False
+    encoding: str = "utf-8"
+    no_quotes: bool = False
+    sheet: str | None = None
+    count: int = 0
+    seed: int = 0
+    precision: float = 0.95
+    coverage: float = 0.9
+    confidence: float = 0.9
+
+
+def parse(arguments: Sequence[str] | None) -> Options:
+    """Read a command line; by default the program's. A wrong one ends the program."""
+    return Options(**vars(_parser().parse_args(arguments)))
+
+
+def in_flags(text: str | Argument | Function) -> str:
+    """Words of the library, with flags and subcommands for what they name."""
+    if isinstance(text, Message):
+        return "".join(map(in_flags, text.parts))
+    if isinstance(text, Function):
+        return f"ssljax {text.name}"
+    if not isinstance(text, Argument) or text.name not in Options.__annotations__:
+        return str(text)
+    flag = "--kind" if text.name == "kinds" else f"--{text.name}"
+    if isinstance(text.value, dict):
+        pairs = (shlex.quote(f"{key}={value}") for key, value in text.value.items())
+        return " ".join(f"{flag} {pair}" for pair in pairs)
+    return f"{flag} {shlex.quote(text.value)}" if isinstance(text.value, str) else flag
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"ssljax: {message}. See {self.prog} --help.\n")
+
+
+def _parser() -> _Parser:
+    root = _Parser(
+        prog="ssljax",
+        description="Label the rows of a file from the few that have labels.",
+    )
+    commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, about: str) -> _Parser:
+        # A flag that is left out gets its default from `Options`.
+        return commands.add_parser(
+            name, help=about, description=about, argument_default=argparse.SUPPRESS
+        )
+
+    about = "learn from the labeled rows of a file, and label all of its rows"
+    label = command("label", about)
+    _add_labels(label, required=False)
+    _add_predictions(label)
+    label.add_argument(
+        "--model", metavar="M", help="save the model, for ssljax predict and audit"
+    )
+    _add_learning(label, "all the classes; with --sentences, no labels are needed")
+
+    about = "label the rows of a file of any length with a saved model"
+    predict = command("predict", about)
+    predict.add_argument("model", metavar="M", help=_MODEL)
+    _add_predictions(predict)
+    _add_sentences(predict, _MODELS_ENCODER)
+    _add_reading(predict)
+
+    suggest = command("suggest", "mark the rows that are most worth a label")
+    _add_choice(suggest, 20, "FILE's rows, with those numbered in a new column")
+    _add_learning(suggest, "all the classes, including any that have no label yet")
+
+    draw = command("draw", "draw random unlabeled rows to check for an audit")
+    _add_choice(draw, 150, "the drawn rows")
+    draw.add_argument("--seed", type=int, help="another number gives other rows")
+    _add_reading(draw)
+
+    _add_audit(command("audit", "say what can be trusted of a saved model"))
+    return root
+
+
+def _add_audit(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("model", metavar="M", help=_MODEL)
+    add("file", metavar="CHECKED", help="random rows, labeled and not trained on")
+    _add_labels(parser)
+    add("--population", metavar="FILE", help="the file that they were drawn from")
+    for flag, about, default in [
+        ("--precision", "of accepted rows", Options.precision),
+        ("--coverage", "of the sets", Options.coverage),
+        ("--confidence", "of each claim", Options.confidence),
+    ]:
+        add(flag, type=float, help=f"{about}; {default} by default")
+    add("--out", help="FILE's rows, with predicted, confidence, accepted and possible")
+    add("--plot", metavar="P", help="draw accuracy against confidence: png, svg or pdf")
+    add("--prefix", help=_PREFIX)
+    _add_sentences(parser, _MODELS_ENCODER)
+    _add_reading(parser)
+
+
+def _add_choice(parser: _Parser, count: int, out: str) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help=_ROWS)
+    _add_labels(parser)
+    add("--count", type=int, default=count, help=f"how many; {count} by default")
+    add("--out", required=True, help=out)
+
+
+def _add_predictions(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help=_ROWS)
+    add("--out", required=True, help="FILE's rows, with predicted and confidence added")
+    add(
+        "--plot", metavar="P", help="draw class shares and confidences: png, svg or pdf"
+    )
+    add("--prefix", help=_PREFIX)
+
+
+def _add_labels(parser: _Parser, *, required: bool = True) -> None:
+    add = parser.add_argument
+    about = "empty where a row has no label"
+    add("--label", required=required, metavar="COLUMN", help=about)
+    add("--unlabeled", metavar="VALUE", help="a label that means no label, such as -1")
+
+
+def _add_learning(parser: _Parser, classes: str) -> None:
+    parser.add_argument("--classes", type=_names, metavar="A,B,C", help=classes)
+    parser.add_argument(
+        "--kind",
+        dest="kinds",
+        type=_kind,
+        action="append",
+        metavar="COLUMN=KIND",
+        help="KIND is number, decimal-comma, category, date, text or ignore",
+    )
+    _add_sentences(
+        parser, "add a pretrained text encoder: the default, a hub name or a folder"
+    )
+    _add_reading(parser)
+
+
+def _add_sentences(parser: _Parser, use: str) -> None:
+    parser.add_argument("--sentences", nargs="?", const=True, metavar="NAME", help=use)
+
+
+def _add_reading(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("--encoding", help="of a text file, such as cp1252 or utf-16")
+    add("--no-quotes", action="store_true", help="quotes in csv or tsv are plain text")
+    add("--sheet", help="of a workbook; by default the first")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _kind(text: str) -> tuple[str, str]:
+    column, equals, kind = text.rpartition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"write COLUMN=KIND, not {text!r}")
+    return column.strip(), kind

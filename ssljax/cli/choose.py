@@ -1,0 +1,133 @@
+"""`ssljax suggest` and `ssljax draw`: choose rows for a person to label."""
+
+import dataclasses
+import itertools
+import textwrap
+import warnings
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from ssljax._base.keys import host_random
+from ssljax.auto import suggestions
+from ssljax.auto.learner import Auto
+from ssljax.cli import cells, files, table
+from ssljax.cli.arguments import Options
+from ssljax.cli.source import NewColumns, Source
+from ssljax.estimate.sampling import check_count, open_rows
+
+
+def suggest(options: Options) -> list[str]:
+    """Write all rows, with those most worth a label numbered. Return the report."""
+    suggestions.check_limit(options.count)
+    files.check_outputs(options)
+    source = files.open_source(options.file, [options.label], options)
+    batches = list(source.batches())
+    rows = [row for batch in batches for row in batch]
+    data = table.read_data(options, source, rows, to_fit=False)
+    open_rows(data, options.count)
+    num_labeled = int(np.count_nonzero(data.labeled))
+    _check_no_labels_lost(options, num_labeled)
+
+    is_seen = np.asarray(data.targets).any(0)
+    # A fit is never unsure about a class that it has not met.
+    fit = Auto().fit(data) if is_seen.sum() > 1 and is_seen.all() else None
+    chosen = suggestions.suggest(data, options.count, fit).tolist()
+    rank_of = {row: rank for rank, row in enumerate(chosen, 1)}
+    ranks = map(rank_of.get, range(data.num_rows))
+
+    column = _free_name(source, table.SUGGESTED, options.label)
+    blank = _label_column(source, options.label)
+    with files.writing(options.out, source, {**blank, column: [1]}) as add:
+        for batch in batches:
+            empty = [[None] * len(batch) for _ in blank]
+            add(batch, [*empty, cells.spread(batch, ranks)])
+    kind = "stand for large groups of rows with no label"
+    if fit is not None:
+        kind = "are varied, and the model is unsure of them"
+    advice = (
+        f"The column {column!r} numbers {options.count:,} rows from 1. They {kind}. "
+        f"Fill in their {options.label!r}, and pass that file to ssljax label, or to "
+        "ssljax suggest for more."
+    )
+    return [
+        f"Read {data.num_rows:,} rows, of which {num_labeled:,} have a label.",
+        *source.report(),
+        f"Wrote {options.out}.",
+        *textwrap.wrap(advice, 88),
+    ]
+
+
+def draw(options: Options) -> list[str]:
+    """Write random unlabeled rows alone, to be checked. Return the report."""
+    files.check_outputs(options)
+    _check_no_labels_lost(options, 0)
+    source = files.open_source(options.file, [options.label], options)
+    is_open: list[object] = []
+    for batch in source.batches():
+        labels = table.labels_of(batch, source, options)
+        is_open += cells.spread(batch, [label is None for label in labels])
+    numbers = 1 + np.flatnonzero(np.array(is_open, bool))
+    count = check_count(options.count, len(numbers))
+    random = host_random(jax.random.key(options.seed % 2**31))
+    drawn = set(random.permutation(numbers)[:count].tolist())
+
+    column = _free_name(source, table.ROW, options.label)
+    blank, start = _label_column(source, options.label), 1
+    with files.writing(options.out, source, {**blank, column: [1]}) as add:
+        for batch in source.batches():
+            if own := {n: row for n, row in enumerate(batch, start) if n in drawn}:
+                empty = [[None] * len(own) for _ in blank]
+                add(list(own.values()), [*empty, list(own)])
+            start += len(batch)
+    advice = (
+        f"Fill in {options.label!r} in every row, and pass that file to ssljax audit. "
+        "Keep these labels out of the file that you train on."
+    )
+    return [
+        f"Drew {count:,} of the {len(numbers):,} rows that have no label.",
+        *source.report(),
+        f"Wrote {options.out}.",
+        *textwrap.wrap(advice, 88),
+    ]
+
+
+def _free_name(source: Source, name: str, label: str) -> str:
+    """`name`, or if it is taken, the first of `name_2`, `name_3`, ... that is not."""
+    numbered = (f"{name}_{number}" for number in itertools.count(2))
+    names = itertools.chain([name], numbered)
+    return next(n for n in names if not source.has(n) and n != label.strip().lower())
+
+
+def _label_column(source: Source, name: str) -> NewColumns:
+    """What must be added for the user to have a column to fill in."""
+    if source.has(name):
+        return {}
+    warnings.warn(
+        f"{source.path} has no column {name!r}, so an empty one is added. Its columns "
+        f"are {', '.join(map(repr, source.names)):.300}.",
+        stacklevel=2,
+    )
+    return {name: [""]}
+
+
+def _check_no_labels_lost(options: Options, kept: int) -> None:
+    """Refuse an OUT that was filled in by hand: one with more than `kept` labels."""
+    if not (Path(options.out).is_file() and Path(options.out).stat().st_size):
+        return
+    written = dataclasses.replace(
+        options, encoding="utf-8", sheet=None, no_quotes=False
+    )
+    try:
+        old = files.open_source(options.out, [options.label], written)
+        labels = (table.labels_of(batch, old, options) for batch in old.batches())
+        if sum(label is not None for part in labels for label in part) <= kept:
+            return
+        holds = "holds"
+    except ValueError:  # A spreadsheet may have saved it in another encoding.
+        holds = "may hold"
+    raise ValueError(
+        f"{options.out} {holds} labels that would be lost. Name another --out, or "
+        "delete that file."
+    )
