@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from ssljax._base import checks, stored
+from ssljax._base.messages import Argument, Message
 from ssljax.features import parsing
 from ssljax.features.cells import Cells, Table
 
@@ -165,12 +166,14 @@ class Number(Reader):
     def encode(self, table: Table) -> list[Any]:
         cells = table[self.name]
         if value := parsing.doubtful_fraction(cells, self.style):
-            option = f", or fit with kinds={{{self.name!r}: 'decimal-comma'}}"
-            warnings.warn(
+            doubt = (
                 f"{value!r} in column {self.name!r} was read as a fraction. If its "
-                f"mark separates thousands, remove it{option * (self.style == '.')}.",
-                stacklevel=2,
+                "mark separates thousands, remove it"
             )
+            if self.style == ".":
+                kinds = Argument("kinds", {self.name: "decimal-comma"})
+                doubt = Message(doubt, ", or fit with ", kinds)
+            warnings.warn(Message(doubt, "."), stacklevel=2)
         return self._columns(self._read(cells, parsing.NUMBER_STYLES))
 
     def describe(self) -> str:

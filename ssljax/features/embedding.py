@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ssljax._base import stored
+from ssljax._base.messages import Argument, Message
 from ssljax.features.cells import Table
 from ssljax.features.columns import Part, Reader
 from ssljax.features.sentences import Sentences
@@ -72,9 +73,14 @@ class Embedding(Reader):
             return self._checked(encoder)
         except FileNotFoundError as error:
             raise FileNotFoundError(
-                f"This model needs the sentence encoder {self.name!r}, which is not on "
-                "this machine. Load it with sentences=True to download that, or with "
-                "sentences= and its folder."
+                Message(
+                    f"This model needs the sentence encoder {self.name!r}, which is "
+                    "not on this machine. Load it with ",
+                    Argument("sentences", True),
+                    " to download that, or with ",
+                    Argument("sentences", ...),
+                    " and its folder.",
+                )
             ) from error
 
     def attach(self, given: Any) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from ssljax._base import checks, stored
+from ssljax._base.messages import Argument, Message
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.encoders import Block, Encoder, Form, find_columns
 from ssljax.core.rows import Rows
@@ -55,8 +56,11 @@ class RawEncoder(Encoder):
         for name, kind in asked.items():
             if kind not in kinds.KINDS and "%" not in str(kind):
                 raise ValueError(
-                    f"kinds gives {name!r} the kind {kind!r}. Choose one of "
-                    f"{kinds.KINDS}, or a date's format, such as '%d/%m/%Y'."
+                    Message(
+                        Argument("kinds"),
+                        f" gives {name!r} the kind {kind!r}. Choose one of "
+                        f"{kinds.KINDS}, or a date's format, such as '%d/%m/%Y'.",
+                    )
                 )
         parts: list[Any] = []
         readers, texts = [], {}
@@ -72,17 +76,21 @@ class RawEncoder(Encoder):
             readers.append(reader)
         if not parts:
             reasons = "; ".join(f"{r.name!r} is {r.describe()}" for r in readers)
-            remedy = " To read one all the same, use kinds=." * bool(
-                is_table and readers
-            )
-            raise ValueError(
-                f"No column is left to learn from. {reasons:.300}.{remedy}"
-            )
+            message = f"No column is left to learn from. {reasons:.300}."
+            if is_table and readers:
+                remedy = " To read one all the same, use ", Argument("kinds", ...), "."
+                message = Message(message, *remedy)
+            raise ValueError(message)
         if sentences is not False and sentences is not None:
             if not texts:
                 raise ValueError(
-                    "sentences= needs a column of text, and none was read as one. Name "
-                    "it in kinds=, with the kind 'text'."
+                    Message(
+                        Argument("sentences", ...),
+                        " needs a column of text, and none was read as one. Name it "
+                        "in ",
+                        Argument("kinds", ...),
+                        ", with the kind 'text'.",
+                    )
                 )
             reader, vectors = Embedding.fit(sentences, texts, descriptions or {})
             readers, parts = [*readers, reader], parts + vectors

@@ -98,21 +98,8 @@ def test_label_writes_rows_a_model_a_plot_and_a_report(capsys):
     assert predicted(read("again.csv", delimiter=";")) == TRUTH
     assert ssljax.load("m.npz").predict(["snow"]).tolist() == ["sky"]
 
-    assert (
-        main(
-            [
-                "label",
-                "out.csv",
-                "--label",
-                "topic",
-                "--out",
-                "2.xlsx",
-                "--prefix",
-                "new_",
-            ]
-        )
-        == 0
-    )
+    line = "label out.csv --label topic --out 2.xlsx --prefix new_"
+    assert main(line.split()) == 0
     assert "confidence  left out" in capsys.readouterr().out
 
 
@@ -241,6 +228,8 @@ def test_a_mistake_gets_one_line_and_writes_nothing(name, content, message, caps
     ("line", "message"),
     [
         ("label --classes x,z", "holds 'sentences=True', which is not in --classes."),
+        ("label --kind text=words", "--kind gives 'text' the kind 'words'"),
+        ("label --kind text=ignore", "all the same, use --kind."),
         ("suggest --count 9", "--count is 9, but only 1 rows"),
         ("draw --count 0", "--count must be at least 1"),
     ],
@@ -308,6 +297,14 @@ def test_minus_one_as_a_class_draws_a_note_however_it_is_written():
     write("in.csv", [HEADER[1:], *zip(TEXTS, [0.0, 1.0, -1.0], strict=False)])
     with pytest.warns(UserWarning, match="--unlabeled -1"):
         data_of("in.csv")
+
+
+def test_a_note_gives_the_flag_as_a_shell_takes_it(capsys):
+    days = [f"0{day}/0{day + 1}/2024" for day in range(1, 7)]
+    write("in.csv", [["sent on", "topic"], *([day, ""] for day in days)])
+    line = "suggest in.csv --label topic --count 1 --out out.csv"
+    assert main(line.split()) == 0
+    assert "Settle it with --kind 'sent on=%" in capsys.readouterr().err
 
 
 def test_earlier_answers_are_no_evidence_without_their_confidence_either():
