@@ -25,7 +25,7 @@ import functools
 import math
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import jax
@@ -129,8 +129,8 @@ def check(
         if not (name in arrays and isinstance(value, jax.Array | np.ndarray)):
             fault = _fault(value, annotations[name])
             require(fault is None, f"{name}{fault}.")
-        if isinstance(value, tuple | int):
-            sizes[name] = len(value) if isinstance(value, Sized) else value
+        if isinstance(value, tuple | int | np.integer):
+            sizes[name] = len(value) if isinstance(value, tuple) else int(value)
     for name, array in arrays.items():
         is_optional = type(None) in typing.get_args(annotations[name])
         if values[name] is not None or not is_optional:
@@ -245,7 +245,8 @@ def _fault_in_tuple(
 
 def _fault_in_instance(value: object, cls: type) -> str | None:
     if cls is int:
-        is_met = type(value) is int and abs(value) < 2**31
+        is_met = isinstance(value, int | np.integer) and abs(int(value)) < 2**31
+        is_met &= not isinstance(value, bool)
         return None if is_met else f" must be an integer of 32 bits, got {value!r:.60}"
     if not isinstance(value, cls):
         return f" must be of type {cls.__name__}, got {type(value).__name__}"

@@ -2,26 +2,21 @@
 
 import functools
 import operator
-from typing import Any
 
 import jax
 import numpy as np
 import scipy.sparse
 
 from ssljax._base import checks
+from ssljax._base.archive import Csr
 from ssljax._linalg import chunks
 from ssljax._linalg.chunks import Chunks
 from ssljax._linalg.sparse import SparseMatrix
 
 
-def lanes_of(matrix: SparseMatrix) -> tuple[int, ...]:
-    """The leading axes that `vmap` or `sweep` gave the matrix."""
-    return matrix.by_row.owners.shape[:-1]
-
-
-def to_csr(matrix: SparseMatrix) -> dict[str, np.ndarray]:
-    """`data`, `[*lanes, entries]`, and the `indices` and `indptr` that lanes share."""
-    lanes, on_host = lanes_of(matrix), jax.device_get(matrix)
+def to_csr(matrix: SparseMatrix) -> Csr:
+    """Its `data` is `[*lanes, entries]`, and the lanes share `indices` and `indptr`."""
+    lanes, on_host = matrix.by_row.owners.shape[:-1], jax.device_get(matrix)
     each = [
         jax.tree.map(operator.itemgetter(lane), on_host).to_scipy()
         for lane in np.ndindex(lanes)
@@ -31,17 +26,17 @@ def to_csr(matrix: SparseMatrix) -> dict[str, np.ndarray]:
         pattern = scipy.sparse.csr_array(([True], ([0], [0])), shape=matrix.shape)
     places = pattern.tocoo().coords
     data = np.stack([lane[places] for lane in each]) if lanes else each[0].data
-    return {
-        "data": data.reshape(*lanes, pattern.nnz),
-        "indices": pattern.indices.astype(np.int32),
-        "indptr": pattern.indptr.astype(np.int32),
-    }
+    return Csr(
+        matrix.shape,
+        data.reshape(*lanes, pattern.nnz),
+        pattern.indices.astype(np.int32),
+        pattern.indptr.astype(np.int32),
+    )
 
 
-def from_csr(
-    shape: Any, data: np.ndarray, indices: np.ndarray, indptr: np.ndarray
-) -> SparseMatrix:
+def from_csr(csr: Csr) -> SparseMatrix:
     """Check the arrays and convert them, in memory that the width does not affect."""
+    shape, data, indices, indptr = csr.shape, csr.data, csr.indices, csr.indptr
     _check(shape, data, indices, indptr)
     used, renumbered = np.unique(indices.astype(np.int32), return_inverse=True)
     used = used if len(used) else np.zeros(1, np.int32)
@@ -57,22 +52,21 @@ def from_csr(
 
     def filled(part: Chunks) -> Chunks:
         shared = (np.broadcast_to(a, lanes + a.shape) for a in part[1:])
-        return jax.device_put(Chunks(values[..., part.values], *shared))  # type: ignore[arg-type]
+        return Chunks(*jax.device_put([values[..., part.values], *shared]))
 
     by_row = jax.device_get(chunks.from_csr(numbers))
     by_column = jax.device_get(chunks.from_csr(numbers.T.tocsr()))
     return SparseMatrix(
         filled(by_row._replace(indices=used[by_row.indices])),
         filled(by_column._replace(owners=used[by_column.owners])),
-        tuple(shape),
+        (shape[0], shape[1]),
     )
 
 
 def _check(
-    shape: Any, data: np.ndarray, indices: np.ndarray, indptr: np.ndarray
+    shape: tuple[int, ...], data: np.ndarray, indices: np.ndarray, indptr: np.ndarray
 ) -> None:
-    is_pair = isinstance(shape, list | tuple) and len(shape) == 2
-    if not is_pair or not all(type(n) is int and 0 < n < 2**31 for n in shape):
+    if len(shape) != 2 or not all(type(n) is int and 0 < n < 2**31 for n in shape):
         raise ValueError(f"a sparse matrix cannot have shape {shape!r:.60}.")
     if not (
         data.dtype.kind == "f"

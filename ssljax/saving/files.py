@@ -1,25 +1,24 @@
 """Models to and from files. docs/saving.md describes the format."""
 
-import os
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ssljax._base import checks
+from ssljax._base import archive, checks
 from ssljax._base.files import write_atomically
+from ssljax._base.types import FilePath
 from ssljax.core.fit import Fit
 from ssljax.core.model import Model
 from ssljax.embeddings.vectors import WordVectors
-from ssljax.neural import modules
-from ssljax.saving import archive, validation
-from ssljax.saving.decoding import Decoder, Functions
-from ssljax.saving.encoding import Encoder
+from ssljax.saving import checking, entries, migrations
+from ssljax.saving.networks import Code, Function
 from ssljax.structured.model import StructuredModel
 
+Saved = Model | StructuredModel | WordVectors
 
-def save(
-    path: str | os.PathLike[str], model: Model | StructuredModel | WordVectors
-) -> None:
+
+def save(path: FilePath, model: Saved) -> None:
     """Write a model to one npz file, which every later version can `load`.
 
     The file holds arrays and JSON, and no code. It appears all at once or not at all.
@@ -42,7 +41,7 @@ def save(
         >>> model.predict([[0, 1]]).tolist()
         ['café']
     """
-    if not isinstance(model, Model | StructuredModel | WordVectors):
+    if not isinstance(model, Saved):
         hint = (
             "Pass fit.model."
             if isinstance(model, Fit)
@@ -55,25 +54,24 @@ def save(
         raise TypeError(
             "model is traced. Return it from jit or vmap, and save it there."
         )
-    encoder = Encoder()
-    try:
-        encoded = encoder.value(model, "model")
-        if isinstance(model, Model):
-            validation.check_model(model)
-    except ValueError as error:
-        raise ValueError(f"Cannot save this {type(model).__name__}: {error}") from error
     with write_atomically(path) as file:
-        archive.write(file, encoded, encoder.arrays)
+        try:
+            archive.write(file, model, functools.partial(entries.to_entry, []))
+            if isinstance(model, Model):
+                checking.check_model(model)
+        except ValueError as error:
+            name = type(model).__name__
+            raise ValueError(f"Cannot save this {name}: {error}") from error
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
-    apply: Callable[..., Any] | Functions | None = None,
-    init: Callable[[Any, Any], Any] | Functions | None = None,
-    sentences: Any = None,
-    attributes: Mapping[str, Callable[[str], Any]] | None = None,
-    module: Any = None,
+    apply: Function | Sequence[Function] | None = None,
+    init: Function | Sequence[Function] | None = None,
+    sentences: bool | FilePath | Callable[[list[str]], object] | None = None,
+    attributes: Mapping[str, Callable[[str], object]] | None = None,
+    module: object = None,
 ) -> Any:
     """Read a model that `save` wrote. Only registered classes are built.
 
@@ -103,45 +101,34 @@ def load(
         ValueError: If the file is cut, damaged, inconsistent, foreign or from a newer
             version, or needs a class or a function that was not given.
     """
-    if module is not None:
-        if apply is not None or init is not None:
-            raise TypeError("module takes the place of apply and init. Pass only it.")
-        parts = [
-            modules.adapt(m) for m in (module if type(module) is list else [module])
-        ]
-        apply = [part.apply for part in parts]
-        # Modules without an init keep their arrays in dicts, so none is asked for.
-        init = [part.init or part.apply for part in parts]
-    functions = _functions("apply", apply), _functions("init", init)
-    with Path(path).open("rb") as file:
-        try:
-            contents = archive.Archive(file)
-            model = Decoder(contents, *functions).value(contents.model)
-            if isinstance(model, Model):
-                validation.check_model(model)
-            elif not isinstance(model, StructuredModel | WordVectors):
-                raise ValueError("it holds no model.")
-        except ValueError as error:
-            raise ValueError(f"Cannot load {path}: {error}") from error
+    code = Code.of(apply, init, module)
+    try:
+        model = _read(path, code)
+    except ValueError as error:
+        raise ValueError(f"Cannot load {path}: {error}") from error
     embedding = getattr(getattr(model, "input_encoder", None), "embedding", None)
     if embedding is not None and sentences is not None and sentences is not False:
         embedding.attach(sentences)
     return _with_attributes(model, attributes) if attributes else model
 
 
-def _with_attributes(model: Any, attributes: Mapping[str, Any]) -> Any:
+def _read(path: FilePath, code: Code) -> Saved:
+    with Path(path).open("rb") as file:
+        value = migrations.upgrade(*archive.read(archive.open_zip(file)))
+    model = archive.rewrite(value, functools.partial(entries.from_entry, code))
+    if not isinstance(model, Saved):
+        raise ValueError("it holds no model.")
+    if isinstance(model, Model):
+        checking.check_model(model)
+    return model
+
+
+def _with_attributes(
+    model: Saved, attributes: Mapping[str, Callable[[str], object]]
+) -> StructuredModel:
     """A loaded model, with the functions that its templates name."""
     if not isinstance(model, StructuredModel):
         raise ValueError("attributes is only for a tagger or a parser. Leave it out.")
     if not isinstance(attributes, Mapping):
         raise TypeError(f"attributes must be a dict by name, got {attributes!r:.60}.")
     return model.replace(features=model.features.add(**attributes))
-
-
-def _functions(name: str, given: Any) -> Functions:
-    functions = (
-        given if isinstance(given, Sequence) else [] if given is None else [given]
-    )
-    if not all(map(callable, functions)):
-        raise TypeError(f"{name} must be a function or a list of them, got {given!r}.")
-    return functions

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 
+from ssljax._base import checkpoints
 from ssljax.auto.model import AutoModel
 from ssljax.auto.novelty import CenteredAutoModel, ClassCenters
 from ssljax.core.array_rows import ArrayRows
@@ -83,6 +84,18 @@ LIBRARY: tuple[type, ...] = (
 
 NAME_OF: dict[type, str] = {cls: vars(cls)["stored_as"] for cls in LIBRARY}
 CLASS_OF = {name: cls for cls, name in NAME_OF.items()}
+
+
+def class_of(name: str) -> type:
+    """The class of a kind that a file names."""
+    if name in CLASS_OF:
+        return CLASS_OF[name]
+    if name == checkpoints.KIND:
+        raise ValueError("it is a checkpoint. Pass it to fit, as checkpoint=.")
+    remedy = "Upgrade ssljax."
+    if "." in name:
+        remedy = "Register its class under that name with ssljax.register_model."
+    raise ValueError(f"it holds a model of the unknown kind {name!r:.80}. {remedy}")
 
 
 def register_model(cls: type, name: str) -> None:

@@ -277,7 +277,7 @@ def test_a_file_of_another_run_or_kind_is_refused_and_kept(tmp_path):
             learner.fit(data, key=key, checkpoint=path)
     for content in b"", b"notes", saved[:-30], saved.replace(b"run", b"fun"):
         path.write_bytes(content)
-        with pytest.raises(ValueError, match="no checkpoint, or is damaged"):
+        with pytest.raises(ValueError, match="not a checkpoint, or is damaged"):
             FIX_MATCH.fit(DATA, checkpoint=path)
         assert path.read_bytes() == content
 

@@ -18,9 +18,9 @@ import scipy.sparse
 
 import ssljax
 from ssljax import embeddings, structured
-from ssljax.saving import migrations
+from ssljax._base import archive
 
-FOLDER = Path(__file__).parent / f"format{migrations.current_version()}"
+FOLDER = Path(__file__).parent / f"format{archive.VERSION}"
 
 
 def init(key, x):

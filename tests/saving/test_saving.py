@@ -1,3 +1,4 @@
+import dataclasses
 import datetime
 import decimal
 import importlib.util
@@ -14,6 +15,7 @@ import pytest
 
 import ssljax
 from ssljax import Data, NaiveBayes
+from ssljax._base import archive
 from ssljax.core import Model, pytree
 from ssljax.saving import kinds, migrations
 
@@ -178,7 +180,7 @@ def edit(old, new):
     [
         (
             "ssljax.json",
-            edit(f'"version": {migrations.current_version()}', '"version": 99'),
+            edit(f'"version": {archive.VERSION}', '"version": 99'),
             "Upgrade",
         ),
         ("ssljax.json", edit("naive_bayes", "os.system"), "unknown kind"),
@@ -187,7 +189,7 @@ def edit(old, new):
         ("ssljax.json", lambda _: b"[" * 100_000, "damaged"),
         ("0.npy", lambda _: npy(shape=(10**12,)), "claims shape"),
         ("0.npy", lambda _: npy(np.array([None, None])), "not numbers"),
-        ("0.npy", lambda _: npy(np.array([np.nan, 1])), "holds NaN"),
+        ("1.npy", lambda _: npy(np.array([np.nan, 1])), "holds NaN"),
     ],
 )
 def test_a_changed_file_is_refused(member, change, message, path):
@@ -211,13 +213,14 @@ def test_a_foreign_file_and_a_wrong_argument(path):
 
 def test_migrations_rewrite_every_record_of_a_kept_file_in_order(monkeypatch, path):
     def rename(old, new):
-        return lambda r: r | {"kind": new} if r["kind"] == old else r
+        return lambda e: dataclasses.replace(e, kind=new) if e.kind == old else e
 
     kept = HERE / "format1/voting.npz"
     expected = json.loads(kept.with_suffix(".json").read_text())
     steps = [rename("naive_bayes", "interim"), rename("interim", "bayes")]
     renamed = kinds.CLASS_OF["naive_bayes"]
-    monkeypatch.setattr(migrations, "STEPS", migrations.STEPS + steps)
+    monkeypatch.setattr(archive, "VERSION", archive.VERSION + 1)
+    monkeypatch.setitem(migrations.STEPS, archive.VERSION, steps)
     monkeypatch.delitem(kinds.CLASS_OF, "naive_bayes")
     monkeypatch.setitem(kinds.CLASS_OF, "bayes", renamed)
     monkeypatch.setitem(kinds.NAME_OF, renamed, "bayes")
