@@ -7,7 +7,7 @@ import io
 import pickle
 import types
 from collections.abc import Iterable
-from typing import Any
+from typing import TypeVar
 
 import chex
 import jax
@@ -15,8 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
+from ssljax._base.types import Array, ArrayLike, PyTree
 from ssljax._linalg import arrays, matrix, narrowing
-from ssljax.core import Fit, Learner, Status, as_matrix
+from ssljax._linalg.matrix import Matrix
+from ssljax.core import Fit, Learner, Model, Status, as_matrix
 from ssljax.core.abilities import abilities_of
 from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.encoders import ColumnNames
@@ -28,6 +30,9 @@ __all__ = ["CHECKS", "check_learner"]
 
 _COPIES = 15  # More than the neighbors of a graph learner.
 _FOR_MATRICES = "sparse", "columns_by_name", "unused_columns", "units"
+
+_Outcome = tuple[Fit[Model], jax.Array, jax.Array]
+T = TypeVar("T")
 
 
 def check_learner(
@@ -86,8 +91,8 @@ def _word_counts() -> Data:
 
 
 def _fit_and_predict(
-    learner: Learner, data: Data, key: jax.Array, x: Any
-) -> tuple[Fit[Any], jax.Array, jax.Array]:
+    learner: Learner, data: Data, key: jax.Array, x: PyTree
+) -> _Outcome:
     fit = learner.fit(data, key=key)
     return fit, fit.model.predict_proba(x), fit.model.predict_index(x)
 
@@ -103,24 +108,26 @@ class _Case:
         return jax.random.key(1)
 
     @functools.cached_property
-    def reference(self) -> Fit[Any]:
+    def reference(self) -> Fit[Model]:
         return self.fit(self.data)
 
-    def fit(self, data: Data) -> Fit[Any]:
+    def fit(self, data: Data) -> Fit[Model]:
         fit = self.learner.fit(data, key=self.key)
         assert not has_failed(fit.status), f"The fit failed: {fit}"
         return fit
 
-    def outputs(self, fit: Fit[Any]) -> tuple[np.ndarray, np.ndarray]:
+    def outputs(self, fit: Fit[Model]) -> tuple[np.ndarray, np.ndarray]:
         return np.asarray(fit.targets), np.asarray(fit.model.predict_proba(self.data.x))
 
-    def assert_close(self, actual: Any, expected: Any) -> None:
+    def assert_close(self, actual: PyTree, expected: PyTree) -> None:
         chex.assert_trees_all_close(actual, expected, atol=self.atol, rtol=0)
 
-    def fit_lanes(self, lanes: list[Data]) -> list[Any]:
+    def fit_lanes(self, lanes: list[Data]) -> list[_Outcome]:
         """Fit under `vmap`, with the settings, targets, weights and key all batched."""
 
-        def lane(learner: Learner, targets: Any, weight: Any, key: Any) -> Any:
+        def lane(
+            learner: Learner, targets: jax.Array, weight: jax.Array, key: jax.Array
+        ) -> _Outcome:
             data = self.data.replace(targets=targets, weight=weight)
             return _fit_and_predict(learner, data, key, self.data.x)
 
@@ -250,17 +257,19 @@ def _columns_by_name(case: _Case) -> None:
 class _Frame:
     """As much of a data frame as a model reads, so that no library is needed."""
 
-    def __init__(self, names: Any, values: np.ndarray) -> None:
+    def __init__(self, names: ArrayLike, values: np.ndarray) -> None:
         self._names, self._values = np.asarray(names), values
 
     @property
     def columns(self) -> list[str]:
         return self._names.tolist()
 
-    def __getitem__(self, index: Any) -> "_Frame":
+    def __getitem__(self, index: tuple[slice, list[int]]) -> "_Frame":
         return _Frame(self._names[index[1]], self._values[index])
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+    def __array__(
+        self, dtype: np.dtype | None = None, copy: object = None
+    ) -> np.ndarray:
         return np.array(self._values, dtype)
 
 
@@ -300,7 +309,7 @@ def _extreme_absent_row(case: _Case) -> None:
     keep[[np.flatnonzero(labeled)[1], np.flatnonzero(~labeled)[1]]] = False
     data = data.replace(weight=data.weight * keep)
 
-    def enlarged(part: Any) -> np.ndarray:
+    def enlarged(part: Array) -> np.ndarray:
         part = np.array(part)
         if arrays.is_real(part):
             part[~keep] = min(1e20, float(jnp.finfo(part.dtype).max))
@@ -319,12 +328,12 @@ def _copies(case: _Case) -> None:
             case.assert_close(case.outputs(each), case.outputs(case.reference))
 
 
-def _through_pickle(value: Any) -> Any:
+def _through_pickle(value: T) -> T:
     """Where the user's own functions and classes can be found again is up to them."""
-    kept: list[Any] = []
+    kept: list[object] = []
 
     class Pickler(pickle.Pickler):
-        def persistent_id(self, part: Any) -> int | None:
+        def persistent_id(self, part: object) -> int | None:
             if not isinstance(part, type | types.FunctionType):
                 return None
             if (part.__module__ or "").startswith("ssljax."):
@@ -333,7 +342,7 @@ def _through_pickle(value: Any) -> Any:
             return len(kept) - 1
 
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, number: int) -> Any:
+        def persistent_load(self, number: int) -> object:
             return kept[number]
 
     file = io.BytesIO()
@@ -344,7 +353,7 @@ def _through_pickle(value: Any) -> Any:
 def _unused_columns(case: _Case) -> None:
     """Sparse rows may have many unused columns, and the model keeps no dense copy."""
 
-    def widen(view: Any) -> Any:
+    def widen(view: Matrix) -> object:
         rows = scipy.sparse.csr_array(matrix.to_host(view))
         step = -(-narrowing.FEWEST_COLUMNS // view.shape[1])
         shape = view.shape[0], view.shape[1] * step

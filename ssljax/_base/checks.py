@@ -217,7 +217,7 @@ def _typed_keys(key: object) -> jax.Array | None:
 
 def is_finite(values: Array) -> Array:
     """`isfinite`, by the library that holds the values."""
-    return operator.lt(abs(values), np.inf)
+    return (values > -np.inf) & (values < np.inf)
 
 
 def finite(name: str, values: Array) -> Requirement:

@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 from ssljax._base import checks, frames
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import Lanes
-from ssljax._base.types import Array, Label
+from ssljax._base.types import Array, Label, PyTree
 
 Real = float | jax.Array
 """The type of a real-valued setting: a pytree leaf, so it may be traced."""
@@ -194,7 +194,14 @@ class Settings(Lanes):
         for nested in self._nested():
             yield from nested.setting_requirements()
 
-    def _fields(self) -> Iterator[tuple[dataclasses.Field, Any]]:
+    def unset_reals(self) -> Iterator[tuple[str, int]]:
+        """The name and rank of each setting that could hold an array, and does not."""
+        for field, value in self._fields():
+            is_unset = isinstance(value, str | Partial | dict | None)
+            if field.metadata.get("require") and is_unset:
+                yield field.name, field.metadata["ndim"]
+
+    def _fields(self) -> Iterator[tuple[dataclasses.Field, PyTree]]:
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
             yield field, getattr(self, field.name)
 

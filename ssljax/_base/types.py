@@ -1,7 +1,7 @@
 """Names for the types that recur."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, TypeAlias
 
 import jax
@@ -24,6 +24,9 @@ Label: TypeAlias = Hashable
 
 Classes: TypeAlias = tuple[Label, ...]
 """Distinct labels, sorted."""
+
+Column: TypeAlias = Iterable[object] | ArrayLike
+"""One value for each row: a list, an array, or a series of any frame library."""
 
 FilePath: TypeAlias = str | os.PathLike[str]
 

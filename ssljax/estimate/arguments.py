@@ -1,7 +1,7 @@
 """The arguments of the estimates: in float64 on the host, unless any is traced."""
 
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.messages import Argument, Message
+from ssljax._base.types import Array, ArrayLike, Flag
 from ssljax._runtime.callbacks import on_host
 
 
@@ -21,11 +22,11 @@ class Arguments:
         valid: Whether the traced ones passed.
     """
 
-    def __init__(self, *all_arguments: Any) -> None:
-        self.xp: Any = jnp if checks.is_traced(all_arguments) else np
-        self.valid: Any = True
+    def __init__(self, *all_arguments: object) -> None:
+        self.xp: ModuleType = jnp if checks.is_traced(all_arguments) else np
+        self.valid: Flag = True
 
-    def checked_rows(self, proba: Any, y: Any) -> tuple[Any, Any]:
+    def checked_rows(self, proba: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
         """The probabilities, `[n, K]`, and the true positions, `[n]`."""
         proba = self.probabilities("proba", proba)
         y = jnp.asarray(y) if checks.is_traced(y) else np.asarray(y)
@@ -45,7 +46,9 @@ class Arguments:
         self._require(is_position.all(), f"y holds other values. {remedy}")
         return proba, self.xp.asarray(y.astype(np.int32))
 
-    def probabilities(self, name: str, value: Any, classes: int | None = None) -> Any:
+    def probabilities(
+        self, name: str, value: ArrayLike, classes: int | None = None
+    ) -> Array:
         """At least one row, `[n, classes]`."""
         proba = _reals(name, value)
         if (
@@ -67,7 +70,7 @@ class Arguments:
         )
         return self.xp.asarray(proba)
 
-    def level(self, name: str, value: Any) -> Any:
+    def level(self, name: str, value: ArrayLike) -> Array:
         """One number strictly between 0 and 1."""
         level = _reals(name, value)
         if level.ndim:
@@ -80,7 +83,7 @@ class Arguments:
         )
         return self.xp.asarray(level)
 
-    def weights(self, name: str, value: Any, num_rows: int) -> Any:
+    def weights(self, name: str, value: ArrayLike | None, num_rows: int) -> Array:
         """One for each row; 1 if `None`."""
         weight = np.ones(num_rows) if value is None else _reals(name, value)
         if weight.shape != (num_rows,):
@@ -91,18 +94,22 @@ class Arguments:
         )
         return self.xp.asarray(weight)
 
-    def or_nan(self, value: Any) -> Any:
+    def or_nan(self, value: ArrayLike) -> Array:
         """The value, if all arguments passed."""
         return self.xp.where(self.valid, value, np.nan)[()]
 
-    def _require(self, met: Any, message: str) -> None:
+    def _require(self, met: Flag, message: str) -> None:
         self.valid &= checks.enforce([Requirement(met, message)])
 
 
-def with_scipy(function: Callable[..., Any], shape: Any, *scalars: Any) -> Any:
+def with_scipy(
+    function: Callable[..., ArrayLike],
+    shape: tuple[int, ...],
+    *scalars: Array | np.number | float,
+) -> Array:
     """Call a function of floats that JAX lacks, such as a quantile of the beta."""
     if not checks.is_traced(scalars):
-        return function(*map(float, scalars))
+        return np.asarray(function(*map(float, scalars)))[()]
     dtype = checks.float_dtype()
     return on_host(
         lambda *values: np.asarray(function(*map(float, values)), dtype),
@@ -111,9 +118,9 @@ def with_scipy(function: Callable[..., Any], shape: Any, *scalars: Any) -> Any:
     )
 
 
-def _reals(name: str, value: Any) -> Any:
+def _reals(name: str, value: ArrayLike) -> Array:
     """Rounding to float32 would move a threshold across the rows that tie with it."""
     converted = checks.floats(name, value)
     if checks.is_traced(value):
         return converted
-    return np.where(np.isnan(converted), np.nan, np.asarray(value, float))
+    return np.where(np.isnan(np.asarray(converted)), np.nan, np.asarray(value, float))

@@ -2,11 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ssljax._base import frames
+from ssljax._base.types import ArrayLike, Column, Label
 from ssljax._base.values import (
     is_blank,
     plain_list,
@@ -15,16 +15,16 @@ from ssljax.core.fitting import check_data
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
 from ssljax.estimate import sampling
-from ssljax.estimate.findings import Audit, Checked
+from ssljax.estimate.findings import Audit, Checked, Classifier
 from ssljax.inputs import labels
 
 
 def audit(
-    model: Any,
-    x: Any,
-    y: Any,
+    model: Classifier,
+    x: object,
+    y: Column,
     *,
-    population: Any = None,
+    population: object = None,
     training: Rows | None = None,
     precision: float = 0.95,
     coverage: float = 0.9,
@@ -75,8 +75,8 @@ def audit(
         if not isinstance(model, Model):
             raise TypeError("training= is for a model of ssljax, which reads its rows.")
         doubts = sampling.signs_of_training(
-            sampling.row_keys(model._read(x), training),
-            sampling.row_keys(training.x, training),
+            sampling.row_identities(model._read(x), training.encoder),
+            sampling.row_identities(training.x, training.encoder),
             (np.asarray(training.labeled) & (np.asarray(training.weight) > 0)).tolist(),
         )
     found = Audit._of(
@@ -92,7 +92,7 @@ def audit(
     return found
 
 
-def read_checked(proba: Any, y: Any, classes: Sequence[Any]) -> Checked:
+def read_checked(proba: ArrayLike, y: Column, classes: Sequence[Label]) -> Checked:
     """Match the labels to the model's classes, and leave out the rows without one."""
     proba = np.asarray(proba)
     values, codes = labels.factorize("y", y, np.ones(len(proba), bool))

@@ -1,7 +1,7 @@
 """Rescaling logits: to fit held-out labels, or without labels to a common scale."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -66,7 +66,7 @@ def calibrate(log_proba: jax.Array, data: Rows) -> Calibrated:
     def calibrated(params: jax.Array) -> jax.Array:
         return jax.nn.log_softmax(log_prior + params[0] * scores + params[1:])
 
-    def step(state: tuple[jax.Array, ...], _: jax.Array) -> Step[Any]:
+    def step(state: tuple[jax.Array, ...], _: jax.Array) -> Step[tuple[jax.Array, ...]]:
         best, least, move = state
         log_p = calibrated(best + move)
         loss = -share @ (targets * jnp.where(seen, log_p, 0)).sum(1)
@@ -80,8 +80,8 @@ def calibrate(log_proba: jax.Array, data: Rows) -> Calibrated:
         return Step(state, {}, converged=jnp.abs(state[2]).max() < 1e-4)
 
     zeros = jnp.zeros(len(prior) + 1, share.dtype)
-    start = Step((zeros, jnp.array(jnp.inf, share.dtype), zeros), {})
-    best, _, move = iterate(step, start, max_steps=_NEWTON_STEPS).model
+    start: tuple[jax.Array, ...] = zeros, jnp.array(jnp.inf, share.dtype), zeros
+    best, _, move = iterate(step, Step(start, {}), max_steps=_NEWTON_STEPS).model
     params = jnp.where(best[0] < 0, 0, best + move)
     slope = params[0] / spread
     bias = jnp.where(seen, log_prior + params[1:] - slope * center, _NEVER)
@@ -124,7 +124,7 @@ def likely_slope(
     *,
     usual: float = 1.0,
     spread: float = 0.7,
-    offsets: Callable[[np.ndarray], Any] = lambda slopes: 0,
+    offsets: Callable[[np.ndarray], np.ndarray | float] = lambda slopes: 0,
 ) -> float:
     """The factor on held-out logits that fits their labels, on the host.
 
@@ -150,7 +150,7 @@ def likely_slope(
 
 def share_offsets(
     logits: np.ndarray,
-    slopes: Any,
+    slopes: np.ndarray | float,
     shares: np.ndarray,
     weight: np.ndarray | None = None,
 ) -> np.ndarray:

@@ -4,16 +4,27 @@ import dataclasses
 import decimal
 import math
 import textwrap
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
+from ssljax._base.types import Array, ArrayLike, Classes, Label
 from ssljax.estimate import intervals, sampling, thresholds
 from ssljax.estimate.intervals import Interval
 from ssljax.estimate.sets import prediction_sets
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure, SubFigure
+
 _LISTED = 200
 _MOST_BINS, _ROWS_PER_BIN = 10, 20
+
+
+class Classifier(Protocol):
+    """A model of ssljax or of scikit-learn."""
+
+    def predict_proba(self, x: object, /) -> Array: ...
 
 
 class Checked(NamedTuple):
@@ -21,20 +32,20 @@ class Checked(NamedTuple):
 
     proba: np.ndarray
     y: np.ndarray
-    classes: tuple[Any, ...]
+    classes: Classes
     doubts: tuple[str, ...]
 
-    def widened(self, proba: Any) -> np.ndarray:
+    def widened(self, proba: ArrayLike) -> np.ndarray:
         """The model's probabilities, with zeros for the classes that it lacks."""
         proba = np.asarray(proba)
         return np.pad(proba, ((0, 0), (0, len(self.classes) - proba.shape[1])))
 
-    def set_sizes(self, proba: Any, coverage: float) -> np.ndarray:
+    def set_sizes(self, proba: ArrayLike, coverage: float) -> np.ndarray:
         """Of other rows' prediction sets, which here hold at least the best class."""
         sets = prediction_sets(self.proba, self.y, self.widened(proba), coverage)
-        return sets.sum(1).clip(1)
+        return np.asarray(sets).sum(1).clip(1)
 
-    def named_sets(self, proba: Any, coverage: float) -> list[tuple[Any, ...]]:
+    def named_sets(self, proba: ArrayLike, coverage: float) -> list[Classes]:
         """Those sets as labels, the most probable first."""
         order = np.argsort(-self.widened(proba), kind="stable")
         sizes = self.set_sizes(proba, coverage)
@@ -58,8 +69,8 @@ class Audit:
         precision: As given, like `coverage` and `confidence`.
     """
 
-    accuracy: Interval
-    shares: dict[Any, Interval]
+    accuracy: Interval[float]
+    shares: dict[Label, Interval[float]]
     threshold: float
     accepted: float
     set_sizes: dict[int, float]
@@ -70,7 +81,7 @@ class Audit:
     _checked: Checked
     _has_population: bool
     _highest_refused: float
-    _model: Any
+    _model: Classifier
 
     @classmethod
     def _of(
@@ -81,7 +92,7 @@ class Audit:
         precision: float,
         coverage: float,
         confidence: float,
-        model: Any,
+        model: Classifier,
     ) -> "Audit":
         """From probabilities. Without a population, the checked rows stand for it."""
         proba, y, classes, doubts = checked
@@ -89,12 +100,13 @@ class Audit:
         least = float(thresholds.threshold(proba, y, precision, confidence))
         rows = proba if population is None else checked.widened(population)
         if population is None:
-            shares: Any = [
+            shares = [
                 (hits / len(y), *intervals.exact_ends(hits, len(y), confidence))
-                for hits in np.bincount(y, minlength=len(classes))
+                for hits in np.bincount(y, minlength=len(classes)).tolist()
             ]
         else:
-            shares = np.transpose(intervals.class_shares(proba, y, rows, confidence))
+            found = intervals.class_shares(proba, y, rows, confidence)
+            shares = np.transpose(found).tolist()
             doubts += tuple(sampling.signs_of_selection(proba, rows, classes))
         sizes = np.bincount(checked.set_sizes(rows, coverage))
         scores = np.r_[proba.max(1), rows.max(1)]
@@ -117,15 +129,15 @@ class Audit:
             _model=model,
         )
 
-    def accepts(self, x: Any) -> np.ndarray:
+    def accepts(self, x: object) -> np.ndarray:
         """Whether each row's prediction may be accepted unread, `[n]`."""
         return np.asarray(self._model.predict_proba(x)).max(1) >= self.threshold
 
-    def sets(self, x: Any) -> list[tuple[Any, ...]]:
+    def sets(self, x: object) -> list[Classes]:
         """Each row's possible labels, the most probable first."""
         return self._checked.named_sets(self._model.predict_proba(x), self.coverage)
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: "Axes | None" = None) -> "Figure | SubFigure":
         """Draw how often the checked rows are right at each confidence.
 
         Args:
@@ -240,7 +252,7 @@ def _percent(level: float) -> str:
     return f"{100 * level:.6g}%"
 
 
-def _with_range(found: Interval) -> str:
+def _with_range(found: Interval[float]) -> str:
     """The ends are rounded outward."""
     low, high = math.floor(1000 * found.low) / 1000, math.ceil(1000 * found.high) / 1000
     return f"{found.estimate:.1%}, between {low:.1%} and {high:.1%}"

@@ -1,25 +1,31 @@
 """Confidence intervals for a model's accuracy, and for the shares of the classes."""
 
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Generic, NamedTuple
 
 import scipy.special
+from typing_extensions import TypeVar
 
 from ssljax._base.numerics import safe_divide
+from ssljax._base.settings import Real
+from ssljax._base.types import Array, ArrayLike
 from ssljax.estimate.arguments import Arguments, with_scipy
 
 # A class's weight is drawn toward that of all classes, by the evidence of two rows.
 _WEIGHT_PRIOR = 2.0
 
+N = TypeVar("N", default=Array)
 
-class Interval(NamedTuple):
+
+class Interval(NamedTuple, Generic[N]):
     """An estimate, and the ends of its confidence interval."""
 
-    estimate: Any
-    low: Any
-    high: Any
+    estimate: N
+    low: N
+    high: N
 
 
-def accuracy(proba: Any, y: Any, confidence: Any = 0.9) -> Interval:
+def accuracy(proba: ArrayLike, y: ArrayLike, confidence: Real = 0.9) -> Interval:
     """Estimate the share of rows whose most probable class is the true one.
 
     The interval is exact: for any accuracy and any number of rows, each end is passed
@@ -48,7 +54,7 @@ def accuracy(proba: Any, y: Any, confidence: Any = 0.9) -> Interval:
 
 
 def class_shares(
-    proba: Any, y: Any, unlabeled_proba: Any, confidence: Any = 0.9
+    proba: ArrayLike, y: ArrayLike, unlabeled_proba: ArrayLike, confidence: Real = 0.9
 ) -> Interval:
     r"""Estimate each class's true share, from a few labels and many predictions.
 
@@ -103,7 +109,7 @@ def class_shares(
     )
     variance = residuals.var(0) + weight**2 * spread * count / len(others)
 
-    def reach(rows: Any, sign: int) -> Any:
+    def reach(rows: Array, sign: int) -> Array:
         """How far the share moves, if some of these rows had the other label."""
         typical = ((rows * proba).sum(0) + 0.25) / (rows.sum(0) + 0.5)
         growth = sign * (1 - 2 * weight * typical - 2 * mean)
@@ -114,7 +120,9 @@ def class_shares(
     return Interval(*(given.or_nan(part.clip(0, 1)) for part in (estimate, *ends)))
 
 
-def score_reach(variance: Any, growth: Any, count: Any, z: Any) -> Any:
+def score_reach(
+    variance: Array, growth: Array, count: float, z: Array | float
+) -> Array:
     """The `d` that is `z` standard errors, at a variance of `variance + d growth - d²`.
 
     For a proportion `p`, a growth of `±(1 - 2p)` gives the ends of Wilson's interval.
@@ -125,14 +133,14 @@ def score_reach(variance: Any, growth: Any, count: Any, z: Any) -> Any:
 
 
 def exact_ends(hits: float, count: float, confidence: float) -> tuple[float, float]:
-    """The interval of Clopper and Pearson."""
+    """The interval of Clopper and Pearson: `binomtest`'s, without its search."""
     tail, misses = (1 - confidence) / 2, count - hits
     low = scipy.special.betaincinv(hits, misses + 1, tail) if hits else 0.0
     high = 1 - scipy.special.betaincinv(misses, hits + 1, tail) if misses else 1.0
     return low, high
 
 
-def _slopes(xp: Any, proba: Any, truth: Any) -> Any:
+def _slopes(xp: ModuleType, proba: Array, truth: Array) -> Array:
     """Of each class's labels on its probabilities, from 0 to 1, `[K]`."""
     centered = proba - proba.mean(0)
     products, squares = (centered * truth).sum(0), (centered**2).sum(0)

@@ -11,7 +11,7 @@ saturated that f is all corners, they are softened and then sharpened in stages.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ import jax.numpy as jnp
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import at_full_precision, materialize, safe_divide
-from ssljax._base.settings import Proportions, stacked
+from ssljax._base.settings import Proportions, Real, stacked
 from ssljax._runtime import interrupts
 from ssljax.core.loop import Step, iterate
 from ssljax.core.rows import Rows
@@ -45,6 +45,9 @@ class Held(NamedTuple):
 
     log_targets: jax.Array
     offsets: jax.Array
+
+
+_Stage = tuple[Held, jax.Array, jax.Array]
 
 
 def labeled_proportions(data: Rows) -> jax.Array:
@@ -127,7 +130,7 @@ def hold_proportions(
 def _solve(
     logits: jax.Array, share: jax.Array, proportions: jax.Array, start: jax.Array
 ) -> Held:
-    def stage(state: Any, number: jax.Array) -> Step[Any]:
+    def stage(state: _Stage, number: jax.Array) -> Step[_Stage]:
         held, softness, is_sharpening = state
         # Huge offsets have no bits left for small corrections, so those are folded
         # into the logits stage by stage. Folding rounds the logits, so once the offsets
@@ -160,7 +163,9 @@ def _solve(
 
 @_solve.defjvp
 @at_full_precision
-def _solve_jvp(primals: Any, tangents: Any) -> tuple[Held, Held]:
+def _solve_jvp(
+    primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+) -> tuple[Held, Held]:
     held = _solve(*primals)
     _, share, _, _ = primals
     d_logits, d_share, d_proportions, _ = tangents
@@ -206,11 +211,13 @@ def _newton(
     def size(point: _Point) -> jax.Array:
         return jnp.abs(point.gap).max()
 
-    def outcome(point: _Point, radius: Any) -> Step[Any]:
+    def outcome(point: _Point, radius: Real) -> Step[tuple[_Point, jax.Array]]:
         go_on = (size(point) > noise) & (jnp.ptp(point.offsets) <= _REACH)
         return Step((point, jnp.asarray(radius, share.dtype)), {}, converged=~go_on)
 
-    def step(state: tuple[_Point, jax.Array], _: jax.Array) -> Step[Any]:
+    def step(
+        state: tuple[_Point, jax.Array], _: jax.Array
+    ) -> Step[tuple[_Point, jax.Array]]:
         point, radius = state
         damping = (jnp.abs(point.gap) + size(point) / 10) / radius
         damping += noise * point.hessian.max()

@@ -1,7 +1,6 @@
 """Drawing rows to check, and the signs that checked rows were not drawn so."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,17 +9,19 @@ import scipy.sparse
 from ssljax._base import checks
 from ssljax._base.keys import host_random
 from ssljax._base.messages import Argument, Message
+from ssljax._base.types import Classes, PyTree
 from ssljax._linalg import matrix
 from ssljax._linalg.sparse import SparseMatrix
+from ssljax.core.encoders import Encoder
 from ssljax.core.fitting import check_data
-from ssljax.inputs.data import Data
+from ssljax.core.rows import Rows
 
 # Each of the three tests alarms this often on rows that were rightly drawn.
 _FALSE_ALARMS = 0.003
 
 
 def rows_to_check(
-    data: Data, count: int, *, key: jax.Array | None = None
+    data: Rows, count: int, *, key: jax.Array | None = None
 ) -> np.ndarray:
     """Draw unlabeled rows at random, to be labeled for `audit` and never trained on.
 
@@ -39,7 +40,7 @@ def rows_to_check(
     return host_random(key).permutation(rows)[:count]
 
 
-def open_rows(data: Data, count: int) -> tuple[np.ndarray, int]:
+def open_rows(data: Rows, count: int) -> tuple[np.ndarray, int]:
     """The rows that a label may be asked for, if there are as many as `count`."""
     check_data(data)
     if data.layout is not None or checks.is_traced(data):
@@ -65,7 +66,7 @@ def check_count(count: int, available: int) -> int:
 
 
 def signs_of_selection(
-    checked: np.ndarray, population: np.ndarray, classes: Sequence[Any]
+    checked: np.ndarray, population: np.ndarray, classes: Classes
 ) -> list[str]:
     """Where the model's probabilities on the two differ by more than chance."""
     import scipy.stats  # Slow to import.
@@ -112,15 +113,16 @@ def signs_of_training(
     ]
 
 
-def row_keys(x: Any, data: Data) -> list[bytes]:
-    """What tells rows apart that are encoded as those of `data` are."""
+def row_identities(x: PyTree, encoder: Encoder | None) -> list[bytes]:
+    """What tells encoded rows apart."""
     parts = jax.tree.leaves(x, is_leaf=lambda part: isinstance(part, SparseMatrix))
     parts = [p if scipy.sparse.issparse(p) else matrix.to_host(p) for p in parts]
     parts = [scipy.sparse.csr_array(p.reshape(p.shape[0], -1)) for p in parts]
     rows = scipy.sparse.hstack(parts, format="csr", dtype=np.float32)
     # The last digits of a sentence vector depend on its batch.
-    if data.blocks[1:] and data.blocks[-1].kind == "embeddings":
-        rows = rows[:, : data.blocks[-1].start]
+    blocks = () if encoder is None else encoder.blocks
+    if blocks[1:] and blocks[-1].kind == "embeddings":
+        rows = rows[:, : blocks[-1].start]
     rows.eliminate_zeros()
     rows.sort_indices()
     entries = np.c_[rows.indices.astype(np.int32), rows.data.view(np.int32)]

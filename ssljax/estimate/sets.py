@@ -1,7 +1,7 @@
 """Conformal prediction sets."""
 
-from typing import Any
-
+from ssljax._base.settings import Real
+from ssljax._base.types import Array, ArrayLike
 from ssljax.estimate.arguments import Arguments
 
 # So that 1 row in 10 counts as a tenth, however 1 - 0.9 is rounded.
@@ -9,15 +9,15 @@ _ROUNDING = 1e-7
 
 
 def prediction_sets(
-    proba: Any,
-    y: Any,
-    new_proba: Any,
-    coverage: Any = 0.9,
+    proba: ArrayLike,
+    y: ArrayLike,
+    new_proba: ArrayLike,
+    coverage: Real = 0.9,
     *,
     per_class: bool = False,
-    weight: Any = None,
-    new_weight: Any = None,
-) -> Any:
+    weight: ArrayLike | None = None,
+    new_weight: ArrayLike | None = None,
+) -> Array:
     r"""Give each new row a set of classes that holds the true one at a stated rate.
 
     A class of probability :math:`q` is left out only if few checked rows gave their

@@ -1,13 +1,12 @@
 """Estimates of the share of each class among unlabeled rows."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ssljax._base.numerics import safe_divide
 from ssljax._base.settings import Real
+from ssljax._base.types import ArrayLike
 from ssljax.core.fit import Fit, Status
 from ssljax.core.loop import Step, iterate
 
@@ -19,7 +18,11 @@ _LEAST_SINGULAR_VALUE = 1e-4
 
 
 def estimate_shares(
-    counts: Any, predicted: Any, *, variance: float, accuracy: float | None = None
+    counts: ArrayLike,
+    predicted: ArrayLike,
+    *,
+    variance: float,
+    accuracy: float | None = None,
 ) -> np.ndarray:
     """Estimate the class proportions of unlabeled rows, from labels of unknown origin.
 

@@ -2,16 +2,19 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
+from ssljax._base.settings import Real
+from ssljax._base.types import Array, ArrayLike
 from ssljax.estimate.arguments import Arguments, with_scipy
 
 _MOST_LOOKS, _HALVINGS, _NEGLIGIBLE = 64, 14, 1e-14
 
 
-def threshold(proba: Any, y: Any, precision: Any = 0.95, confidence: Any = 0.9) -> Any:
+def threshold(
+    proba: ArrayLike, y: ArrayLike, precision: Real = 0.95, confidence: Real = 0.9
+) -> Array:
     """Find the least confidence from which on the predictions reach a precision.
 
     With probability `confidence` over the draw of the checked rows, at least the share
@@ -67,7 +70,9 @@ def fewest_rows(precision: float, confidence: float) -> int:
 
 
 @functools.lru_cache(16)
-def _right_answers_needed(count: int, precision: float, confidence: float) -> Any:
+def _right_answers_needed(
+    count: int, precision: float, confidence: float
+) -> np.ndarray:
     """For each number of mistakes from 0 to `count`; infinity where none will do.
 
     The rows above a threshold of too low a precision hold a subset of just the wanted
@@ -111,8 +116,8 @@ def _chance_to_pass(allowed: np.ndarray, sizes: np.ndarray, rate: float) -> floa
     for most, rows in zip(allowed, np.diff(sizes, prepend=0), strict=True):
         more = scipy.stats.binom.pmf(np.arange(rows + 1), rows, rate)
         likely = np.flatnonzero(more > _NEGLIGIBLE)
-        mass, least = np.convolve(mass, more[likely]), least + likely[0]
-        stopped = max(most + 1 - least, 0)
+        mass, least = np.convolve(mass, more[likely]), least + int(likely[0])
+        stopped = max(int(most) + 1 - least, 0)
         passed += mass[:stopped].sum()
         mass, least = np.append(mass[stopped:], 0), least + stopped
         mass = mass[: np.flatnonzero(mass > _NEGLIGIBLE).max(initial=0) + 1]

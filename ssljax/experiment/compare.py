@@ -4,8 +4,7 @@ import collections
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -13,29 +12,33 @@ from tqdm.auto import tqdm
 
 from ssljax._base import checks
 from ssljax._base.keys import host_random
+from ssljax._base.types import Column, Label
 from ssljax._linalg import matrix
 from ssljax._runtime import programs
 from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, check_base
-from ssljax.experiment.comparison import Comparison
+from ssljax.core.model import Model
+from ssljax.experiment.comparison import Comparison, Run
 from ssljax.inputs import labels
 from ssljax.inputs.data import Data
 from ssljax.supervised.seed_rules import SeededData
 
+_Budgets = int | Sequence[int] | None
+
 
 def compare(
     learners: Mapping[str, Learner],
-    x: Any,
-    y: Any = None,
+    x: object,
+    y: Column | None = None,
     *,
     labels_per_class: int | Sequence[int] | None = None,
     num_labels: int | Sequence[int] | None = None,
     draws: int | None = None,
-    test: tuple[Any, Any] | None = None,
-    target: tuple[Any, Any] | None = None,
+    test: tuple[object, Column | None] | None = None,
+    target: tuple[object, Column | None] | None = None,
     baseline: Learner | None = None,
-    unlabeled: Any = None,
+    unlabeled: Label = None,
     key: jax.Array | None = None,
     progress: bool = False,
 ) -> Comparison:
@@ -76,7 +79,7 @@ def compare(
     if target is None:
         is_for_network = isinstance(x, dict) or getattr(x, "ndim", 2) > 2
         build = Data.from_arrays if is_for_network else Data.from_labels
-        data = x if y is None else build(x, y, unlabeled=unlabeled)
+        data = x if isinstance(x, Data) else build(x, y, unlabeled=unlabeled)
     elif y is None or not isinstance(target, tuple | list) or len(target) != 2:
         raise TypeError(
             "target must be a pair (x, y) of target features and labels, beside source "
@@ -110,7 +113,7 @@ def compare(
     accuracy = _scorer(data, sampler.truth, test, unlabeled)
     key = checks.random_key(key)
 
-    rows = []
+    rows: list[Run] = []
     runs = list(itertools.product(sampler.budgets, range(draws)))
     for budget, draw in tqdm(runs, desc="compare", disable=not progress):
         draw_key, fit_key = jax.random.split(jax.random.fold_in(key, draw))
@@ -155,7 +158,7 @@ def _baselines(
         )
     if shared is not None:
         check_base("baseline", shared)
-    groups: dict[Any, tuple[Learner, list[str]]] = {}
+    groups: dict[Hashable, tuple[Learner, list[str]]] = {}
     for name, learner in learners.items():
         check_base(f"learners[{name!r}]", learner)
         reference = learner.baseline() if shared is None else shared
@@ -184,7 +187,11 @@ class _Sampler:
 
     @classmethod
     def create(
-        cls, data: Data, labels_per_class: Any, num_labels: Any, must_hide: bool
+        cls,
+        data: Data,
+        labels_per_class: _Budgets,
+        num_labels: _Budgets,
+        must_hide: bool,
     ) -> "_Sampler":
         per_class = labels_per_class is not None
         if per_class == (num_labels is not None):
@@ -198,7 +205,9 @@ class _Sampler:
         present = int(np.count_nonzero(counts))
 
         name = "labels_per_class" if per_class else "num_labels"
-        values = np.atleast_1d(labels_per_class if per_class else num_labels).tolist()
+        values = np.array(
+            labels_per_class if per_class else num_labels, ndmin=1
+        ).tolist()
         least = 1 if per_class else present
         budgets = sorted({checks.integer(name, v, at_least=least) for v in values})
         if not budgets:
@@ -229,12 +238,15 @@ class _Sampler:
 
 
 def _scorer(
-    data: Data, truth: np.ndarray, test: Any, unlabeled: Any
-) -> Callable[[Fit[Any], np.ndarray], float]:
+    data: Data,
+    truth: np.ndarray,
+    test: tuple[object, Column | None] | None,
+    unlabeled: Label,
+) -> Callable[[Fit[Model], np.ndarray], float]:
     """A function from a fit and its label mask to its accuracy."""
     if test is None:
 
-        def on_hidden_labels(fit: Fit[Any], mask: np.ndarray) -> float:
+        def on_hidden_labels(fit: Fit[Model], mask: np.ndarray) -> float:
             predicted = _transduce(fit, data)
             return float((predicted == truth)[(truth >= 0) & ~mask].mean())
 
@@ -259,14 +271,14 @@ def _scorer(
     never_predicted = len(position)
     expected = np.array([position.get(c, never_predicted) for c in classes])[codes]
 
-    def on_test_set(fit: Fit[Any], _: np.ndarray) -> float:
+    def on_test_set(fit: Fit[Model], _: np.ndarray) -> float:
         predicted = np.asarray(fit.model.predict_index(x))
         return float((predicted == expected)[codes >= 0].mean())
 
     return on_test_set
 
 
-def _transduce(fit: Fit[Any], data: Data) -> np.ndarray:
+def _transduce(fit: Fit[Model], data: Data) -> np.ndarray:
     """The fit's own labeling of its rows, and its model's where it gave none."""
     targets = np.asarray(fit.targets)
     if targets.any(1).all():

@@ -4,13 +4,46 @@ import dataclasses
 import itertools
 import math
 import statistics
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict
 
 import scipy.special
 
 from ssljax.core.fit import Status, has_failed
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure, SubFigure
+
 _HEADER = ("labels", "learner", "accuracy", "gain", "95% interval", "verdict")
+
+
+class Run(TypedDict):
+    """One of `Comparison.rows`."""
+
+    learner: str
+    labels: int
+    labels_per_class: int | None
+    draw: int
+    accuracy: float
+    baseline: str | None
+    gain: float | None
+    status: str
+
+
+class Summary(TypedDict):
+    """One of `Comparison.summary`."""
+
+    learner: str
+    labels: int
+    baseline: str | None
+    draws: int
+    failures: int
+    baseline_failures: int
+    accuracy: float
+    std: float | None
+    gain: float | None
+    gain_low: float | None
+    gain_high: float | None
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -26,11 +59,11 @@ class Comparison:
         measured_on: Which rows the accuracy is measured on, in words.
     """
 
-    rows: list[dict[str, Any]]
+    rows: list[Run]
     measured_on: str
 
     @property
-    def summary(self) -> list[dict[str, Any]]:
+    def summary(self) -> list[Summary]:
         """One dict per budget and learner.
 
         The keys are `learner`, `labels`, `baseline`, `draws`, `failures`,
@@ -43,7 +76,7 @@ class Comparison:
         failure, the learner's or its baseline's, there is no gain: the draws that
         remain are no fair sample.
         """
-        groups: dict[Any, list[dict[str, Any]]] = {}
+        groups: dict[tuple[int, str | None], list[Run]] = {}
         for row in self.rows:
             groups.setdefault((row["labels"], row["learner"]), []).append(row)
         return [
@@ -75,7 +108,7 @@ class Comparison:
             lines += [f"  {name} is paired with {to}" for name, to in pairs.items()]
         return "\n".join(lines)
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: "Axes | None" = None) -> "Figure | SubFigure":
         """Draw learning curves with a band of one standard deviation.
 
         Needs matplotlib, from the `plot` extra.
@@ -90,7 +123,7 @@ class Comparison:
 
         if ax is None:
             _, ax = plt.subplots(layout="constrained")
-        curves: dict[str, list[dict[str, Any]]] = {}
+        curves: dict[str, list[Summary]] = {}
         for entry in self.summary:
             curves.setdefault(entry["learner"], []).append(entry)
         lines = []
@@ -116,23 +149,23 @@ class Comparison:
         return ax.figure
 
 
-def _summarize(
-    rows: list[dict[str, Any]], baseline_rows: list[dict[str, Any]]
-) -> dict[str, Any]:
+def _summarize(rows: list[Run], baseline_rows: list[Run]) -> Summary:
     count = len(rows)
     accuracies = [row["accuracy"] for row in rows if not _is_failure(row)]
     failures = count - len(accuracies)
     baseline_failures = sum(map(_is_failure, baseline_rows))
     gain = low = high = None
     if rows[0]["baseline"] and not failures and not baseline_failures:
-        gains = [row["gain"] for row in rows]
+        gains = [row["gain"] for row in rows if row["gain"] is not None]
         gain = statistics.fmean(gains)
         if count > 1:
             quantile = float(scipy.special.stdtrit(count - 1, 0.975))
             margin = quantile * statistics.stdev(gains) / math.sqrt(count)
             low, high = gain - margin, gain + margin
     return {
-        **{name: rows[0][name] for name in ("learner", "labels", "baseline")},
+        "learner": rows[0]["learner"],
+        "labels": rows[0]["labels"],
+        "baseline": rows[0]["baseline"],
         "draws": count,
         "failures": failures,
         "baseline_failures": baseline_failures,
@@ -144,24 +177,24 @@ def _summarize(
     }
 
 
-def _is_failure(row: dict[str, Any]) -> bool:
-    return has_failed(Status[row["status"]])
+def _is_failure(row: Run) -> bool:
+    return bool(has_failed(Status[row["status"]]))
 
 
-def _accuracy(entry: dict[str, Any]) -> float:
+def _accuracy(entry: Summary) -> float:
     """NaN if no fit succeeded, which leaves a gap in a curve."""
     return math.nan if entry["failures"] == entry["draws"] else entry["accuracy"]
 
 
-def _cells(entry: dict[str, Any]) -> tuple[str, ...]:
+def _cells(entry: Summary) -> tuple[str, ...]:
     accuracy = "" if math.isnan(mean := _accuracy(entry)) else f"{100 * mean:.1f}"
     if entry["std"] is not None:
         accuracy += f" ± {100 * entry['std']:4.1f}"
     gain = interval = verdict = ""
     if entry["gain"] is not None:
         gain = f"{100 * entry['gain']:+.1f}"
-    if (low := entry["gain_low"]) is not None:
-        high = entry["gain_high"]
+    low, high = entry["gain_low"], entry["gain_high"]
+    if low is not None and high is not None:
         interval = f"{100 * low:+.1f} to {100 * high:+.1f}"
         verdict = "helps" if low > 0 else "hurts" if high < 0 else "unclear"
     if entry["failures"]:

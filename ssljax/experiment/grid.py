@@ -2,22 +2,24 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeGuard, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ssljax._base import checks, frames
-from ssljax._base.settings import Settings
+from ssljax._base.settings import Proportions, Settings
+from ssljax._base.types import Array, ArrayLike, PyTree
 from ssljax.core.fitting import as_working_type
 from ssljax.core.learner import Learner, check_base
 
 L = TypeVar("L", bound=Learner)
+_Values = ArrayLike | Sequence[Proportions]
 
 
-def grid(learner: L, settings: Mapping[str, Any]) -> L:
+def grid(learner: L, settings: Mapping[str, _Values]) -> L:
     """Stack a learner for each combination of settings, for `sweep` or `jax.vmap`.
 
     Args:
@@ -78,50 +80,44 @@ def grid(learner: L, settings: Mapping[str, Any]) -> L:
     return jax.tree.unflatten(jax.tree.structure(learner), chosen)
 
 
-def _are_named(values: Any) -> bool:
+def _are_named(values: _Values) -> TypeGuard[Sequence[Proportions]]:
     first = values[0] if isinstance(values, list | tuple) and values else None
     return isinstance(first, Mapping) or frames.has_named_index(first)
 
 
-def _stack(*leaves: Any) -> Any:
+def _stack(*leaves: Array) -> Array:
     return checks.namespace(*leaves).stack(leaves)
 
 
-def _leaves(learner: Learner) -> dict[str, Any]:
+def _leaves(learner: Learner) -> dict[str, Array]:
     return {
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(as_working_type(learner))
     }
 
 
-def _unset(node: Any, prefix: str = "") -> Iterator[tuple[str, int]]:
+def _unset(node: object, prefix: str = "") -> Iterator[tuple[str, int]]:
     """The path and rank of each real-valued setting that holds no number, as `None`."""
     if isinstance(node, Settings):
-        numeric = {
-            f.name
-            for f, _ in node._numeric_fields()
-            if type(vars(node)[f.name]) is not dict
-        }
-        for field, _ in node._fields():
-            if field.metadata.get("require") and field.name not in numeric:
-                yield prefix + field.name, field.metadata["ndim"]
+        for name, rank in node.unset_reals():
+            yield prefix + name, rank
     for name, child in _children(node).items():
         yield from _unset(child, f"{prefix}{name}.")
 
 
 def _values(
     learner: Learner,
-    shapes: dict[str, Any],
+    shapes: dict[str, tuple[int, ...]],
     unset: dict[str, int],
     path: str,
-    values: Any,
-) -> Any:
+    values: _Values,
+) -> Array:
     names, paths = str(path).split("."), [*shapes, *unset]
     if path not in paths:
         # A network's first weights are leaves too, and may number hundreds.
         paths = [p for p in paths if "start" not in p.split(".")[:-1]]
         try:
-            found = learner
+            found: object = learner
             for name in names:
                 found = _children(found)[name]
         except KeyError:
@@ -150,7 +146,7 @@ def _values(
             f"of shape {array.shape}."
         )
     if not checks.is_traced(array):
-        if np.isnan(array).any():
+        if np.isnan(np.asarray(array)).any():
             raise ValueError(
                 f"The values of {path!r} hold None or NaN. None is static: fit that "
                 "learner on its own."
@@ -160,16 +156,16 @@ def _values(
     return array
 
 
-def _children(node: Any) -> dict[str, Any]:
+def _children(node: object) -> dict[str, object]:
     if isinstance(node, tuple | list):
         return {str(i): child for i, child in enumerate(node)}
-    if not dataclasses.is_dataclass(type(node)):
+    if not dataclasses.is_dataclass(node) or isinstance(node, type):
         return {}
     # Not `vars`: the records within a Flax module have slots.
     return {f.name: getattr(node, f.name, None) for f in dataclasses.fields(node)}
 
 
-def _rebuilt(node: Any, names: list[str], value: Any) -> Any:
+def _rebuilt(node: PyTree, names: list[str], value: object) -> PyTree:
     if not names or not _children(node):
         return value
     changed = {names[0]: _rebuilt(_children(node)[names[0]], names[1:], value)}

@@ -5,20 +5,24 @@ import math
 import operator
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
 from tqdm.auto import tqdm
 
 from ssljax._base import checks
+from ssljax._base.types import Array, Flag, PyTree
 from ssljax._linalg import sharding
 from ssljax._runtime.programs import compiled
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.fitting import as_working_type, check_data, check_fit, checked_fit
 from ssljax.core.learner import Learner, check_base
+from ssljax.core.model import M, Model
+from ssljax.core.rows import Rows
 from ssljax.core.staging import stage
-from ssljax.inputs.data import Data
+
+T = TypeVar("T")
 
 # One fit already fills a CPU's cores and cache; an accelerator wants several.
 _ACCELERATOR_BATCH_SIZE = 16
@@ -27,22 +31,32 @@ _ACCELERATOR_BATCH_SIZE = 16
 _fit_lane = compiled(checked_fit, work=None)
 
 
+class _Lanes(NamedTuple):
+    """What one fit needs beside the data; or several, along a leading axis."""
+
+    learner: Learner
+    key_bits: jax.Array | None  # `None` where all fits share one key.
+    valid: Array
+
+
 @functools.partial(compiled, work=None)
-def _fit_batch(learners: Learner, data: Data, key: jax.Array, valid: Any) -> Fit[Any]:
+def _fit_batch(
+    learners: Learner, data: Rows, key: jax.Array, valid: Flag
+) -> Fit[Model]:
     axes = 0, None, 0 if key.ndim else None, 0
     return jax.vmap(checked_fit, axes)(learners, data, key, valid)
 
 
 def sweep(
-    learners: Learner,
-    data: Data,
+    learners: Learner[M],
+    data: Rows,
     *,
-    keep: Callable[[Fit[Any]], Any] | None = None,
+    keep: Callable[[Fit[M]], PyTree] | None = None,
     key: jax.Array | None = None,
     batch_size: int | None = None,
     mesh: jax.sharding.Mesh | None = None,
     progress: bool = False,
-) -> Any:
+) -> PyTree:
     """Fit each of the stacked `learners` to the same data.
 
     Beyond what it returns, a sweep holds at most two batches of fits at a time.
@@ -105,31 +119,31 @@ def sweep(
     learners, data = as_working_type((learners, data))
     kept = (lambda fit: fit) if keep is None else jax.jit(keep)
 
-    def reduce(fit: Fit[Any]) -> tuple[Any, jax.Array]:
+    def reduce(fit: Fit[M]) -> tuple[PyTree, jax.Array]:
         return kept(finish(fit)), fit.status
 
-    def select(index: Any) -> Any:
-        """The learner, any key of its own and the validity of some of the fits."""
+    def select(index: np.ndarray) -> _Lanes:
         setting, seed = divmod(index, keys.size)
         learner, is_valid = jax.tree.map(operator.itemgetter(setting), lanes)
         has_own_key = keys.ndim or mesh is not None
         own = bits.reshape(keys.size, -1)[seed] if has_own_key else None
-        return learner, own, is_valid
+        return _Lanes(learner, own, is_valid)
 
-    def fit_lane(lane: Any) -> Any:
-        return reduce(_fit_lane(lane[0], data, as_key(lane[1]), lane[2]))
+    def fit_lane(lane: _Lanes) -> PyTree:
+        return reduce(_fit_lane(lane.learner, data, as_key(lane.key_bits), lane.valid))
 
-    def fit_batch(batch: Any) -> Any:
-        return jax.vmap(reduce)(_fit_batch(batch[0], data, as_key(batch[1]), batch[2]))
+    def fit_batch(batch: _Lanes) -> PyTree:
+        fits = _fit_batch(batch.learner, data, as_key(batch.key_bits), batch.valid)
+        return jax.vmap(reduce)(fits)
 
-    def on_axes(values: Any) -> Any:
+    def on_axes(values: T) -> T:
         return jax.tree.map(lambda a: a.reshape(axes + a.shape[1:]), values)
 
-    def as_key(own: Any) -> jax.Array:
+    def as_key(own: jax.Array | None) -> jax.Array:
         return jax.random.wrap_key_data(bits if own is None else own, impl=impl)
 
     lanes, bits = (learners, valid), jax.random.key_data(keys)
-    impl = jax.random.key_impl(keys)
+    impl = cast(str, jax.random.key_impl(keys))  # Or a custom generator's record.
     if checks.is_traced((lanes, data, bits)):
         if mesh is not None:
             raise ValueError("A sweep over a mesh runs outside jit and vmap.")
@@ -138,7 +152,7 @@ def sweep(
             jax.lax.map(fit_lane, select(np.arange(count)), batch_size=batched)[0]
         )
 
-    run: Callable[[Any], Any] = fit_lane if size == 1 else fit_batch
+    run: Callable[[_Lanes], PyTree] = fit_lane if size == 1 else fit_batch
     context = data.on_mesh()
     if mesh is not None:
         mesh = sharding.automatic(mesh)
@@ -146,9 +160,9 @@ def sweep(
         size = min(size, -(-count // mesh.size)) * mesh.size
 
     lanes, bits = jax.device_get((lanes, bits))
-    results: Any = None
+    results: PyTree = None
 
-    def store(index: Any, result: Any) -> None:
+    def store(index: np.ndarray, result: PyTree) -> None:
         nonlocal results
         if results is None:
             allocate = functools.partial(_allocate, count, np.ndim(index))
@@ -159,12 +173,12 @@ def sweep(
             result,
         )
 
-    running: list[tuple[Any, Any]] = []
+    running: list[tuple[np.ndarray, PyTree]] = []
     with context, tqdm(desc="sweep", total=count, disable=not progress) as bar:
         for start in range(0, count, size):
             # The last batch repeats its last lane, so that it has the same shape.
             index = np.minimum(start + np.arange(size), count - 1)
-            index = index[0] if run is fit_lane else index
+            index = index.squeeze() if run is fit_lane else index
             running.append((index, run(select(index))))
             if len(running) == 2:  # One batch computes while the other is stored.
                 store(*running.pop(0))
@@ -188,15 +202,15 @@ def _has_lanes(learner: Learner) -> bool:
 
 
 def _on_each_device(
-    mesh: jax.sharding.Mesh, data: Data, impl: Any, reduce: Callable[[Any], Any]
-) -> Callable[[Any], Any]:
+    mesh: jax.sharding.Mesh, data: Rows, impl: str, reduce: Callable[[Fit[M]], T]
+) -> Callable[[_Lanes], T]:
     """A function that fits a batch of lanes, each device running its own loops."""
     if data.layout is not None:
         raise ValueError("Spread either the rows, with shard, or the fits, with mesh=.")
     split, whole = sharding.along_all_axes(mesh), sharding.replicated(mesh)
     shared = jax.device_put(jax.device_get(data), whole)
 
-    def run(lanes: Any) -> Any:
+    def run(lanes: _Lanes) -> T:
         lanes = jax.device_put(lanes, split)
         fits = _fit_spread(lanes, shared, mesh=mesh, impl=impl)
         # Apart from the fits, so that a new `keep` does not compile them again.
@@ -207,14 +221,15 @@ def _on_each_device(
 
 @functools.partial(compiled, work=None)
 def _fit_spread(
-    lanes: Any, data: Data, *, mesh: jax.sharding.Mesh, impl: Any
-) -> Fit[Any]:
-    def own_lanes(lanes: Any, data: Data) -> Fit[Any]:
-        def fit(lane: Any) -> Fit[Any]:
-            key = jax.random.wrap_key_data(lane[1], impl=impl)
-            return checked_fit(lane[0], data, key, lane[2])
+    lanes: _Lanes, data: Rows, *, mesh: jax.sharding.Mesh, impl: str
+) -> Fit[Model]:
+    def own_lanes(lanes: _Lanes, data: Rows) -> Fit[Model]:
+        def fit(lane: _Lanes) -> Fit[Model]:
+            assert lane.key_bits is not None
+            key = jax.random.wrap_key_data(lane.key_bits, impl=impl)
+            return checked_fit(lane.learner, data, key, lane.valid)
 
-        size = len(lanes[2])
+        size = len(lanes.valid)
         return jax.lax.map(fit, lanes, batch_size=None if size == 1 else size)
 
     split, whole = sharding.along_all_axes(mesh).spec, sharding.replicated(mesh).spec
