@@ -1,42 +1,32 @@
-"""The tasks of the `Auto` suite, and how their labels are drawn.
+"""The tasks of `auto-matrices`, and how their labels are drawn.
 
 The tasks in `HELD_OUT` were set aside before `Auto` was designed. Large sets are
 sampled down to `ROWS` rows, or twice that for the 20 classes of the newsgroups.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import datasets
 import numpy as np
 import scipy.sparse
 import sklearn.datasets
-from sklearn.feature_extraction.text import CountVectorizer
+
+from benchmarks import datasets
+from benchmarks.labels import numbered
 
 ROWS = 2000
 HELD_OUT = (
-    "news embeddings, skewed",
-    "interest",
-    "serve",
-    "kitchen",
-    "dvd to electronics",
-    "g241d",
-    "coil",
-    "text",
-    "breast cancer",
+    *("news-vectors-skewed", "interest", "serve", "kitchen", "dvd-to-electronics"),
+    *("g241d", "coil", "text", "breast_cancer"),
 )
 
 
 class Task(NamedTuple):
-    x: Any  # A matrix, or a tuple of views.
+    x: object  # A matrix, or a tuple of views.
     y: np.ndarray  # Class numbers.
     kind: str  # "counts", "tf-idf" or "dense".
-    graph: Any = None
+    graph: scipy.sparse.csr_array | None = None
     num_source: int | None = None  # With two domains, the source rows come first.
-
-
-def numbered(labels):
-    return np.unique(labels, return_inverse=True)[1]
 
 
 def without_rare_words(x):
@@ -45,7 +35,8 @@ def without_rare_words(x):
 
 
 def news(folder, *, embedded, skewed):
-    x, y, _, _ = (datasets.minilm if embedded else datasets.newsgroups_counts)(folder)
+    load = datasets.newsgroups_vectors if embedded else datasets.newsgroups_counts
+    x, y, _, _ = load(folder)
     random, y = np.random.default_rng(0), numbered(y)
     rows = random.permutation(len(y))
     if skewed:  # Two classes hold 80% of the rows.
@@ -66,42 +57,38 @@ def senses(folder, word):
         near = [i for i in range(at - 2, at + 3) if 0 <= i < len(tokens)]
         return [*tokens, *(f"{i - at}:{tokens[i]}" for i in near)]
 
-    rows = datasets.senseval(folder, word)[:ROWS]
-    words = CountVectorizer(analyzer=features, binary=True, dtype=np.float32)
-    x = without_rare_words(words.fit_transform(rows))
-    return Task(x, numbered([row["sense"] for row in rows]), "counts")
+    rows, y = datasets.senseval(folder, word)
+    words = datasets.word_counter(analyzer=features, binary=True)
+    x = without_rare_words(words.fit_transform(rows[:ROWS]))
+    return Task(x, numbered(y[:ROWS]), "counts")
 
 
-def reviews(folder, *domains):
+def reviews(folder, domains):
     """Counts of words and word pairs in one domain, or in a source and a target."""
     random, rows = np.random.default_rng(0), []
     for domain in domains:
-        found = datasets.read_jsonl(folder / "amazon" / f"{domain}.labeled.jsonl.xz")
+        found = datasets.amazon(folder, domain)
         found = list({row["text"]: row for row in found}.values())  # Without repeats.
         num_source = len(rows) or None
         rows += [found[i] for i in random.permutation(len(found))]
-    words = CountVectorizer(ngram_range=(1, 2), min_df=5, dtype=np.float32)
-    x = scipy.sparse.csr_array(words.fit_transform(row["text"] for row in rows))
-    y = numbered([row["label"] for row in rows])
-    return Task(x, y, "counts", num_source=num_source)
+    texts, y = datasets.texts_and_labels(rows)
+    x = datasets.word_counter(ngram_range=(1, 2), min_df=5).fit_transform(texts)
+    return Task(scipy.sparse.csr_array(x), numbered(y), "counts", num_source=num_source)
 
 
 def course_pages(folder):
-    views, y = datasets.course_pages(folder, binary=True, token_pattern=r"\w+")
+    views, y = datasets.course_pages(folder)
     return Task(tuple(map(without_rare_words, views)), numbered(y), "counts")
 
 
 def ssl_book(folder, name):
-    x, y, _ = datasets.ssl_book(folder, name, 10)
+    x, y, _ = datasets.ssl_book(folder, name)
     return Task(x, numbered(y), "tf-idf" if name == "text" else "dense")
 
 
 def cora(folder):
-    arrays = np.load(folder / "cora" / "cora.npz")
-    x, edges = scipy.sparse.csr_array(arrays["X"].astype(np.float32)), arrays["edges"]
-    shape = x.shape[0], x.shape[0]
-    graph = scipy.sparse.csr_array((np.ones(len(edges)), tuple(edges.T)), shape=shape)
-    return Task(x, arrays["y"], "counts", graph + graph.T)
+    x, y, graph, _, _ = datasets.cora(folder)
+    return Task(x, y, "counts", graph + graph.T)
 
 
 def bundled(_, name):
@@ -109,33 +96,22 @@ def bundled(_, name):
     return Task(x.astype(np.float32), y, "dense")
 
 
+REVIEWS = (
+    *("books", "electronics", "kitchen"),
+    *("books-to-kitchen", "electronics-to-dvd", "dvd-to-electronics"),
+)
+BUNDLED = "digits", "wine", "iris", "breast_cancer"
 TASKS = {
     "news": partial(news, embedded=False, skewed=False),
-    "news, skewed": partial(news, embedded=False, skewed=True),
-    "news embeddings": partial(news, embedded=True, skewed=False),
-    "news embeddings, skewed": partial(news, embedded=True, skewed=True),
-    **{w: partial(senses, word=w) for w in ("hard", "interest", "line", "serve")},
-    **{
-        " to ".join(domains): lambda folder, domains=domains: reviews(folder, *domains)
-        for domains in [
-            ("books",),
-            ("electronics",),
-            ("kitchen",),
-            ("books", "kitchen"),
-            ("electronics", "dvd"),
-            ("dvd", "electronics"),
-        ]
-    },
-    "course pages": course_pages,
-    "Cora": cora,
-    **{
-        name: partial(ssl_book, name=name)
-        for name in ("g241c", "g241d", "digit1", "usps", "coil", "bci", "text")
-    },
-    **{
-        name.replace("_", " "): partial(bundled, name=name)
-        for name in ("digits", "wine", "iris", "breast_cancer")
-    },
+    "news-skewed": partial(news, embedded=False, skewed=True),
+    "news-vectors": partial(news, embedded=True, skewed=False),
+    "news-vectors-skewed": partial(news, embedded=True, skewed=True),
+    **{word: partial(senses, word=word) for word in datasets.SENSEVAL},
+    **{name: partial(reviews, domains=name.split("-to-")) for name in REVIEWS},
+    "course-pages": course_pages,
+    "cora": cora,
+    **{name: partial(ssl_book, name=name) for name in datasets.SSL_BOOK},
+    **{name: partial(bundled, name=name) for name in BUNDLED},
 }
 
 

@@ -1,230 +1,196 @@
-"""First calls and changing shapes, beside an earlier commit of this repository.
+"""First calls and changing shapes, on synthetic text."""
 
-It needs no data. Each case runs in a new process, with no compilation cache.
-"""
-
-import argparse
-import compileall
-import io
-import json
-import os
-import resource
-import statistics
-import subprocess
+import functools
+import importlib
+import inspect
+import shutil
 import sys
-import tarfile
 import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
-NEED_A_BASE = """EM SelfTraining CoTraining CoEM TriTraining ImportanceWeighted
-LabelShift SCL SubspaceSelection RandomSubspaces""".split()  # noqa: SIM905
+import jax
+import numpy as np
 
+import ssljax
+from benchmarks import report, synthetic, timing
 
-def text(rows, words=2000, classes=5):
-    """Counts, their labels, and data with 10 labels a class."""
-    import numpy as np
-    import scale
+SINGLES = (
+    *("KNN", "MIRA", "S3VM", "AdaptedSCL", "BernoulliNaiveBayes", "DecisionList"),
+    *("GaussianNaiveBayes", "LabelPropagation", "LabelSpreading", "LinearSVM"),
+    *("LogisticRegression", "ModifiedYarowsky", "NaiveBayes", "PassiveAggressive"),
+    *("Forest", "LinearDiscriminant", "Perceptron", "Yarowsky"),
+)
+WRAPPERS = (
+    *("EM", "SCL", "CoEM", "CoTraining", "ImportanceWeighted", "LabelShift"),
+    *("RandomSubspaces", "SelfTraining", "SubspaceSelection", "TriTraining"),
+)
 
-    import ssljax
-
-    x, y = scale.counts(rows, classes, words, 60)
-    return x, y, ssljax.Data.from_labels(x, y, labeled=np.arange(rows) < 10 * classes)
-
-
-def compilations():
-    """A list that grows by one with each program that XLA compiles."""
-    import jax
-
-    events = []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda name, *_, **__: "backend_compile" in name and events.append(name)
-    )
-    return events
+text = functools.partial(synthetic.documents, words=2000, labels_per_class=10)
 
 
 def random_batches(x, count):
-    import numpy as np
-
     random = np.random.default_rng(0)
     for _ in range(count):
         yield x[random.choice(x.shape[0], random.integers(1, 201))]
 
 
 def auto():
-    import ssljax
-
     x, _, data = text(300)
     ssljax.Auto().fit(data).model.predict(x[:50])
-    return {"CPU seconds": time.process_time()}
+    report.row("Import, fit `Auto`, predict: CPU seconds", f"{time.process_time():.1f}")
 
 
 def first_fits():
-    import collections
-
-    import jax
-
-    import ssljax
-
-    data, phases, found = text(500)[2], collections.Counter(), {}
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda name, seconds, **_: phases.update({name.split("/")[-1]: seconds})
-    )
-    for name in ssljax.__all__:
-        kind = getattr(ssljax, name)
-        is_learner = isinstance(kind, type) and issubclass(kind, ssljax.Learner)
-        if is_learner and name not in ("Learner", "Gradient", "Auto"):
-            learner = kind(ssljax.NaiveBayes()) if name in NEED_A_BASE else kind()
-            jax.clear_caches()
-            phases.clear()
-            start = time.process_time()
-            jax.block_until_ready(learner.fit(data))
-            found[f"{name}, CPU seconds"] = time.process_time() - start
-            steps = "jaxpr_trace", "jaxpr_to_mlir_module", "backend_compile"
-            spent = (f"{phases[f'{step}_duration']:.2f}" for step in steps)
-            print(name, "traces, lowers, compiles in", *spent, file=sys.stderr)
-    return found | {"mean": statistics.mean(found.values())}
+    (_, _, data), times = text(500), []
+    learners = [getattr(ssljax, name)(ssljax.NaiveBayes()) for name in WRAPPERS]
+    for learner in *learners, *(getattr(ssljax, name)() for name in SINGLES):
+        jax.clear_caches()
+        start = time.process_time()
+        jax.block_until_ready(learner.fit(data))
+        times.append(time.process_time() - start)
+        name = type(learner).__name__
+        report.row(f"The first fit of `{name}`: CPU seconds", f"{times[-1]:.2f}")
+    report.row("The first fit, on average: CPU seconds", report.spread(times))
 
 
 def batches():
-    import ssljax
-
     x, _, data = text(2000)
-    model, events = ssljax.NaiveBayes().fit(data).model, compilations()
+    model, compiled = ssljax.NaiveBayes().fit(data).model, timing.compilations()
     for batch in random_batches(x, 120):
         model.predict(batch)
-    return {"programs": len(events)}
+    report.row("Programs compiled for 120 batches of 1 to 200 rows", len(compiled))
 
 
 def many_batches():
-    import ssljax
-
     x, _, data = text(300)
-    model, found = ssljax.Auto().fit(data).model, {}
+    model = ssljax.Auto().fit(data).model
     for number, batch in enumerate(random_batches(x, 5000), 1):
         model.predict(batch)
         if number in (500, 5000):
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            found[f"peak MB after {number}"] = peak / 1024
-    return found
+            report.row(
+                f"Peak MB after {number:,} batches", timing.peak_bytes() // 2**20
+            )
 
 
 def refits():
-    import ssljax
-
-    (x, y, _), events, compiling = text(8070), compilations(), 0
+    (x, y, _), compiled, compiling = text(8070), timing.compilations(), 0
     for rows in range(8000, 8080, 10):
-        before = len(events)
-        labels = [*y[:50], *[None] * (rows - 50)]
-        ssljax.EM(ssljax.NaiveBayes()).fit(ssljax.Data.from_labels(x[:rows], labels))
-        compiling += len(events) > before
-    return {"fits of 8 that compile": compiling}
+        before = len(compiled)
+        given = [*y[:50], *[None] * (rows - 50)]
+        ssljax.EM(ssljax.NaiveBayes()).fit(ssljax.Data.from_labels(x[:rows], given))
+        compiling += len(compiled) > before
+    report.row("Fits that compile, of 8 on 8,000 to 8,070 rows", compiling)
 
 
 def one_row():
-    import measure
     from sklearn.linear_model import LogisticRegression
     from sklearn.naive_bayes import MultinomialNB
 
-    import ssljax
-
-    (x, y, data), found = text(500), {}
-    pairs = [(ssljax.NaiveBayes(), MultinomialNB())]
-    for ours, theirs in [*pairs, (ssljax.LogisticRegression(), LogisticRegression())]:
-        models = {"ours": ours.fit(data).model, "theirs": theirs.fit(x, y)}
-        for kind, row in {"sparse": x[:1], "dense": x[:1].toarray()}.items():
-            calls = {k: lambda m=m, row=row: m.predict(row) for k, m in models.items()}
-            _, warm = measure.race(calls, 500, pause=0)
-            name = f"{type(ours).__name__}, {kind}, over scikit-learn's time"
-            found[name] = warm["ours"] / warm["theirs"]
-    return found
+    x, y, data = text(500)
+    for learner, peer in (
+        (ssljax.NaiveBayes(), MultinomialNB()),
+        (ssljax.LogisticRegression(), LogisticRegression()),
+    ):
+        models = learner.fit(data).model, peer.fit(x, y)
+        for kind, row in ("sparse", x[:1]), ("dense", x[:1].toarray()):
+            calls = (functools.partial(model.predict, row) for model in models)
+            ours, theirs = timing.race(*calls, repeats=500, pause=0)
+            report.row(
+                f"One {kind} row through `{learner}`, over scikit-learn's time",
+                report.digits(ours.warm / theirs.warm),
+            )
 
 
 def warm():
-    import measure
-    import numpy as np
-
-    import ssljax
-
-    x, y, data = text(23_500, words=30_000, classes=20)
+    x, y, data = text(23_500, classes=20, words=30_000)
     rows = np.random.default_rng(0).normal(size=(len(y), 200)) + y[:, None] / 50
-    dense, em = (
-        data.replace(x=rows),
-        ssljax.EM(ssljax.NaiveBayes(), max_steps=10, tol=0),
-    )
+    dense = data.replace(x=rows)
+    em = ssljax.EM(ssljax.NaiveBayes(), max_steps=10, tol=0)
     logistic, model = ssljax.LogisticRegression(max_steps=20, tol=0), em.fit(data).model
     calls = {
-        "EM": lambda: em.fit(data),
-        "LogisticRegression, sparse": lambda: logistic.fit(data),
-        "LogisticRegression, dense": lambda: logistic.fit(dense),
-        "predict": lambda: model.predict(x),
+        "`EM`": lambda: em.fit(data),
+        "sparse `LogisticRegression`": lambda: logistic.fit(data),
+        "dense `LogisticRegression`": lambda: logistic.fit(dense),
+        "`predict`": lambda: model.predict(x),
     }
-    return {f"{k}, seconds": v for k, v in measure.race(calls, 15)[1].items()}
+    for name, times in zip(
+        calls, timing.race(*calls.values(), repeats=15), strict=True
+    ):
+        report.row(f"Warm {name} on 23,500 rows: seconds", report.digits(times.warm))
 
 
-def quickstart():
-    import importlib.util
-
-    home = Path(importlib.util.find_spec("ssljax").origin).parents[1]
-    start = time.perf_counter()
-    script = home / "examples" / "quickstart.py"
-    subprocess.run([sys.executable, script], check=True, stdout=sys.stderr)
-    return {"seconds": time.perf_counter() - start}
-
-
-CASES = {
-    case.__name__: case
-    for case in (
-        auto,
-        first_fits,
-        batches,
-        many_batches,
-        refits,
-        one_row,
-        warm,
-        quickstart,
-    )
+PARTS = {
+    "auto": auto,
+    "first-fits": first_fits,
+    "batches": batches,
+    "many-batches": many_batches,
+    "refits": refits,
+    "one-row": one_row,
+    "warm": warm,
 }
 
 
-def run(case, tree):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_COMP")}
-    with tempfile.TemporaryDirectory() as folder:
-        output = subprocess.check_output(
-            [sys.executable, Path(__file__).resolve(), "--case", case],
-            env=environment | {"PYTHONPATH": str(tree)},
-            cwd=folder,
-        )
-    return json.loads(output)
+def cold_start(*, parts=tuple(PARTS)):
+    """First calls, and batches of changing shape, each part in a fresh process."""
+    report.header("Measure", "Value")
+    for part in parts:
+        timing.in_fresh_process(PARTS[part])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--against", default="0ecc4be", help="the earlier commit")
-    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--case", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.case:
-        print(json.dumps(CASES[options.case]()))
-        return
-    packed = subprocess.check_output(["git", "archive", options.against], cwd=ROOT)
-    with tempfile.TemporaryDirectory() as earlier:
-        with tarfile.open(fileobj=io.BytesIO(packed)) as files:
-            files.extractall(earlier, filter="data")
-        for tree in (earlier, ROOT):
-            compileall.compile_dir(Path(tree) / "ssljax", quiet=1)
-        for case in options.only:
-            # Commit 0ecc4be dies of this one, after many minutes.
-            before = {} if case == "many_batches" else run(case, earlier)
-            for name, now in run(case, ROOT).items():
-                then = before.get(name, float("nan"))
-                ratio = then / now if now else float("inf")
-                print(
-                    f"{case} | {name} | {then:.3g} | {now:.3g} | {ratio:.2f}x",
-                    flush=True,
+def pasted_into(folder, kind):
+    """The class `kind`, from a copy of its source file that a user has in `folder`."""
+    module = f"my_{kind.__name__.lower()}"
+    shutil.copy(inspect.getfile(kind), Path(folder, f"{module}.py"))
+    importlib.invalidate_caches()
+    return getattr(importlib.import_module(module), kind.__name__)
+
+
+def costs_of(name, is_pasted, rows):
+    """What the first fit, warm fits and a fit of fewer rows cost in a new process."""
+    em, bayes = ssljax.EM, ssljax.NaiveBayes
+    if is_pasted:
+        with tempfile.TemporaryDirectory() as folder:
+            sys.path.append(folder)
+            em, bayes = pasted_into(folder, em), pasted_into(folder, bayes)
+    learner = em(bayes(), max_steps=10, tol=0) if name == "EM" else bayes()
+    x, y, data = text(rows)
+    fewer = ssljax.Data.from_labels(x[:-3], y[:-3], labeled=np.arange(rows - 3) < 50)
+    compiled = timing.compilations()
+    (times,) = timing.race(lambda: learner.fit(data), repeats=50, pause=0)
+    programs = len(compiled)
+    learner.fit(fewer)
+    targets = np.asarray(times.result.targets)
+    return times.first, times.warm, programs, len(compiled) - programs, targets
+
+
+def pasted(*, draws=3, learners=("NaiveBayes", "EM"), rows=(500, 50_000)):
+    """One of our learners beside a copy of its source in a user's module.
+
+    Each draw is a fresh process for either side.
+    """
+    times = "First call (s)", "Warm (ms)"
+    programs = "Programs", "More for 3 rows fewer"
+    report.header("Learner", "Rows", "Whose", *times, *programs, "Equal results")
+    for name in learners:
+        for count in rows:
+            runs = {"ours": [], "pasted": []}
+            for _ in range(draws):
+                for whose, found in runs.items():
+                    case = name, whose == "pasted", count
+                    found.append(timing.in_fresh_process(costs_of, *case))
+            for whose, found in runs.items():
+                first, warm, compiled, more, targets = map(
+                    np.array, zip(*found, strict=True)
                 )
-
-
-if __name__ == "__main__":
-    main()
+                cells = report.spread(first, 2), report.spread(1000 * warm, 2)
+                is_equal = (targets == runs["ours"][0][-1]).all()
+                report.row(
+                    name,
+                    f"{count:,}",
+                    whose,
+                    *cells,
+                    max(compiled),
+                    max(more),
+                    is_equal,
+                )

@@ -1,70 +1,115 @@
-"""Loaders for the benchmark data. docs/benchmarks.md says where each set comes from."""
+"""One loader of each data set. docs/benchmarks.md says where the sets come from."""
 
-import argparse
 import itertools
 import json
 import lzma
-from pathlib import Path
 
 import numpy as np
 import scipy.sparse
-from sklearn.feature_extraction.text import CountVectorizer
+
+import ssljax
+
+TEXTS = (
+    *("ag_news", "banking77", "bbc_news", "biomedical", "clinc150", "gnad_de"),
+    *("search_snippets", "sms_spam", "sst2", "stackoverflow", "thucnews_zh", "trec"),
+    *("tweet_emotion", "youtube_spam"),
+)
+TABLES = (
+    *("adult", "bank_marketing", "credit_a", "credit_g", "hypothyroid", "letter"),
+    *("mammography", "mushroom", "page_blocks", "pendigits", "phoneme", "satimage"),
+    *("segment", "sick", "soybean", "spambase", "splice", "telco_churn"),
+)
+SSL_BOOK = "digit1", "usps", "coil", "text", "g241c", "g241d", "bci"
+SENSEVAL = "hard", "interest", "line", "serve"
+AMAZON = "books", "dvd", "electronics", "kitchen"
 
 
-def parser(description):
-    """An argument parser that takes the data folder."""
-    arguments = argparse.ArgumentParser(description=description)
-    arguments.add_argument("data", type=Path, help="folder that holds the data sets")
-    return arguments
-
-
-def draw_labels(y, counts, seed):
-    """A mask that keeps random rows: `counts` of each class, or `counts[c]` of one."""
-    random, mask, classes = (
-        np.random.default_rng(seed),
-        np.zeros(len(y), bool),
-        np.unique(y),
-    )
-    for label, count in zip(
-        classes, np.broadcast_to(counts, len(classes)), strict=True
-    ):
-        mask[random.choice(np.flatnonzero(y == label), count, replace=False)] = True
-    return mask
-
-
-def read_jsonl(path):
-    with lzma.open(path, "rt", encoding="utf-8") as lines:
+def records(folder, name):
+    with lzma.open(folder / f"{name}.jsonl.xz", "rt", encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
 
 
-def newsgroups_text(folder):
-    """Return `(texts, labels)` for the training set, then for the test set."""
-    parts = []
-    for name in ("train", "test"):
-        rows = read_jsonl(folder / "20newsgroups" / f"{name}.jsonl.xz")
-        parts.append(([r["text"] for r in rows], np.array([r["label"] for r in rows])))
-    return parts
-
-
-def newsgroups_counts(folder):
-    """Return `x, y, x_test, y_test`, with float32 CSR word counts."""
-    (texts, y), (test_texts, y_test) = newsgroups_text(folder)
-    vectorizer = CountVectorizer(
-        stop_words="english",
-        min_df=2,
-        token_pattern=r"[a-z]{2,}",
-        dtype=np.float32,
-    )
-    return vectorizer.fit_transform(texts), y, vectorizer.transform(test_texts), y_test
-
-
-def senseval(folder, word):
-    """Return a word's occurrences in a fixed random order: the files are sorted."""
-    rows = read_jsonl(folder / "senseval" / f"{word}.jsonl.xz")
+def shuffled(rows):
+    """In a fixed random order, since many files are sorted by label."""
     return [rows[i] for i in np.random.default_rng(0).permutation(len(rows))]
 
 
-def ssl_book(folder, name, num_labels):
+def texts_and_labels(rows):
+    return [row["text"] for row in rows], np.array([row["label"] for row in rows])
+
+
+def word_counter(**options):
+    """scikit-learn is imported late, to stay out of measurements of memory."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    return CountVectorizer(dtype=np.float32, **options)
+
+
+def frame(folder, name, most_rows=None):
+    """A shuffled sample of one of `TEXTS` or `TABLES`, as pandas reads it."""
+    import pandas as pd
+
+    if name in TEXTS:
+        rows = pd.DataFrame(records(folder, f"text/{name}"))[["text", "label"]]
+    else:
+        rows = pd.read_csv(folder / "tables" / f"{name}.csv.xz")
+    return rows.iloc[shuffled(range(len(rows)))[:most_rows]].reset_index(drop=True)
+
+
+def encoded(name, rows, sentences=False):
+    """A `frame` as `Data`, with all its labels. `sentences` applies to texts."""
+    if name in TEXTS:
+        return ssljax.Data.from_texts(rows["text"], rows["label"], sentences=sentences)
+    return ssljax.Data.from_table(rows, label="label")
+
+
+def sentence_vectors(data):
+    """Those that `sentences=True` put into the data."""
+    return data.x.to_scipy()[:, data.blocks[-1].start :].toarray()
+
+
+def newsgroups_text(folder):
+    """Return `texts, y, test_texts, y_test`."""
+    train, test = (records(folder, f"20newsgroups/{p}") for p in ("train", "test"))
+    return *texts_and_labels(train), *texts_and_labels(test)
+
+
+def newsgroups_counts(folder):
+    """Return `x, y, x_test, y_test`, with counts of words."""
+    texts, y, test_texts, y_test = newsgroups_text(folder)
+    words = word_counter(stop_words="english", min_df=2, token_pattern=r"[a-z]{2,}")
+    return words.fit_transform(texts), y, words.transform(test_texts), y_test
+
+
+def newsgroups_tf_idf(folder, sublinear=False):
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    x, y, x_test, y_test = newsgroups_counts(folder)
+    tf_idf = TfidfTransformer(sublinear_tf=sublinear).fit(x)
+    return tf_idf.transform(x), y, tf_idf.transform(x_test), y_test
+
+
+def newsgroups_vectors(folder):
+    """Return `x, y, x_test, y_test`, with sentence vectors of unit length."""
+    arrays = np.load(folder / "20newsgroups" / "minilm.npz")
+    x, x_test = (arrays[name].astype(np.float32) for name in ("train", "test"))
+    x, x_test = (a / np.linalg.norm(a, axis=1, keepdims=True) for a in (x, x_test))
+    _, y, _, y_test = newsgroups_text(folder)
+    return x, y, x_test, y_test
+
+
+def senseval(folder, word):
+    """A word's occurrences, and their senses."""
+    rows = shuffled(records(folder, f"senseval/{word}"))
+    return rows, np.array([row["sense"] for row in rows])
+
+
+def sentence_words(**options):
+    """A counter of the words around each of `senseval`'s occurrences."""
+    return word_counter(analyzer=lambda row: row["tokens"], min_df=2, **options)
+
+
+def ssl_book(folder, name, num_labels=100):
     """Return `x, y` and the labeled rows of the 12 splits, as masks `[12, n]`."""
     arrays = np.load(folder / "sslbook" / f"{name}.npz")
     if "X" in arrays:
@@ -77,82 +122,35 @@ def ssl_book(folder, name, num_labels):
     return x, arrays["y"], np.array(masks)
 
 
-def minilm(folder):
-    """Return `x, y, x_test, y_test` for 20 Newsgroups as unit sentence embeddings."""
-    arrays = np.load(folder / "20newsgroups" / "minilm.npz")
-    x, x_test = (arrays[name].astype(np.float32) for name in ("train", "test"))
-    x, x_test = (a / np.linalg.norm(a, axis=1, keepdims=True) for a in (x, x_test))
-    (_, y), (_, y_test) = newsgroups_text(folder)
-    return x, y, x_test, y_test
-
-
 def course_pages(folder, **options):
     """Return `(page, links), y`: by default the presence of every word and number."""
-    rows = read_jsonl(folder / "webkb" / "course.jsonl.xz")
-    options = options or {"binary": True, "token_pattern": r"\w+"}
-    vectorizer = CountVectorizer(dtype=np.float32, **options)
-    views = (vectorizer.fit_transform(r[v] for r in rows) for v in ("page", "links"))
-    return tuple(views), np.array([r["label"] for r in rows])
+    rows = records(folder, "webkb/course")
+    words = word_counter(**options or {"binary": True, "token_pattern": r"\w+"})
+    views = (words.fit_transform(row[v] for row in rows) for v in ("page", "links"))
+    return tuple(views), np.array([row["label"] for row in rows])
 
 
-AMAZON_DOMAINS = ("books", "dvd", "electronics", "kitchen")
+def amazon(folder, domain):
+    """The records of a domain's labeled reviews, in the file's order."""
+    return records(folder, f"amazon/{domain}.labeled")
 
 
-def amazon_text(folder, domain, part="labeled"):
-    """Return a domain's `texts, labels`, shuffled. `part` is "labeled" or "extra"."""
-    rows = read_jsonl(folder / "amazon" / f"{domain}.{part}.jsonl.xz")
-    rows = [rows[i] for i in np.random.default_rng(0).permutation(len(rows))]
-    return [r["text"] for r in rows], np.array([r["label"] for r in rows])
+def cora(folder):
+    """Return `x, y, graph`, and the Planetoid split's training mask and test nodes.
+
+    The graph has each citation once.
+    """
+    arrays = np.load(folder / "cora" / "cora.npz")
+    x, y = scipy.sparse.csr_array(arrays["X"].astype(np.float32)), arrays["y"]
+    edges = np.ones(len(arrays["edges"])), tuple(arrays["edges"].T)
+    graph = scipy.sparse.csr_array(edges, (len(y), len(y)))
+    return x, y, graph, np.isin(np.arange(len(y)), arrays["train"]), arrays["test"]
 
 
-def raw_files(folder):
-    """The path of each text set and each table, by name."""
-    paths = [*sorted(folder.glob("text/*.xz")), *sorted(folder.glob("tables/*.xz"))]
-    return {path.name.split(".")[0]: path for path in paths}
-
-
-def raw_frame(path, most_rows=None):
-    """A shuffled sample of a text set or a table, as pandas reads it."""
-    import pandas as pd
-
-    if is_text(path):
-        frame = pd.DataFrame(read_jsonl(path))[["text", "label"]]
-    else:
-        frame = pd.read_csv(path)
-    order = np.random.default_rng(0).permutation(len(frame))[:most_rows]
-    return frame.iloc[order].reset_index(drop=True)
-
-
-def is_text(path):
-    return path.parent.name == "text"
-
-
-def draw_at_random(y, count, seed):
-    """A mask of `count` random rows. A rare class may get none."""
-    return np.random.default_rng([seed, count]).permutation(len(y)) < count
-
-
-def one_hot_encoder(frame):
-    """What a careful user of scikit-learn builds for a table: without ids, imputed."""
-    import pandas as pd
-    from sklearn.compose import make_column_transformer
-    from sklearn.impute import SimpleImputer
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import OneHotEncoder, StandardScaler
-
-    frame = frame.drop(
-        columns=["label", "customerID", "Instance_name"], errors="ignore"
-    )
-    frame = frame.dropna(axis=1, how="all")
-    if "TotalCharges" in frame:
-        frame["TotalCharges"] = pd.to_numeric(frame["TotalCharges"], errors="coerce")
-    numbers = frame.select_dtypes("number").columns.tolist()
-    encoder = make_column_transformer(
-        (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), numbers),
-        (OneHotEncoder(), frame.columns.drop(numbers).tolist()),
-        sparse_threshold=0,
-    )
-    return encoder, frame
+def images(folder, name):
+    """Return `x, y, x_test, y_test`, with pixels from 0 to 255."""
+    arrays = np.load(folder / "images" / f"{name}.npz")
+    return tuple(arrays[part] for part in ("x_train", "y_train", "x_test", "y_test"))
 
 
 def image_vectors(folder, count):
@@ -160,16 +158,33 @@ def image_vectors(folder, count):
 
     Past the images that there are, they come again, each time moved by other pixels.
     """
-    sets = [np.load(folder / "images" / f"{n}.npz") for n in ("mnist", "fashion_mnist")]
-    images = np.vstack([each["x_train"] for each in sets]).reshape(-1, 28, 28)
-    y = np.r_[sets[0]["y_train"], 10 + sets[1]["y_train"]]
-    order = np.random.default_rng(0).permutation(len(y))
-    images, y = images[order], y[order]
-    sample = images[:5000].reshape(5000, -1) / np.float32(255)
+    digits, clothes = images(folder, "mnist"), images(folder, "fashion_mnist")
+    y = np.r_[digits[1], 10 + clothes[1]]
+    order = shuffled(range(len(y)))
+    x, y = np.vstack([digits[0], clothes[0]])[order], y[order]
+    sample = x[:5000].reshape(5000, -1) / np.float32(255)
     basis = np.linalg.eigh(np.cov(sample.T))[1][:, -64:].astype(np.float32) / 255
     moves = sorted(itertools.product(range(-4, 5), repeat=2), key=np.linalg.norm)
     parts = [
-        np.roll(images, move, (1, 2)).reshape(len(y), -1) @ basis
+        np.roll(x, move, (1, 2)).reshape(len(y), -1) @ basis
         for move in moves[: -(-count // len(y))]
     ]
     return np.vstack(parts)[:count], np.resize(y, count)
+
+
+def treebank(folder, name):
+    """A function from a split, and a test of the genre, to those sentences."""
+    rows = records(folder, f"tagging/{name}")
+
+    def select(split, genre=lambda name: True):
+        chosen = [row for row in rows if row["split"] == split and genre(row["genre"])]
+        tokens, tags, heads = (
+            [row[field] for row in chosen] for field in ("tokens", "upos", "heads")
+        )
+        return ssljax.structured.Treebank.from_lists(tokens, tags=tags, heads=heads)
+
+    return select
+
+
+def wikipedia(folder):
+    return folder / "enwiki" / "corpus.txt.xz"

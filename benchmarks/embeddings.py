@@ -1,35 +1,47 @@
-"""Time, memory and quality of word vectors, from a Wikipedia text file.
+"""Time, memory and quality of word vectors."""
 
-Each run has a fresh process, so its time includes compilation and its peak memory is
-its own. Imports and the unpacking of the text are not timed.
-"""
-
+import contextlib
 import lzma
+import re
 import tempfile
-import time
 from pathlib import Path
 
-import datasets
 import jax
-import measure
-import numpy as np
-from measure import in_fresh_process
 
+import ssljax
+from benchmarks import datasets, peers, report, timing
 from ssljax.embeddings import PMISVD, SGNS, Corpus, DistanceSGNS, GloVe, WordVectors
 
 TRAINERS = {
     "sgns": SGNS(),
-    "glove": GloVe(),
     "pmi-svd": PMISVD(),
+    "glove": GloVe(),
     "distance": DistanceSGNS(),
     "distance-no-biases": DistanceSGNS(biases=False),
 }
 
 
-def train_gensim(text, seed):
+@contextlib.contextmanager
+def unpacked(folder, copies=1):
+    """A temporary text file of Wikipedia."""
+    with tempfile.TemporaryDirectory() as scratch:
+        text = Path(scratch, "corpus.txt")
+        with text.open("wb") as target:
+            for _ in range(copies):
+                with lzma.open(datasets.wikipedia(folder)) as source:
+                    target.writelines(source)
+        yield text
+
+
+def train(name, text, seed):
+    """The vectors of a text file, by one of `TRAINERS` or by gensim."""
+    if name != "gensim":
+        fit = TRAINERS[name].fit(Corpus.from_file(text), key=jax.random.key(seed))
+        return jax.block_until_ready(fit).model
+
     from gensim.models import Word2Vec
 
-    ours, start = TRAINERS["sgns"], time.perf_counter()
+    ours = TRAINERS["sgns"]
     model = Word2Vec(
         corpus_file=str(text),
         sg=1,
@@ -42,93 +54,101 @@ def train_gensim(text, seed):
         min_count=5,
         seed=seed,
     )
-    seconds, peak = time.perf_counter() - start, measure.peak_bytes()
-    return seconds, peak, "", WordVectors(model.wv.index_to_key, model.wv.vectors)
+    return WordVectors(model.wv.index_to_key, model.wv.vectors)
 
 
-def train_ours(trainer, text, seed):
-    compiling = []
-
-    def note(event, seconds, **_):
-        if event.endswith(("mlir_module_duration", "backend_compile_duration")):
-            compiling.append(seconds)
-
-    jax.monitoring.register_event_duration_secs_listener(note)
-    start = time.perf_counter()
-    corpus = Corpus.from_file(text)
-    reading = time.perf_counter() - start
-    fit = jax.block_until_ready(trainer.fit(corpus, key=jax.random.key(seed)))
-    seconds, peak = time.perf_counter() - start, measure.peak_bytes()
-    notes = f" (reading {reading:.1f}, compiling {sum(compiling):.1f})"
-    if fit.history:
-        notes += f", last loss {fit.history['objective'][-1]:.3f}"
-    return seconds, peak, notes, fit.model
+def quality(vectors, folder):
+    scores = [
+        vectors.evaluate_similarity(folder / "wordsim" / name).spearman
+        for name in ("wordsim353.tsv", "simlex999.txt")
+    ]
+    analogies = vectors.evaluate_analogies(folder / "wordsim" / "questions-words.txt")
+    return [f"{score:.3f}" for score in (*scores, analogies.accuracy)]
 
 
-def print_scores(label, vectors, folder):
-    print(f"  {label}")
-    for name in ("wordsim353.tsv", "simlex999.txt"):
-        print(f"    {name}: {vectors.evaluate_similarity(folder / name)}")
-    report = vectors.evaluate_analogies(folder / "questions-words.txt")
-    print(f"    analogies: {report}", flush=True)
-
-
-def run(method, text, seed, folder):
-    if method == "gensim":
-        seconds, peak, notes, vectors = train_gensim(text, seed)
-    else:
-        seconds, peak, notes, vectors = train_ours(TRAINERS[method], text, seed)
-    print(f"{method}, seed {seed}: peak {peak / 1e9:.2f} GB, {seconds:.1f} s{notes}")
-    print_scores(f"by {vectors.metric}", vectors, folder)
-    if method == "glove":
-        print_scores("with contexts added", vectors.add_contexts(), folder)
+def print_run(name, text, seed, folder):
+    compiled = timing.compilations()
+    seconds, vectors = timing.seconds(train, name, text, seed)
+    costs = (
+        report.gigabytes(timing.peak_bytes()),
+        f"{seconds:.0f}",
+        f"{sum(compiled):.1f}",
+    )
+    report.row(name, seed, *quality(vectors, folder), *costs)
+    variants = {}
+    if name == "glove":
+        variants["with contexts added"] = vectors.add_contexts()
     if vectors.metric == "euclidean":
-        print_scores("by cosine", vectors.replace(metric="cosine"), folder)
+        variants["by cosine"] = vectors.replace(metric="cosine")
+    for how, variant in variants.items():
+        report.row(how, seed, *quality(variant, folder), "", "", "")
 
 
-def peak_for_copies(text, copies):
+def word_vectors(folder, *, draws=1, learners=("gensim", *TRAINERS)):
+    """Each trainer of word vectors on Wikipedia, from the text file.
+
+    Each run has a fresh process, so that its peak of memory is its own.
+    """
+    scores = "WordSim-353", "SimLex-999", "Analogies"
+    report.header("Trainer", "Seed", *scores, "Peak GB", "Seconds", "Compiling")
+    with unpacked(folder) as text:
+        for name in learners:
+            if name != "gensim" or peers.installed("gensim"):
+                for seed in range(draws):
+                    timing.in_fresh_process(print_run, name, text, seed, folder)
+
+
+def tokens_and_peak(text, copies):
     """Scaling `min_count` with the text keeps the vocabulary the same."""
     corpus = Corpus.from_file(text, min_count=5 * copies)
     SGNS(epochs=1).fit(corpus)
-    return corpus.num_tokens, measure.peak_bytes()
+    return corpus.num_tokens, timing.peak_bytes()
 
 
-def write_text(archive, text, copies=1):
-    with text.open("wb") as target:
-        for _ in range(copies):
-            with lzma.open(archive) as source:
-                target.writelines(source)
+def corpus_growth(folder, *, copies=(1, 4)):
+    """How the memory of `SGNS` grows with copies of the text."""
+    report.header("Tokens", "Peak GB")
+    for count in copies:
+        with unpacked(folder, count) as text:
+            tokens, peak = timing.in_fresh_process(tokens_and_peak, text, count)
+        report.row(f"{tokens:,}", report.gigabytes(peak))
 
 
-def main():
-    parser = datasets.parser(__doc__)
-    parser.add_argument("--methods", nargs="*", choices=["gensim", *TRAINERS])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument(
-        "--growth",
-        type=int,
-        metavar="COPIES",
-        help="measure only how memory grows from one copy of the text to this many",
+FEATURES = {
+    "sgns": SGNS(),
+    "pmi-svd": PMISVD(),
+    "sgns-wide": SGNS(window=15, epochs=10),
+}
+
+
+def word_features(
+    folder, *, draws=10, learners=("tf-idf", *FEATURES), labels_per_class=(1, 2, 5, 15)
+):
+    """Word vectors of 20 Newsgroups' own text as features for logistic regression."""
+    texts, y, test_texts, y_test = datasets.newsgroups_text(folder)
+    documents, test_documents = (
+        [re.findall(r"[a-z]{2,}", text.lower()) for text in part]
+        for part in (texts, test_texts)
     )
-    options = parser.parse_args()
-    measure.print_environment()
-    archive = options.data / "enwiki" / "corpus.txt.xz"
-    with tempfile.TemporaryDirectory() as folder:
-        text = Path(folder) / "corpus.txt"
-        if options.growth:
-            sizes = []
-            for copies in (1, options.growth):
-                write_text(archive, text, copies)
-                sizes.append(in_fresh_process(peak_for_copies, text, copies))
-                print(f"{sizes[-1][0]:,} tokens: peak {sizes[-1][1] / 1e9:.2f} GB")
-            tokens, peak = np.subtract(sizes[1], sizes[0])
-            print(f"Growth: {peak / tokens:.1f} bytes a token")
-            return
-        write_text(archive, text)
-        for method in options.methods or ["gensim", *TRAINERS]:
-            for seed in options.seeds:
-                in_fresh_process(run, method, text, seed, options.data / "wordsim")
-
-
-if __name__ == "__main__":
-    main()
+    corpus = Corpus.from_sentences(documents)
+    report.header("Features", *(f"{20 * n} labels" for n in sorted(labels_per_class)))
+    for name in learners:
+        if name == "tf-idf":
+            x, _, x_test, _ = datasets.newsgroups_tf_idf(folder, sublinear=True)
+        else:
+            vectors = FEATURES[name].fit(corpus).model
+            x, x_test = map(vectors.embed_documents, (documents, test_documents))
+        # One default key gives every call the same draws of the labels.
+        rows = ssljax.compare(
+            {name: ssljax.LogisticRegression()},
+            x,
+            y,
+            labels_per_class=labels_per_class,
+            draws=draws,
+            test=(x_test, y_test),
+        ).rows
+        scores = {count: [] for count in sorted(labels_per_class)}
+        for row in rows:
+            if row["learner"] == name:
+                scores[row["labels_per_class"]].append(row["accuracy"])
+        report.row(name, *map(report.percent, scores.values()))

@@ -1,19 +1,11 @@
-"""Test error of the network learners, beside labels only with and without augmentation.
+"""Test error of the network learners. It needs Flax."""
 
-    python benchmarks/networks.py DATA [mnist] [vat] [fashion] [usps]
-
-It needs Flax. Every draw has its own labels, first weights and batches.
-"""
-
-import functools
-
-import datasets
 import jax
 import numpy as np
 from flax import linen as nn
-from measure import percent, print_environment
 
 import ssljax
+from benchmarks import datasets, labels, report
 from ssljax.neural import LabelsOnly, Warp
 
 
@@ -52,87 +44,68 @@ def network(module, batch_size=32):
     )
 
 
-def images(folder, name):
-    with np.load(folder / "images" / f"{name}.npz") as file:
-        return [
-            (file[f"x_{part}"].astype("float32") / 255, file[f"y_{part}"])
-            for part in ("train", "test")
-        ]
-
-
-def few_labels(name, folder):
-    """The data of each draw, with 10 labels a class, and the test set."""
-    (x, y), test = images(folder, name)
-    data = ssljax.Data.from_arrays(x, y)
-    return lambda draw: data.with_labeled(datasets.draw_labels(y, 10, draw)), test
-
-
-def mnist_to_usps(folder):
-    """MNIST's training set at USPS's size, with all its labels, and USPS's without."""
-    ((x, y), _), ((target, _), test) = images(folder, "mnist"), images(folder, "usps")
-    source = np.asarray(jax.image.resize(x, (len(x), 16, 16), "bilinear"))
-    data = ssljax.Data.from_domains(source=source, labels=y, target=target)
-    return lambda draw: data, test
-
-
 def with_warps(base):
     return {
-        "labels only": LabelsOnly(base),
-        "labels with warps": LabelsOnly(base, augment=Warp()),
+        "LabelsOnly": LabelsOnly(base),
+        "Warp": LabelsOnly(base, augment=Warp()),
         "FixMatch": ssljax.FixMatch(base, Warp(), threshold=0.9, unlabeled_weight=2),
         "MeanTeacher": ssljax.MeanTeacher(base, Warp()),
     }
 
 
-def across_domains(module):
-    base, loop = network(module, 64), {"updates": 1500, "unlabeled_batch_size": 64}
-    return {
-        "source only": LabelsOnly(base, **loop),
-        "CORAL": ssljax.CORAL(base, **loop),
-        "DANN": ssljax.DANN(base, **loop),
-    }
+def learners_of(task):
+    if task == "mnist":
+        base = network(Dense())
+        return with_warps(base) | {"VAT": ssljax.VAT(base)}
+    if task == "usps":
+        base = network(Convolutional(), batch_size=64)
+        loop = {"updates": 1500, "unlabeled_batch_size": 64}
+        kinds = LabelsOnly, ssljax.CORAL, ssljax.DANN
+        return {kind.__name__: kind(base, **loop) for kind in kinds}
+    if task == "vat":
+        base = network(Convolutional())
+        others = {"LabelsOnly": LabelsOnly(base)}
+    else:
+        base = network(Convolutional(batch_norm=True, channels=8))
+        others = with_warps(base)
+    return others | {"VAT": ssljax.VAT(base, unlabeled_batch_size=64)}
 
 
-def tasks():
-    mnist, dense = functools.partial(few_labels, "mnist"), network(Dense())
-    plain = network(Convolutional())
-    normalized = network(Convolutional(batch_norm=True, channels=8))
-    return {
-        "mnist": (mnist, with_warps(dense) | {"VAT": ssljax.VAT(dense)}),
-        "vat": (
-            mnist,
-            {
-                "labels only": LabelsOnly(plain),
-                "VAT": ssljax.VAT(plain, unlabeled_batch_size=64),
-            },
-        ),
-        "fashion": (
-            functools.partial(few_labels, "fashion_mnist"),
-            with_warps(normalized)
-            | {"VAT": ssljax.VAT(normalized, unlabeled_batch_size=64)},
-        ),
-        "usps": (mnist_to_usps, across_domains(Convolutional())),
-    }
+def images(folder, name):
+    x, y, x_test, y_test = datasets.images(folder, name)
+    return x.astype("float32") / 255, y, x_test.astype("float32") / 255, y_test
 
 
-def main():
-    parser = datasets.parser(__doc__)
-    parser.add_argument("tasks", nargs="*", help=f"of {list(tasks())}; all by default")
-    parser.add_argument("--draws", type=int, default=3)
-    parser.add_argument("--learners", nargs="+", help="all by default")
-    arguments = parser.parse_args()
-    print_environment()
-    for task in arguments.tasks or tasks():
-        load, learners = tasks()[task]
-        data, (x, y) = load(arguments.data)
-        for name in arguments.learners or learners:
-            errors = []
-            for draw in range(arguments.draws):
-                fit = learners[name].fit(data(draw), key=jax.random.key(draw))
-                errors.append(np.mean(fit.model.predict(x) != y))
-            each = ", ".join(f"{100 * error:.1f}" for error in errors)
-            print(f"{task:8}{name:18}{percent(errors)}  ({each})", flush=True)
+def data_of(task, folder):
+    """A function from a draw to its data, and the test images and their labels."""
+    x, y, *test = images(folder, "fashion_mnist" if task == "fashion" else "mnist")
+    if task != "usps":
+        data = ssljax.Data.from_arrays(x, y)
+        return lambda draw: data.with_labeled(labels.per_class(y, 10, draw)), *test
+    # All of MNIST's labels, at the size of USPS, and USPS without its own.
+    target, _, *test = images(folder, "usps")
+    source = np.asarray(jax.image.resize(x, (len(x), 16, 16), "bilinear"))
+    data = ssljax.Data.from_domains(source=source, labels=y, target=target)
+    return lambda draw: data, *test
 
 
-if __name__ == "__main__":
-    main()
+def networks(
+    folder,
+    *,
+    draws=3,
+    sets=("mnist", "vat", "fashion", "usps"),
+    learners=("LabelsOnly", "Warp", "FixMatch", "MeanTeacher", "VAT", "CORAL", "DANN"),
+):
+    """Test error of the network learners, beside the labels alone.
+
+    Every draw has its own labels, first weights and batches.
+    """
+    report.header("Task", "Learner", "Error", "Of each draw")
+    for task in sets:
+        data, x_test, y_test = data_of(task, folder)
+        chosen = {k: v for k, v in learners_of(task).items() if k in learners}
+        for name, learner in chosen.items():
+            fits = (learner.fit(data(n), key=jax.random.key(n)) for n in range(draws))
+            errors = [np.mean(fit.model.predict(x_test) != y_test) for fit in fits]
+            each = ", ".join(map(report.percent, errors))
+            report.row(task, name, report.percent(errors), each)

@@ -1,18 +1,19 @@
-"""Time and memory as the rows grow, and the cost of compiling, on synthetic text.
+"""Time and memory as the rows grow. Each case has a process of its own."""
 
-It needs no data, and runs on JAX's default device. Each case gets its own process.
-"""
-
-import argparse
+import csv
 import functools
+import os
+import subprocess
+import sys
 import tempfile
+import time
+from pathlib import Path
 
 import jax
-import measure
 import numpy as np
-import scipy.sparse
 
 import ssljax
+from benchmarks import datasets, labels, report, synthetic, timing
 from ssljax import embeddings
 
 BAYES = ssljax.NaiveBayes(0.1)
@@ -27,74 +28,120 @@ FAMILIES = {
     "Auto": (ssljax.Auto(), 2_000),
     "SGNS": (embeddings.SGNS(epochs=1), 4_000),
 }
+COLUMNS = "Learner", "Rows", "First call", "Warm", "Peak GB", "On the device"
 
 
-def tokens(rows, classes, words, length):
-    """Zipf's law, with the frequent words of a fifth of the tokens set by the class."""
-    random, y = np.random.default_rng(0), np.arange(rows) % classes
-    ranks = (words ** random.random((rows, length), np.float32)).astype(np.int32) - 1
-    ranks[:, ::5] += (y[:, None] * (words // classes)).astype(np.int32)
-    return ranks % words, y
-
-
-def counts(rows, classes, words, length):
-    columns, y = tokens(rows, classes, words, length)
-    starts = np.arange(rows + 1, dtype=np.int32) * length
-    ones = np.ones(columns.size, np.float32)
-    x = scipy.sparse.csr_array((ones, columns.ravel(), starts), (rows, words))
-    x.sum_duplicates()
-    return x, y
-
-
-def documents(rows, classes=5, words=20_000, length=60):
-    x, y = counts(rows, classes, words, length)
-    print(f"({x.nnz:,} entries) " * (rows >= 10**6), end="")
-    return ssljax.Data.from_labels(x, y, labeled=np.arange(rows) < 20 * classes)
-
-
-def time_fit(learner, rows, cache=None, **options):
-    if cache:
-        jax.config.update("jax_compilation_cache_dir", cache)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if isinstance(learner, embeddings.SGNS):
-        sentences = tokens(rows, 5, 20_000, 60)[0].astype(str).tolist()
+def print_fit(name, rows, *shape):
+    learner, _ = FAMILIES[name]
+    if name == "SGNS":
+        sentences = synthetic.tokens(rows)[0].astype(str).tolist()
         data = embeddings.Corpus.from_sentences(sentences, min_count=1)
     else:
-        data = documents(rows, **options)
-    first, later = (measure.seconds(lambda: learner.fit(data))[0] for _ in range(2))
+        data = synthetic.documents(rows, *shape)[-1]
+    (fit,) = timing.race(lambda: learner.fit(data), repeats=1)
     device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
-    return first, later, measure.peak_bytes(), device
-
-
-def report(name, *arguments, **options):
-    case = functools.partial(time_fit, *arguments, **options)
-    first, later, host, device = measure.in_fresh_process(case)
-    memory = f"{host / 1e9:.2f} GB" + (
-        f", {device / 1e9:.2f} on the device" if device else ""
+    report.row(
+        name,
+        f"{rows:,}",
+        *map(report.digits, (fit.first, fit.warm)),
+        report.gigabytes(timing.peak_bytes()),
+        report.gigabytes(device) if device else "",
     )
-    print(f"{name} | first {first:.1f} s | later {later:.3f} s | {memory}", flush=True)
 
 
-def million():
-    report("EM", FAMILIES["EM"][0], 10**6, classes=20, words=100_000, length=130)
+def million(*, rows=10**6):
+    """Ten rounds of EM on synthetic documents of 100,000 words and 20 classes."""
+    report.header(*COLUMNS)
+    print_fit("EM", rows, 20, 100_000, 130)
 
 
-def families():
-    for name, (learner, rows) in FAMILIES.items():
-        for factor in (1, 10):
-            report(f"{name}, {factor * rows:,} rows", learner, factor * rows)
+def growth(*, learners=tuple(FAMILIES)):
+    """Each family of learners on synthetic text, and on ten times as much."""
+    report.header(*COLUMNS)
+    for name in learners:
+        _, rows = FAMILIES[name]
+        for factor in 1, 10:
+            timing.in_fresh_process(print_fit, name, factor * rows)
 
 
-def cache():
-    with tempfile.TemporaryDirectory() as folder:
-        for state in ("empty", "filled"):
-            report(f"EM, cache {state}", FAMILIES["EM"][0], 500, folder, words=2000)
+def print_graph_fits(nodes, edges):
+    graph, y = synthetic.planted_graph(nodes, edges)
+    x, labeled = np.zeros((nodes, 1)), np.arange(nodes) < nodes // 100
+    data = ssljax.Data.from_labels(x, y, labeled=labeled, graph=graph)
+    for learner in ssljax.LabelSpreading(), ssljax.LabelPropagation():
+        (times,) = timing.race(functools.partial(jax.jit(learner.fit), data), repeats=1)
+        report.row(
+            learner,
+            f"{edges:,}",
+            *map(report.digits, (times.first, times.warm)),
+            times.result.num_steps,
+            report.percent(np.mean(labels.given_by(times.result) == y)),
+            report.gigabytes(timing.peak_bytes()),
+        )
 
 
-if __name__ == "__main__":
-    parts = {f.__name__: f for f in (million, families, cache)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    for part in parser.parse_args().only:
-        parts[part]()
-    measure.print_environment()  # Last: it takes the device, which the cases need.
+def graph_scale(*, nodes=10**6, edges=(5_000_000, 10_000_000, 20_000_000)):
+    """The graph learners on a given graph of a million nodes, 1% of them labeled."""
+    report.header(
+        "Learner", "Edges", "First call", "Warm", "Steps", "Accuracy", "Peak GB"
+    )
+    for count in edges:
+        timing.in_fresh_process(print_graph_fits, nodes, count)
+
+
+def write_rows(path, records, count, labeled=200):
+    """Texts that each borrow a word from another. The first keep their label."""
+    pairs = np.random.default_rng(0).integers(len(records), size=(count, 2))
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["id", "text", "label"])
+        for number, (own, other) in enumerate(pairs):
+            text = f"{records[own]['text']} {records[other]['text'].split()[-1]}"
+            label = records[own]["label"] if number < labeled else ""
+            writer.writerow([number, text, label])
+
+
+def print_command(title, scratch, *arguments):
+    """Run `ssljax` in the folder `scratch`, which also holds its compiled programs."""
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(scratch / "cache")}
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "ssljax", *arguments, "--out", "out.csv"],
+        cwd=scratch,
+        env=os.environ | cache | {"PYTHONPATH": str(timing.SOURCE)},
+        stdout=subprocess.DEVNULL,
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"ssljax {' '.join(arguments)} failed.")
+    times = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    peak = report.gigabytes(timing.peak_bytes(usage))
+    report.row(title, *map(report.digits, times), peak)
+
+
+def command(
+    folder, *, parts=("label-large", "label-clinc", "predict", "predict-large")
+):
+    """`ssljax label` and `ssljax predict`, on Stack Overflow titles with 200 labels.
+
+    Labeling 10,000 rows comes first in any case, since `predict` needs its model.
+    """
+    titles = datasets.records(folder, "text/stackoverflow")
+    intents = datasets.records(folder, "text/clinc150")
+    label, predict = ("label", "--label", "label"), ("predict", "model")
+    cases = {
+        "label-large": (label, titles, 100_000),
+        "label-clinc": (label, intents, len(intents), 1500),
+        "predict": (predict, titles, 100_000),
+        "predict-large": (predict, titles, 1_000_000),
+    }
+    report.header("Command", "Seconds", "CPU seconds", "Peak GB")
+    with tempfile.TemporaryDirectory() as name:
+        scratch, rows = Path(name), "rows.csv"
+        write_rows(scratch / rows, titles, 10_000)
+        print_command("label, 10,000 rows", scratch, *label, rows)
+        print_command("The same, cached", scratch, *label, rows, "--model", "model")
+        for part in parts:
+            arguments, *contents = cases[part]
+            write_rows(scratch / rows, *contents)
+            print_command(f"{part}, {contents[1]:,} rows", scratch, *arguments, rows)

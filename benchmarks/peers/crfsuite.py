@@ -1,30 +1,24 @@
-"""The treebanks, and CRFsuite, for the benchmarks of tagging and parsing."""
+"""A tagger on CRFsuite's averaged perceptron."""
 
+import itertools
 import tempfile
+import unicodedata
 from pathlib import Path
 
-import pycrfsuite
-from datasets import read_jsonl
 
-from ssljax.structured import Treebank
-from ssljax.structured.attributes import shape
-
-
-def read(folder, name):
-    """A function from a split, and a test of the genre, to those sentences."""
-    rows = read_jsonl(folder / "tagging" / f"{name}.jsonl.xz")
-
-    def select(*splits, genre=lambda name: True):
-        chosen = [row for row in rows if row["split"] in splits and genre(row["genre"])]
-        tokens, tags, heads = (
-            [row[field] for row in chosen] for field in ("tokens", "upos", "heads")
-        )
-        return Treebank.from_lists(tokens, tags=tags, heads=heads)
-
-    return select
+def kind_of(character):
+    category = unicodedata.category(character)
+    if category[0] == "P" or (character.isascii() and not character.isalnum()):
+        return character
+    return {"Lu": "X", "Lt": "X", "Ll": "x", "Nd": "9"}.get(category, category[0])
 
 
-def _crfsuite_features(sentences):
+def shape(word):
+    """The kinds of its characters, with each run as one: "McCoy's" is "XxXx'x"."""
+    return "".join(kind for kind, _ in itertools.groupby(map(kind_of, word)))
+
+
+def features_of(sentences):
     """Words, shapes and affixes, two words to each side. Each word is examined once."""
     own = {}
     for tokens in sentences:
@@ -42,10 +36,12 @@ def _crfsuite_features(sentences):
         ]
 
 
-def crfsuite(tokens, tags):
+def train(tokens, tags):
     """Train its averaged perceptron for 10 epochs. Return a function that tags."""
+    import pycrfsuite
+
     trainer = pycrfsuite.Trainer("ap", {"max_iterations": 10}, verbose=False)
-    for features, labels in zip(_crfsuite_features(tokens), tags, strict=True):
+    for features, labels in zip(features_of(tokens), tags, strict=True):
         trainer.append(features, labels)
     with tempfile.TemporaryDirectory() as folder:
         trainer.train(f"{folder}/model")
@@ -54,6 +50,6 @@ def crfsuite(tokens, tags):
     def predict(sentences):
         tagger = pycrfsuite.Tagger()
         with tagger.open_inmemory(model):
-            return list(map(tagger.tag, _crfsuite_features(sentences)))
+            return list(map(tagger.tag, features_of(sentences)))
 
     return predict

@@ -1,7 +1,4 @@
-"""FixMatch's update beside a hand-written scan and eager PyTorch, and a sweep.
-
-The rows are random images of MNIST's size.
-"""
+"""FixMatch on a dense network, as a hand-written scan and in eager PyTorch."""
 
 import itertools
 
@@ -9,11 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import torch
-from measure import Row, contest, race
-from torch.nn import functional
 
-import ssljax
 from ssljax.neural import Warp
 
 LABELS, LABELED, UNLABELED, UPDATES = 100, 32, 128, 1000
@@ -71,6 +64,9 @@ def by_hand(x, y, key, updates):
 
 def in_pytorch(x, y, updates):
     """The same step again, with a batched warp and PyTorch's default Adam."""
+    import torch
+    from torch.nn import functional
+
     x, y = torch.from_numpy(x), torch.from_numpy(y)
     layers = [torch.nn.Flatten()]
     for shape in itertools.pairwise(WIDTHS):
@@ -107,47 +103,3 @@ def in_pytorch(x, y, updates):
         with torch.no_grad():
             for mean, param in zip(average, network.parameters(), strict=True):
                 mean.lerp_(param, 1 - DECAY)
-
-
-def time_updates(learner, data, x, y):
-    scan = jax.jit(by_hand, static_argnums=3)
-    arguments = jnp.asarray(x), jnp.asarray(y), jax.random.key(0), UPDATES
-    peers = {
-        "A hand-written `scan`": lambda: scan(*arguments),
-        "Eager PyTorch": lambda: in_pytorch(x, y, UPDATES),
-    }
-    first, warm = race({"ours": lambda: learner.fit(data)} | peers, repeats=3)
-    works = "`FixMatch`, 1,000 updates of a 784-256-128-10 network", "The same"
-    for work, peer in zip(works, peers, strict=True):
-        yield Row(work, first["ours"], warm["ours"], peer, warm[peer])
-
-
-def time_sweep(learner, data):
-    learners = ssljax.grid(learner, {"threshold": [0.5, 0.7, 0.9, 0.95]})
-    keys, compiled = jax.random.split(jax.random.key(0), 4), []
-    singles = [learners[number] for number in range(4)]
-    singles[0].fit(data)
-
-    def count(event, duration, fun_name="", **_):
-        if event.endswith("backend_compile_duration") and "checked_fit" in fun_name:
-            compiled.append(fun_name)
-
-    jax.monitoring.register_event_duration_secs_listener(count)
-    return contest(
-        "A `sweep` of 4 thresholds by 4 seeds, 100 updates",
-        lambda: ssljax.sweep(learners, data, key=keys),
-        "16 warm fits",
-        lambda: [single.fit(data, key=key) for single in singles for key in keys],
-        lambda *_: f"Compilations: {len(compiled)}",
-    )
-
-
-def rows(_):
-    random = np.random.default_rng(0)
-    y = np.arange(5000) % 10
-    x = (random.random((10, 28, 28))[y] * random.random((5000, 28, 28))).astype("f")
-    data = ssljax.Data.from_arrays(x, y, labeled=np.arange(len(y)) < LABELS)
-    base = ssljax.Gradient(init, apply, learning_rate=RATE, batch_size=LABELED)
-    learner = ssljax.FixMatch(base, WARP, updates=UPDATES, ramp=0, progress=False)
-    yield from time_updates(learner, data, x, y)
-    yield time_sweep(learner.replace(updates=100), data)
