@@ -124,7 +124,7 @@ class Fitter:
         for number, mask in enumerate(self.masks):
             targets, weight = self._labels(mask, balanced=False)
             mass, model = weight[:, None] * targets, None
-            grove = (forest.replace(trees=_FOLD_TREES) if number else forest)._grow(
+            grove = (forest.replace(trees=_FOLD_TREES) if number else forest).grow(
                 x, mass, seed
             )
             if not number:

@@ -144,12 +144,12 @@ class Forest(Learner):
             )
             if not is_valid:  # A bad lane.
                 return Nodes(*(np.zeros(part.shape, part.dtype) for part in empty))
-            return forest._grow(x, mass, seed).nodes(mass.dtype, shape[1])
+            return forest.grow(x, mass, seed).nodes(mass.dtype, shape[1])
 
         nodes = on_host(grow, empty, self, data.x, mass, jax.random.key_data(key))
         return supervised_fit(ForestModel(*nodes, schema=data.schema), data)
 
-    def _grow(self, x: Any, mass: np.ndarray, seed: Any) -> Grove:
+    def grow(self, x: Any, mass: np.ndarray, seed: Any) -> Grove:
         """The trees of a NumPy or CSR matrix, given each row's weight in each class."""
         return Grove(
             x,
