@@ -37,7 +37,7 @@ def test_jax_reaches_the_leaves_that_scikit_learn_does(form, monkeypatch):
     monkeypatch.setattr(trees, "_MOST_DENSE_ENTRIES", 0)
     monkeypatch.setattr(forest, "_FLOATS_PER_BLOCK", 7000)
     x = form(X * np.geomspace(1e-12, 1e12, 64, dtype=np.float32))
-    grove = Forest(10, max_leaves=20)._grow(x, np.asarray(DATA.targets), 0)
+    grove = Forest(10, max_leaves=20).grow(x, np.asarray(DATA.targets), 0)
     model = forest.ForestModel(*grove.nodes(np.float32), schema=DATA.schema)
     expected = forest.smoothed(grove.proba(x), model.shares[:, 0].mean(0))
     np.testing.assert_allclose(model.predict_proba(x), expected, atol=1e-5)
@@ -55,7 +55,7 @@ def test_soft_targets_and_weights_set_the_leaves():
 def test_neither_an_outlier_nor_an_offset_hides_a_column():
     y = np.arange(30) % 3
     for x in np.float32([-1e12, *y[1:]])[:, None], 1.7e9 + y[:, None]:
-        grove = Forest(5)._grow(x, np.eye(3)[y], 0)
+        grove = Forest(5).grow(x, np.eye(3)[y], 0)
         np.testing.assert_array_equal(grove.proba(x).argmax(1)[1:], y[1:])
     assert set(grove.nodes(float).threshold.ravel()) == {0, 1.7e9 + 0.5, 1.7e9 + 1.5}
 
