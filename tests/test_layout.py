@@ -1,6 +1,7 @@
-"""A folder imports only from the folders above it."""
+"""A folder imports only from the folders above it, and no imports form a circle."""
 
 import ast
+import graphlib
 import importlib.util
 from pathlib import Path
 
@@ -30,34 +31,68 @@ ORDER = [
     "testing",
     "__main__",
 ]
+# Each of these would hide an import from this test.
+BY_NAME = {"importlib", "__import__", "pkgutil", "runpy"}
 
 
-def imported_names(source, package):
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts)
+
+
+SOURCES = {
+    module_name(path): path.read_bytes()
+    for package in ("ssljax", "theory")
+    for path in (ROOT / package).rglob("*.py")
+}
+
+
+def imported_names(module, source):
+    """Those inside functions and `if TYPE_CHECKING` too."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             relative = "." * node.level + (node.module or "")
-            module = importlib.util.resolve_name(relative, package)
-            yield from (f"{module}.{alias.name}" for alias in node.names)
+            origin = importlib.util.resolve_name(relative, module.rpartition(".")[0])
+            yield from (f"{origin}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Name) and node.id == "__import__":
+            yield node.id
 
 
-def violations(source, folder):
-    allowed = ORDER[: ORDER.index(folder) + 1]
-    found = []
-    for name in imported_names(source, f"ssljax.{folder}"):
-        package, part, *_ = [*name.split("."), None]
-        if package == "theory" or (package == "ssljax" and part not in allowed):
-            found.append(name)
-    return found
+def against_the_order(module, source):
+    folder = module.split(".")[1]
+    allowed = ORDER if folder == "__init__" else ORDER[: ORDER.index(folder) + 1]
+    return [
+        name
+        for name in imported_names(module, source)
+        for package, part, *_ in [[*name.split("."), None]]
+        if package in {"theory", *BY_NAME}
+        or (package == "ssljax" and part not in allowed)
+    ]
+
+
+def check_no_circle(sources):
+    def file_of(name):
+        parent = name.rpartition(".")[0]
+        homes = name, f"{name}.__init__", parent, f"{parent}.__init__"
+        return next((home for home in homes if home in sources), None)
+
+    needs = {
+        module: {file_of(name) for name in imported_names(module, source)} - {module}
+        for module, source in sources.items()
+    }
+    graphlib.TopologicalSorter(needs).prepare()
 
 
 def test_folders_import_only_from_those_above():
-    paths = set((ROOT / "ssljax").rglob("*.py")) - {ROOT / "ssljax" / "__init__.py"}
-    assert paths
-    for path in paths:
-        folder = Path(path.relative_to(ROOT).parts[1]).stem
-        assert not violations(path.read_bytes(), folder), path
+    modules = [module for module in SOURCES if module.startswith("ssljax.")]
+    assert len(modules) > len(ORDER)
+    found = {module: against_the_order(module, SOURCES[module]) for module in modules}
+    assert {module: names for module, names in found.items() if names} == {}
+
+
+def test_no_files_import_each_other():
+    check_no_circle(SOURCES)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +103,15 @@ def test_folders_import_only_from_those_above():
         "from ssljax import EM",
         "from ..semi import em",
         "def f():\n  from ssljax.semi.em import EM",
+        "from importlib import import_module",
+        "__import__('ssljax.semi')",
     ],
 )
 def test_a_wrong_import_is_noticed(source):
-    assert violations(source, "supervised")
+    assert against_the_order("ssljax.supervised.knn", source)
+
+
+def test_a_circle_through_a_function_is_noticed():
+    sources = {"p.a": "from p import b", "p.b": "def f():\n  from .a import g"}
+    with pytest.raises(graphlib.CycleError):
+        check_no_circle(sources)

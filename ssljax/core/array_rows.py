@@ -2,13 +2,16 @@
 
 import dataclasses
 import math
-from typing import Annotated, Any, TypeGuard
+from collections.abc import Hashable
+from typing import Annotated, TypeGuard
 
 import jax
 import numpy as np
 
 from ssljax._base import stored
-from ssljax._linalg import arrays
+from ssljax._base.types import Array, PyTree
+from ssljax._linalg import arrays, matrix
+from ssljax._linalg.matrix import Features
 from ssljax.core.encoders import Encoder
 
 _DTYPES = (
@@ -31,13 +34,13 @@ class ArrayRows(Encoder):
 
     stored_as = "array_rows"
 
-    paths: stored.Some[tuple[Any, ...]]
+    paths: stored.Some[tuple[object, ...]]
     shapes: tuple[tuple[stored.Size, ...], ...]
     dtypes: tuple[Annotated[str, stored.one_of(*_DTYPES)], ...]
     is_flattened: bool = False
 
     @classmethod
-    def of(cls, x: Any) -> "ArrayRows":
+    def of(cls, x: PyTree) -> "ArrayRows":
         """The form of rows that `arrays.read` returned."""
         paths, leaves = zip(*jax.tree.leaves_with_path(x), strict=True)
         return cls(
@@ -51,7 +54,7 @@ class ArrayRows(Encoder):
         """How many numbers a row has."""
         return sum(map(math.prod, self.shapes))
 
-    def encode(self, rows: Any, name: str = "x") -> Any:
+    def encode(self, rows: PyTree, name: str = "x") -> PyTree:
         if self.is_flattened and getattr(rows, "shape", ())[1:] == (self.width,):
             return rows
         if self.paths == ((),) and type(rows) is list:
@@ -72,7 +75,7 @@ class ArrayRows(Encoder):
         types = jax.tree.unflatten(jax.tree.structure(rows), self.dtypes)
         return jax.tree.map(lambda leaf, to: _cast(leaf, to, name), rows, types)
 
-    def blank(self, count: int) -> Any:
+    def blank(self, count: int) -> PyTree:
         """The shapes of so many rows; `None` if they sit in a class of the user's."""
         if any(str(key).startswith(".") for path in self.paths for key in path):
             return None
@@ -99,7 +102,13 @@ def keeps_shapes(encoder: Encoder | None) -> TypeGuard[ArrayRows]:
     return isinstance(encoder, ArrayRows) and not encoder.is_flattened
 
 
-def _plain_key(key: Any) -> Any:
+def encoded_rows(encoder: Encoder | None, rows: object, name: str = "x") -> Features:
+    """The user's rows, encoded and checked. What was on the host stays there."""
+    x = rows if encoder is None else encoder.encode(rows, name)
+    return x if keeps_shapes(encoder) else matrix.read(x, name)
+
+
+def _plain_key(key: object) -> Hashable:
     if isinstance(key, jax.tree_util.DictKey):
         return key.key
     if isinstance(key, jax.tree_util.SequenceKey):
@@ -107,7 +116,7 @@ def _plain_key(key: Any) -> Any:
     return f".{jax.tree_util.keystr((key,), simple=True)}"
 
 
-def _cast(leaf: Any, name_of_type: str, name: str) -> Any:
+def _cast(leaf: Array, name_of_type: str, name: str) -> Array:
     dtype = jax.dtypes.canonicalize_dtype(name_of_type)
     if leaf.dtype == dtype:
         return leaf
@@ -120,7 +129,7 @@ def _cast(leaf: Any, name_of_type: str, name: str) -> Any:
     return cast
 
 
-def _nested(leaves: dict[tuple[Any, ...], Any]) -> Any:
+def _nested(leaves: dict[tuple[object, ...], jax.ShapeDtypeStruct]) -> PyTree:
     if () in leaves:
         return leaves[()]
     children = {

@@ -4,24 +4,19 @@ import abc
 import dataclasses
 import difflib
 import functools
-import warnings
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
-import numpy as np
-import scipy.sparse
+import jax
 
-from ssljax._base import checks, frames, stored
+from ssljax._base import frames, stored
 from ssljax._base.numerics import full_precision
 from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Features, Matrix
 from ssljax._runtime import programs
 
 FormKind = Literal["scaled", "counts", "reduced"]
 """The forms of encoded rows, which `Learner.preferred_form` describes."""
-
-_SAMPLED_ROWS = 256
-# Closer values than this, beside their size, differ by the rounding of float64.
-_LEAST_GAP = 1e-13
 
 
 class Block(NamedTuple):
@@ -38,6 +33,16 @@ class Block(NamedTuple):
     stop: int
 
 
+class RowsToForm(Protocol):
+    """What a form is fitted on. `Rows` are such."""
+
+    @property
+    def x(self) -> Features: ...
+
+    @property
+    def weight(self) -> jax.Array: ...
+
+
 class Encoder(abc.ABC):
     """Turns rows, as the user has them, into `x`. It goes from the data to the model.
 
@@ -45,7 +50,7 @@ class Encoder(abc.ABC):
     """
 
     @abc.abstractmethod
-    def encode(self, rows: Any, name: str = "x") -> Any:
+    def encode(self, rows: object, name: str = "x") -> object:
         """What `as_matrix` takes. An array of numbers is taken as encoded already."""
 
     @property
@@ -61,7 +66,7 @@ class Encoder(abc.ABC):
         """A line on how each of the user's columns is read."""
         return []
 
-    def form(self, kind: FormKind, data: Any) -> "Form | None":
+    def form(self, kind: FormKind, data: "RowsToForm") -> "Form | None":
         """What gives `data.x` a learner's `preferred_form`; `None` if it has it."""
         return None
 
@@ -75,12 +80,12 @@ class Form(abc.ABC):
         """How many columns it takes."""
 
     @abc.abstractmethod
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Matrix) -> Matrix:
         """The features, from one dense or sparse matrix."""
 
 
 @functools.partial(programs.compiled, work=programs.one_pass)
-def apply_form(form: Any, x: Any) -> Any:
+def apply_form(form: Form, x: Features) -> Matrix:
     """The features that a `Form` makes of `x`."""
     with full_precision():
         return form(matrix.side_by_side(x))
@@ -99,7 +104,7 @@ class ColumnNames(Encoder):
     names: stored.Some[tuple[str, ...] | None]
 
     @classmethod
-    def of(cls, x: Any) -> "ColumnNames | None":
+    def of(cls, x: object) -> "ColumnNames | None":
         """The names in one frame or a tuple of views; `None` if there are none."""
         names = tuple(map(frames.column_names, matrix.views(x)))
         return cls(names) if any(names) else None
@@ -107,7 +112,7 @@ class ColumnNames(Encoder):
     def feature_names(self) -> list[str] | None:
         return _joined(self.names) if all(self.names) else None
 
-    def encode(self, rows: Any, name: str = "x") -> Any:
+    def encode(self, rows: object, name: str = "x") -> object:
         given = matrix.views(rows)
         if len(given) == len(self.names):
             views = [
@@ -125,11 +130,11 @@ class ColumnNames(Encoder):
         )
 
 
-def _joined(views: Sequence[Any]) -> list[str]:
-    return [name for names in views for name in names]
+def _joined(views: Sequence[tuple[str, ...] | None]) -> list[str]:
+    return [name for names in views for name in names or ()]
 
 
-def _by_name(frame: Any, wanted: tuple[str, ...] | None, name: str) -> Any:
+def _by_name(frame: object, wanted: tuple[str, ...] | None, name: str) -> object:
     found = frames.column_names(frame)
     if found is None or wanted is None or found == wanted:
         return frame
@@ -158,40 +163,3 @@ def find_columns(wanted: Sequence[str], found: Sequence[str], name: str) -> list
             f"{name} has several columns named {repeated[0]!r}. Give each its own name."
         )
     return [positions[column][0] for column in wanted]
-
-
-def warn_if_merged(x: Any, name: str = "x") -> None:
-    """Warn the caller's caller of columns whose values float32 cannot tell apart."""
-    if checks.float_dtype() != np.float32 or checks.is_traced(x):
-        return
-    for view in matrix.views(x):
-        if getattr(view, "dtype", None) == np.float32:
-            continue
-        rows, columns = _sample(view)
-        exact = np.sort(rows, 0)
-        gaps = np.diff(exact, axis=0) > _LEAST_GAP * abs(exact[1:])
-        kept = np.diff(exact.astype(np.float32), axis=0) > 0
-        if len(merged := columns[2 * kept.sum(0) < gaps.sum(0)]):
-            names = frames.column_names(view)
-            shown = [names[column] if names else int(column) for column in merged]
-            warnings.warn(
-                f"float32 cannot tell apart most values in column "
-                f"{', '.join(map(repr, shown)):.200} of {name}: they differ too little "
-                "beside their size. Subtract a typical value, turn on JAX's x64 mode, "
-                "or use Data.from_table, which centers numbers first.",
-                stacklevel=3,
-            )
-
-
-def _sample(view: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Some rows in float64, and the numbers of their columns that may lose digits."""
-    if scipy.sparse.issparse(view):
-        entries = scipy.sparse.csr_array(view)
-        columns = np.unique(entries.indices[abs(entries.data) > 2**24])
-        rows = entries[:: view.shape[0] // _SAMPLED_ROWS + 1][:, columns].toarray()
-        return rows.astype(float), columns
-    is_dense_frame = frames.column_names(view) and not hasattr(view, "sparse")
-    if not (isinstance(view, np.ndarray | list) or is_dense_frame):
-        return np.zeros((0, 0)), np.arange(0)
-    rows = np.asarray(view[:: len(view) // _SAMPLED_ROWS + 1], float)
-    return rows, np.arange(rows.shape[1])

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Protocol, Self, TypeVar
 
@@ -14,7 +13,6 @@ import numpy as np
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import all_finite, full_precision
-from ssljax._base.pytree import pytree
 from ssljax._base.types import Flag, PyTree
 from ssljax._linalg import matrix, sharding
 from ssljax._runtime import programs
@@ -42,13 +40,6 @@ class Trainable(Stageable, Protocol[M]):
     def setting_requirements(self) -> Iterable[Requirement]: ...
 
     def sized_for(self, data: Rows) -> Self: ...
-
-
-@pytree
-class Caution(Requirement):
-    """A requirement that is always met, of which `fit` warns if it `applies`."""
-
-    applies: Flag
 
 
 def fit(
@@ -94,12 +85,7 @@ def check_fit(learner: Trainable[M], data: Rows) -> Flag:
         )
     with data.on_mesh():
         requirements = _requirements(*as_working_type((learner, data)))
-        valid = checks.enforce(requirements)
-    for need in requirements:
-        applies = isinstance(need, Caution) and need.applies
-        if not checks.is_traced(applies) and np.asarray(applies):
-            warnings.warn(need.message, stacklevel=4)
-    return valid
+        return checks.enforce(requirements)
 
 
 def as_working_type(tree: T) -> T:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,12 @@ from ssljax._base import checks, settings
 from ssljax._base.numerics import all_finite, materialize
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Rate, Real, Settings
+from ssljax._base.types import Flag, PyTree
 from ssljax.core.fit import Fit, Status
 from ssljax.core.loop import Step, iterate
 
 P = TypeVar("P")
+A = TypeVar("A")
 
 _DEFAULT_LEARNING_RATE = 0.01
 _SEARCHES = optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState
@@ -44,7 +46,7 @@ def minimize(
     Args:
         loss: Maps the parameters to a scalar.
         params: The starting point, any pytree of real arrays.
-        optimizer: Any optax optimizer, with or without a schedule or a line search;
+        optimizer: object optax optimizer, with or without a schedule or a line search;
             or a factory such as `optax.adam`. Of `optax.lookahead`, the result is the
             fast parameters.
         learning_rate: Passed to a factory: a number, which may be traced, or a
@@ -75,7 +77,7 @@ def minimize(
     params = real_parameters("params", params)
     evaluate = jax.value_and_grad(loss)
 
-    def report(point: _Point, settled: Any) -> Step[_Point]:
+    def report(point: _Point, settled: Flag) -> Step[_Point]:
         metrics = {"objective": point.value, "gradient": _largest(point.gradient)}
         settled |= metrics["gradient"] <= threshold
         return Step(point, metrics, settled & (tol > 0), ~all_finite(point.params))
@@ -94,7 +96,7 @@ def minimize(
 
     start = _Point(params, solver.init(params), *evaluate(params))
     threshold = tol * jnp.minimum(1, _largest(start.gradient))
-    fit: Fit[Any] = iterate(
+    fit = iterate(
         step,
         report(start, False),
         max_steps=options.max_steps,
@@ -102,7 +104,7 @@ def minimize(
         progress="minimize" if progress else None,
     )
     status = jnp.where(valid, fit.status, Status.INVALID_INPUT).astype(jnp.int32)
-    return fit.replace(model=fit.model.params, status=status)
+    return Fit.without_targets(fit.model.params, status, fit.num_steps, fit.history)
 
 
 def take_step(
@@ -122,10 +124,10 @@ def take_step(
 
 def take_step_with_aux(
     solver: optax.GradientTransformationExtraArgs,
-    loss: Callable[[P], tuple[jax.Array, Any]],
+    loss: Callable[[P], tuple[jax.Array, A]],
     params: P,
     state: optax.OptState,
-) -> tuple[P, optax.OptState, jax.Array, Any]:
+) -> tuple[P, optax.OptState, jax.Array, A]:
     """`take_step` down a loss that returns more than its value. Both come back too."""
     (value, aux), gradient = jax.value_and_grad(loss, has_aux=True)(params)
     moved = take_step(solver, lambda p: loss(p)[0], params, state, value, gradient)
@@ -140,7 +142,7 @@ def has_diverged(final: jax.Array, reference: jax.Array) -> jax.Array:
     return final > reference + jnp.abs(reference)
 
 
-def check_optimizer(name: str, optimizer: Any) -> Optimizer:
+def check_optimizer(name: str, optimizer: object) -> Optimizer:
     """Refuse anything but an optax optimizer or a factory of them."""
     if not (isinstance(optimizer, _Built) or callable(optimizer)):
         raise TypeError(
@@ -169,7 +171,7 @@ def build_optimizer(
     return _keeping_slow_parameters(optax.with_extra_args_support(optimizer))
 
 
-def real_parameters(name: str, params: Any) -> Any:
+def real_parameters(name: str, params: P) -> P:
     """Convert the leaves to floating-point arrays whose type a loop can keep."""
     if not jax.tree.leaves(params):
         raise ValueError(f"{name} holds no array, so there is nothing to optimize.")
@@ -187,19 +189,22 @@ class _Options(Settings):
 
 
 class _Point(NamedTuple):
-    params: Any
+    params: PyTree
     state: optax.OptState
     value: jax.Array
-    gradient: Any
+    gradient: PyTree
 
 
-def _largest(gradient: Any) -> jax.Array:
+def _largest(gradient: PyTree) -> jax.Array:
     leaves = jax.tree.leaves(jax.lax.stop_gradient(gradient))
     return jnp.stack([jnp.abs(leaf).max(initial=0) for leaf in leaves]).max()
 
 
 def _has_stalled(
-    loss: Callable[[Any], jax.Array], before: _Point, after: _Point, search: Any
+    loss: Callable[[PyTree], jax.Array],
+    before: _Point,
+    after: _Point,
+    search: optax.OptState,
 ) -> jax.Array:
     """Whether a step gained nothing because the precision is used up."""
     eps = jnp.finfo(after.value.dtype).eps
@@ -210,7 +215,7 @@ def _has_stalled(
 
     # A warm-up, a skipped update or a failed search gains nothing either. If the loss
     # can fall by more than its noise along the gradient, it does so at this length.
-    def probe(_: Any) -> tuple[Any, jax.Array]:
+    def probe(_: tuple[Flag, Flag]) -> tuple[Flag, Flag]:
         sizes = jax.tree.map(jnp.abs, (after.params, after.gradient))
         noise = rounding + eps * optax.tree.vdot(*sizes)
         length = 2 * noise / optax.tree.vdot(after.gradient, after.gradient)
@@ -220,17 +225,17 @@ def _has_stalled(
         return False, ~(loss(moved) < after.value - noise)
 
     # Not lax.cond: under vmap it would batch everything that the loss closes over.
-    flags: Any = is_stuck, False
-    return jax.lax.while_loop(lambda flags: flags[0], probe, flags)[1]
+    flags: tuple[Flag, Flag] = is_stuck, False
+    return jnp.asarray(jax.lax.while_loop(lambda flags: flags[0], probe, flags)[1])
 
 
-def _find(state: optax.OptState, kinds: Any) -> Any:
+def _find(state: optax.OptState, kinds: type | tuple[type, ...]) -> optax.OptState:
     # By type: optax's own look-up by name trips over a parameter called "value".
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kinds))
     return next((node for node in nodes if isinstance(node, kinds)), None)
 
 
-def _call_factory(factory: Callable[..., Any], learning_rate: Rate | None) -> _Built:
+def _call_factory(factory: Callable[..., _Built], learning_rate: Rate | None) -> _Built:
     signature = inspect.signature(factory)
     first = next(iter(signature.parameters.values()), None)
     if learning_rate is None and first is not None:
@@ -261,7 +266,7 @@ def _call_factory(factory: Callable[..., Any], learning_rate: Rate | None) -> _B
 
 class _Lookahead(NamedTuple):
     state: optax.OptState
-    slow: Any
+    slow: PyTree
 
 
 def _keeping_slow_parameters(
@@ -269,7 +274,7 @@ def _keeping_slow_parameters(
 ) -> optax.GradientTransformationExtraArgs:
     """Move the second parameters of any `optax.lookahead` into the state."""
 
-    def init(params: Any) -> optax.OptState:
+    def init(params: PyTree) -> optax.OptState:
         # Given plain parameters, lookahead starts alike but logs a warning.
         home = getattr(solver.init, "__module__", None)
         pair = optax.LookaheadParams.init_synced(params)
@@ -289,7 +294,9 @@ def _keeping_slow_parameters(
             )
         return _Lookahead(state, params)
 
-    def update(gradient: Any, state: Any, params: Any = None, **extra: Any) -> Any:
+    def update(
+        gradient: PyTree, state: optax.OptState, params: PyTree = None, **extra: object
+    ) -> tuple[PyTree, optax.OptState]:
         if not isinstance(state, _Lookahead):
             return solver.update(gradient, state, params, **extra)
         pair = optax.LookaheadParams(params, state.slow)

@@ -5,17 +5,18 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self, TypeVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from typing_extensions import TypeVar
 
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import full_precision
 from ssljax._base.pytree import Record, classes_in, is_declared_with, pytree, static
-from ssljax._base.types import Classes
+from ssljax._base.types import Array, Classes
 from ssljax._base.values import (
     as_array,
 )
@@ -23,8 +24,8 @@ from ssljax._linalg import batch, matrix
 from ssljax._linalg.matrix import Features
 from ssljax._runtime import ladder, programs
 from ssljax.core import padding
-from ssljax.core.array_rows import keeps_shapes
-from ssljax.core.encoders import Encoder, apply_form
+from ssljax.core.array_rows import encoded_rows, keeps_shapes
+from ssljax.core.encoders import Encoder, Form, apply_form
 from ssljax.core.fit import Status, has_failed
 from ssljax.core.rows import Schema
 
@@ -49,9 +50,9 @@ class Model(Record, abc.ABC):
 
     _: dataclasses.KW_ONLY
     schema: Schema = static()
-    status: Any = int(Status.CONVERGED)
+    status: jax.Array | int = int(Status.CONVERGED)
     input_encoder: Encoder | None = static(default=None)
-    input_form: Any = None
+    input_form: Form | None = None
 
     @abc.abstractmethod
     def logits(self, x: Features) -> jax.Array:
@@ -84,7 +85,7 @@ class Model(Record, abc.ABC):
         """
         return any(True for _ in padding.stored_rows(self))
 
-    def predict(self, x: Any) -> np.ndarray:
+    def predict(self, x: object) -> np.ndarray:
         """The most probable label of each row, as a NumPy array. Runs on the host.
 
         Raises:
@@ -98,18 +99,18 @@ class Model(Record, abc.ABC):
             )
         return as_array(self.classes)[np.asarray(index)]
 
-    def predict_index(self, x: Any) -> jax.Array:
+    def predict_index(self, x: object) -> jax.Array:
         """Each row's position in `classes`, `[n]`; -1 where there is no prediction."""
         return checks.on_device(self._predict(x, must_succeed=False)[0])
 
-    def predict_proba(self, x: Any) -> jax.Array:
+    def predict_proba(self, x: object) -> jax.Array:
         """Class probabilities, `[n, K]`.
 
         Where `predict` would raise, so does this; under tracing it gives NaN.
         """
         return checks.on_device(self._predict(x, must_succeed=True)[1])
 
-    def _predict(self, x: Any, *, must_succeed: bool) -> tuple[Any, Any]:
+    def _predict(self, x: object, *, must_succeed: bool) -> tuple[Array, Array]:
         """The indices and the probabilities: NumPy arrays, unless they are traced."""
         if np.ndim(self.status):
             raise ValueError(
@@ -118,7 +119,9 @@ class Model(Record, abc.ABC):
             )
         if must_succeed and not checks.is_traced(self.status):
             self._check_status()
-        x = self._read(x)
+        return self._predict_encoded(self._read(x), must_succeed)
+
+    def _predict_encoded(self, x: Features, must_succeed: bool) -> tuple[Array, Array]:
         count = matrix.num_rows(x)
         is_local = programs.is_eager() and checks.namespace(*jax.tree.leaves(x)) is np
         if keeps_shapes(self.input_encoder):
@@ -141,20 +144,16 @@ class Model(Record, abc.ABC):
             )
         return index, probabilities
 
-    def _read(self, x: Any) -> Features:
-        """The user's rows, encoded and checked. What was on the host stays there."""
-        if self.input_encoder is not None:
-            x = self.input_encoder.encode(x)
-        if keeps_shapes(self.input_encoder):
-            return x
-        x = matrix.read(x)
-        self._check_columns(x)
-        return x
+    def _read(self, x: object) -> Features:
+        rows = encoded_rows(self.input_encoder, x)
+        if not keeps_shapes(self.input_encoder):
+            self._check_columns(rows)
+        return rows
 
-    def _features(self, x: Any) -> Features:
+    def _features(self, x: object) -> Features:
         """The user's rows as `logits` takes them, but with any views still apart."""
-        x = matrix.map_views(matrix.to_device, self._read(x))
-        return x if self.input_form is None else apply_form(self.input_form, x)
+        rows = matrix.map_views(matrix.to_device, self._read(x))
+        return rows if self.input_form is None else apply_form(self.input_form, rows)
 
     def _without_encoder(self) -> Self:
         """For compiled code, so that models of one shape share a program."""
@@ -192,7 +191,7 @@ class Model(Record, abc.ABC):
             )
 
 
-M = TypeVar("M", bound=Model, covariant=True)
+M = TypeVar("M", bound=Model, covariant=True, default=Model)
 
 
 def check_part(part: Model, num_classes: int, columns: tuple[int, ...]) -> None:
@@ -213,7 +212,7 @@ def _may_pad(model: Model) -> bool:
     )
 
 
-def _batch_work(model: Model, x: Any) -> float:
+def _batch_work(model: Model, x: Features) -> float:
     if keeps_shapes(model.input_encoder) or not _may_pad(model):
         return math.inf
     rows = matrix.views(x)[0].shape[0]

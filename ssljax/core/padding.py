@@ -1,20 +1,20 @@
 """Absent rows that bring data to a common size for a fit, and their removal after it.
 
-The library's learners treat a row of weight 0 as absent, which `check_learner` asserts.
-A user's learner or network may not, so it is never given padding.
+Only a learner that declares `may_pad` is given them.
 """
 
 import dataclasses
 import weakref
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
 
 from ssljax._base import checks
+from ssljax._base.types import Array, PyTree
 from ssljax._linalg import batch, matrix
 from ssljax._linalg.chunks import Chunks
+from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax._runtime import ladder
 from ssljax.core.rows import Rows
@@ -35,27 +35,24 @@ def pad(data: Rows) -> Rows:
     if size == count or count > _MOST_ROWS or count * width > _MOST_DENSE_ENTRIES:
         return data
 
-    def zeros_after(array: Any) -> Any:
+    def zeros_after(array: Array) -> np.ndarray:
         room = [(0, size - count)] + [(0, 0)] * (np.ndim(array) - 1)
         return np.pad(np.asarray(array), room)
 
-    graph: Any = data.graph
+    graph: Matrix | np.ndarray | None = data.graph
     if isinstance(graph, SparseMatrix):
         graph = dataclasses.replace(graph, shape=(size, size))
     elif graph is not None:
         graph = np.pad(np.asarray(graph), (0, size - count))
-    groups: Any = data.groups
+    groups: Array | None = data.groups
     if groups is not None:
         groups = np.concatenate([groups, np.arange(count, size, dtype=groups.dtype)])
-    return dataclasses.replace(
-        data.map_fields(zeros_after),
-        x=matrix.map_views(lambda view: _longer(view, size), data.x),
-        groups=groups,
-        graph=graph,
-    )
+    x = matrix.map_views(lambda view: _longer(view, size), data.x)
+    changes: dict[str, PyTree] = {"x": x, "groups": groups, "graph": graph}
+    return dataclasses.replace(data.map_fields(zeros_after), **changes)
 
 
-def _longer(view: Any, size: int) -> Any:
+def _longer(view: Matrix | np.ndarray, size: int) -> Matrix | np.ndarray:
     if isinstance(view, SparseMatrix):
         return dataclasses.replace(view, shape=(size, view.shape[1]))
     if not isinstance(view, jax.Array):
@@ -68,7 +65,7 @@ def _longer(view: Any, size: int) -> Any:
     return copy
 
 
-def trim(tree: Any, num_rows: int) -> Any:
+def trim(tree: PyTree, num_rows: int) -> PyTree:
     """Cut each field that is declared `per_row`, at any depth, to `num_rows`."""
     if type(tree) is tuple:
         return tuple(trim(item, num_rows) for item in tree)
@@ -85,7 +82,7 @@ def trim(tree: Any, num_rows: int) -> Any:
     return changed
 
 
-def stored_rows(tree: Any) -> Iterator[Any]:
+def stored_rows(tree: PyTree) -> Iterator[Matrix]:
     """The values of the fields that are declared `per_row`, at any depth."""
     if type(tree) is tuple:
         for item in tree:
@@ -98,14 +95,13 @@ def stored_rows(tree: Any) -> Iterator[Any]:
                 yield from stored_rows(getattr(tree, field.name))
 
 
-def _is_record(value: Any) -> bool:
+def _is_record(value: object) -> bool:
     return dataclasses.is_dataclass(value) and not isinstance(value, type)
 
 
-def _shorter(value: Any, axis: int, size: int) -> Any:
+def _shorter(value: Matrix, axis: int, size: int) -> Matrix:
     if not isinstance(value, SparseMatrix):
-        rows: Any = (..., slice(size), *[slice(None)] * (-1 - axis))
-        return jax.device_put(np.asarray(value)[rows])
+        return jax.device_put(np.asarray(value).take(np.arange(size), axis))
     shape = size, value.shape[1]
     by_row, by_column = jax.device_get((value.by_row, value.by_column))
     if by_row.owners.max() < size:

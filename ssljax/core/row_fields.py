@@ -1,7 +1,7 @@
 """Conversion and checks of what `Rows` hold beside the features."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +9,13 @@ import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
+from ssljax._base.types import Array, ArrayLike
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix, as_matrix
 from ssljax._linalg.sharding import Layout
 
 
-def check_target_shape(targets: Any, num_rows: int, num_classes: int) -> None:
+def check_target_shape(targets: Array, num_rows: int, num_classes: int) -> None:
     """Refuse anything but a row for each row and a column for each class."""
     if targets.shape != (num_rows, num_classes):
         raise ValueError(
@@ -24,7 +25,7 @@ def check_target_shape(targets: Any, num_rows: int, num_classes: int) -> None:
         )
 
 
-def as_targets(targets: Any, num_rows: int, num_classes: int) -> Any:
+def as_targets(targets: ArrayLike, num_rows: int, num_classes: int) -> Array:
     """Checked soft targets, in the working precision."""
     targets = checks.floats("targets", targets)
     check_target_shape(targets, num_rows, num_classes)
@@ -32,7 +33,7 @@ def as_targets(targets: Any, num_rows: int, num_classes: int) -> Any:
     return targets
 
 
-def as_weight(weight: Any, num_rows: int) -> Any:
+def as_weight(weight: ArrayLike, num_rows: int) -> Array:
     """Checked row weights, in the working precision."""
     weight = checks.floats("weight", weight)
     checks.one_per_row("weight", weight.shape, num_rows)
@@ -40,9 +41,9 @@ def as_weight(weight: Any, num_rows: int) -> Any:
     return weight
 
 
-def as_graph(graph: Any, num_rows: int) -> Matrix:
+def as_graph(given: object, num_rows: int) -> Matrix:
     """Checked edge weights, dense or sparse."""
-    graph = as_matrix(graph, name="graph")
+    graph = as_matrix(given, name="graph")
     if getattr(graph, "shape", None) != (num_rows, num_rows):
         raise ValueError(
             f"graph has shape {getattr(graph, 'shape', 'tuple')}, but x has {num_rows} "
@@ -53,7 +54,7 @@ def as_graph(graph: Any, num_rows: int) -> Matrix:
     return graph
 
 
-def graph_requirements(weights: Any) -> Iterator[Requirement]:
+def graph_requirements(weights: Array) -> Iterator[Requirement]:
     """Edge weights are finite and nonnegative."""
     yield checks.finite("graph", weights)
     yield checks.nonnegative(
@@ -61,15 +62,17 @@ def graph_requirements(weights: Any) -> Iterator[Requirement]:
     )
 
 
-def laid_out(layout: Layout, given: Any, check: Callable[[int], Any]) -> jax.Array:
+def laid_out(
+    layout: Layout, given: ArrayLike, check: Callable[[int], Array]
+) -> jax.Array:
     """`check(number of rows)` of an array with one entry per row, over the devices."""
-    if checks.is_traced(given):
+    if isinstance(given, jax.Array) and checks.is_traced(given):
         is_padded = len(given) == layout.padded_rows
         if is_padded or layout.mesh.is_multi_process:
-            return check(layout.padded_rows)
+            return jnp.asarray(check(layout.padded_rows))
         room = [(0, layout.padded_rows - layout.num_rows)] + [(0, 0)] * (given.ndim - 1)
         return jnp.pad(check(layout.num_rows), room)
     if layout.mesh.is_multi_process:
         raise ValueError("data spans processes. Change the rows, and then shard.")
-    is_padded = np.shape(given)[:1] == (layout.padded_rows,)
+    is_padded = np.shape(cast(np.ndarray, given))[:1] == (layout.padded_rows,)
     return layout.place(check(layout.padded_rows if is_padded else layout.num_rows))

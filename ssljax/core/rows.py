@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree, static
-from ssljax._base.types import Classes
+from ssljax._base.types import Array, ArrayLike, Classes, PyTree
 from ssljax._linalg import arrays, matrix, sharding
 from ssljax._linalg.matrix import Features, Matrix, as_matrix
 from ssljax._linalg.sharding import Layout
@@ -74,7 +74,7 @@ class Rows:
             return Schema(self.classes, (self.encoder.width,))
         return Schema(self.classes, matrix.widths(self.x))
 
-    def with_labeled(self, mask: Any) -> Self:
+    def with_labeled(self, mask: ArrayLike) -> Self:
         """Hide the labels outside a boolean `[n]` mask. Works under tracing."""
         mask = self._per_row(mask, lambda size: checks.row_mask("mask", mask, size))
         xp = checks.namespace(mask, self.targets) if self.layout is None else jnp
@@ -83,14 +83,18 @@ class Rows:
         return dataclasses.replace(self, targets=checks.on_device(targets))
 
     def replace(
-        self, *, x: Any = None, targets: Any = None, weight: Any = None
+        self,
+        *,
+        x: object = None,
+        targets: ArrayLike | None = None,
+        weight: ArrayLike | None = None,
     ) -> Self:
         """Change the features, targets or weights of the rows. Works under tracing.
 
         A new `x` owes nothing to the old encoder, which is dropped. In data from
         `from_arrays` it is read as there.
         """
-        changes: dict[str, Any] = {}
+        changes: dict[str, PyTree] = {}
         if x is not None:
             if self.layout is not None:
                 raise ValueError("data is sharded. Replace x first, and then shard.")
@@ -115,7 +119,7 @@ class Rows:
             )
         return dataclasses.replace(self, **changes)
 
-    def map_fields(self, function: Callable[[jax.Array], Any]) -> Self:
+    def map_fields(self, function: Callable[[jax.Array], Array]) -> Self:
         """Apply a function to each array with an entry per row, but not to `x`."""
         rest = jax.tree.map(function, dataclasses.replace(self, x=None, graph=None))
         return dataclasses.replace(rest, x=self.x, graph=self.graph)
@@ -131,13 +135,13 @@ class Rows:
         yield from checks.target_requirements(self.targets)
         yield from checks.label_requirements("data", self.weight @ self.targets > 0)
 
-    def on_mesh(self) -> contextlib.AbstractContextManager[Any]:
+    def on_mesh(self) -> contextlib.AbstractContextManager[object]:
         """A context for work on sharded rows, whatever mesh the caller has set."""
         if self.layout is None:
             return contextlib.nullcontext()
         return sharding.using(self.layout.mesh)
 
-    def _per_row(self, given: Any, check: Callable[[int], Any]) -> jax.Array:
+    def _per_row(self, given: ArrayLike, check: Callable[[int], Array]) -> jax.Array:
         """Check an array that has one entry per row, and lay it out as the rows are."""
         layout = self.layout
         if layout is None:

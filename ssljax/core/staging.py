@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from ssljax._base import checks
 from ssljax._linalg import arrays, matrix, narrowing
+from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.abilities import Declares, abilities_of
 from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.encoders import FormKind, apply_form
@@ -92,9 +94,9 @@ def tame_absent_rows(data: Rows) -> Rows:
     if present.all() or not present.any():
         return data
 
-    def tame(view: Any) -> Any:
+    def tame(view: Matrix) -> Matrix:
         sizes = abs(np.asarray(matrix.stored_values(view))).max(1)
-        rows = np.asarray(view.by_row.owners) if hasattr(view, "by_row") else ...
+        rows = np.asarray(view.by_row.owners) if isinstance(view, SparseMatrix) else ...
         largest = float(sizes[present[rows]].max(initial=1))
         limit = max(largest, min(_ABSENT_RANGE * largest, _LARGEST_ROOT))
         if not limit < sizes.max() < np.inf:

@@ -11,6 +11,7 @@ from ssljax._base.values import (
     is_blank,
     plain_list,
 )
+from ssljax.core.array_rows import encoded_rows
 from ssljax.core.fitting import check_data
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
@@ -75,7 +76,9 @@ def audit(
         if not isinstance(model, Model):
             raise TypeError("training= is for a model of ssljax, which reads its rows.")
         doubts = sampling.signs_of_training(
-            sampling.row_identities(model._read(x), training.encoder),
+            sampling.row_identities(
+                encoded_rows(model.input_encoder, x), training.encoder
+            ),
             sampling.row_identities(training.x, training.encoder),
             (np.asarray(training.labeled) & (np.asarray(training.weight) > 0)).tolist(),
         )

@@ -15,7 +15,7 @@ from ssljax._base.keys import host_random
 from ssljax._base.types import Column, Label
 from ssljax._linalg import matrix
 from ssljax._runtime import programs
-from ssljax.core.array_rows import keeps_shapes
+from ssljax.core.array_rows import encoded_rows, keeps_shapes
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, check_base
 from ssljax.core.model import Model
@@ -254,8 +254,8 @@ def _scorer(
 
     if not isinstance(test, tuple | list) or len(test) != 2:
         raise TypeError("test must be a pair (x, y) of test features and labels.")
-    x = test[0] if data.encoder is None else data.encoder.encode(test[0], "test x")
-    x = x if keeps_shapes(data.encoder) else matrix.as_matrix(x, name="test x")
+    x = encoded_rows(data.encoder, test[0], "test x")
+    x = x if keeps_shapes(data.encoder) else matrix.map_views(matrix.to_device, x)
     count = matrix.num_rows(x)
     # -1 is a class here exactly if it is one in training.
     labeled = np.ones(count, bool) if -1 in data.classes else None

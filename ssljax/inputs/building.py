@@ -2,34 +2,46 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 import jax
 import numpy as np
 
 from ssljax._base import checks, frames
 from ssljax._base.messages import Argument, Message
-from ssljax._base.types import Classes
+from ssljax._base.types import ArrayLike, Classes, Column, Label
 from ssljax._linalg import arrays, matrix
 from ssljax._linalg.matrix import Features, as_matrix
 from ssljax.core import row_fields
 from ssljax.core.array_rows import ArrayRows
-from ssljax.core.encoders import ColumnNames, Encoder, warn_if_merged
+from ssljax.core.encoders import ColumnNames, Encoder
 from ssljax.core.rows import Rows
 from ssljax.inputs import labels as label_codes
+from ssljax.inputs.precision import check_precision
+
+
+class RowOptions(TypedDict, total=False):
+    """The keywords of `Data.from_labels`, which the other constructors hand on."""
+
+    labeled: ArrayLike | None
+    unlabeled: Label
+    weight: ArrayLike | None
+    groups: Column | None
+    graph: object
+    classes: Sequence[Label] | None
 
 
 def labeled_rows(
     name: str,
     x: Features,
-    y: Any,
+    y: Column,
     *,
-    labeled: Any = None,
-    unlabeled: Any = None,
-    weight: Any = None,
-    groups: Any = None,
-    graph: Any = None,
-    classes: Sequence[Any] | None = None,
+    labeled: ArrayLike | None = None,
+    unlabeled: Label = None,
+    weight: ArrayLike | None = None,
+    groups: Column | None = None,
+    graph: object = None,
+    classes: Sequence[Label] | None = None,
 ) -> Rows:
     """`Data.from_labels` for converted features. Errors call the labels `name`."""
     known = () if classes is None else label_codes.sort_classes("classes", classes)
@@ -54,17 +66,24 @@ def labeled_rows(
 
 
 def domain_rows(
-    source: Any, labels: Any, target: Any, *, labeled: Any, unlabeled: Any, weight: Any
+    source: object,
+    labels: Column,
+    target: object,
+    *,
+    labeled: ArrayLike | None,
+    unlabeled: Label,
+    weight: ArrayLike | None,
 ) -> Rows:
     """`Data.from_domains` for matrices and arrays."""
     given = source
+    encoder: Encoder | None
     if getattr(source, "ndim", 2) > 2:
         source = arrays.read(source, "source")
-        encoder: Any = ArrayRows.of(source)
-        target = encoder.encode(target, "target")
+        shapes = ArrayRows.of(source)
+        target, encoder = shapes.encode(target, "target"), shapes
     else:
         source, target, encoder = read_domains(source, target)
-        warn_if_merged(given, "source")
+        check_precision(given, "source")
     frames.check_aligned(source=given, labels=labels, labeled=labeled)
     if matrix.widths(source) != matrix.widths(target):
         raise ValueError(
@@ -81,8 +100,8 @@ def domain_rows(
     codes = np.pad(codes, (0, matrix.num_rows(target)), constant_values=-1)
     if weight is not None and np.shape(weight) != codes.shape:
         raise ValueError(
-            f"weight has shape {np.shape(weight)}, but covers both domains. Pass "
-            f"{len(codes)} weights: the source rows', then the target rows'."
+            f"weight has shape {np.shape(weight)}, but covers both domains. "
+            f"Pass {len(codes)} weights: the source rows', then the target rows'."
         )
     x = tuple(map(matrix.stack_rows, matrix.views(source), matrix.views(target)))
     targets = codes[:, None] == np.arange(len(classes))
@@ -93,7 +112,9 @@ def domain_rows(
     return dataclasses.replace(data, is_target=is_target, encoder=encoder)
 
 
-def read_domains(source: Any, target: Any) -> tuple[Features, Features, Encoder | None]:
+def read_domains(
+    source: object, target: object
+) -> tuple[Features, Features, Encoder | None]:
     """Both samples as matrices, with the target's columns in the source's order."""
     names = ColumnNames.of(source)
     target = target if names is None else names.encode(target, "target")
@@ -104,11 +125,11 @@ def read_domains(source: Any, target: Any) -> tuple[Features, Features, Encoder 
 def build_rows(
     label_name: str | None,
     x: Features,
-    targets: Any,
+    targets: ArrayLike,
     classes: Classes,
-    weight: Any,
-    groups: Any = None,
-    graph: Any = None,
+    weight: ArrayLike | None,
+    groups: Column | None = None,
+    graph: object = None,
 ) -> Rows:
     """Check and convert the fields. With a `label_name`, two classes need labels."""
     num_rows = matrix.num_rows(x)
@@ -128,7 +149,7 @@ def build_rows(
     )
 
 
-def _as_groups(groups: Any, num_rows: int) -> jax.Array:
+def _as_groups(groups: Column, num_rows: int) -> jax.Array:
     """Each row's group as a number. A row without one is alone in its own."""
     found, codes = label_codes.factorize("groups", groups, np.ones(num_rows, bool))
     missing = codes < 0

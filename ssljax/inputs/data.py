@@ -1,24 +1,27 @@
 """The data that users build: rows, with their constructors and the work on the host."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Unpack
 
 import jax
 import numpy as np
 
 from ssljax._base import checks, frames
 from ssljax._base.pytree import pytree
+from ssljax._base.types import ArrayLike, Column, Label, PyTree
 from ssljax._base.values import plain_list
 from ssljax._linalg import arrays, matrix, sharding
 from ssljax._linalg.matrix import as_matrix
 from ssljax._linalg.sharding import Layout
 from ssljax.core import row_fields
 from ssljax.core.array_rows import ArrayRows, keeps_shapes
-from ssljax.core.encoders import Block, ColumnNames, find_columns, warn_if_merged
+from ssljax.core.encoders import Block, ColumnNames, find_columns
 from ssljax.core.rows import Rows
 from ssljax.inputs import building, raw
 from ssljax.inputs import labels as label_codes
+from ssljax.inputs.building import RowOptions
+from ssljax.inputs.precision import check_precision
 
 
 @pytree
@@ -47,15 +50,15 @@ class Data(Rows):
     @classmethod
     def from_labels(
         cls,
-        x: Any,
-        y: Any,
+        x: object,
+        y: Column,
         *,
-        labeled: Any = None,
-        unlabeled: Any = None,
-        weight: Any = None,
-        groups: Any = None,
-        graph: Any = None,
-        classes: Sequence[Any] | None = None,
+        labeled: ArrayLike | None = None,
+        unlabeled: Label = None,
+        weight: ArrayLike | None = None,
+        groups: Column | None = None,
+        graph: object = None,
+        classes: Sequence[Label] | None = None,
     ) -> "Data":
         """Build data from one label per row.
 
@@ -76,7 +79,7 @@ class Data(Rows):
                 labels of some, or of all. No label among them draws a warning.
         """
         given, x = x, as_matrix(x)
-        warn_if_merged(given)
+        check_precision(given)
         frames.check_aligned(
             x=given, y=y, labeled=labeled, weight=weight, groups=groups, graph=graph
         )
@@ -95,7 +98,12 @@ class Data(Rows):
 
     @classmethod
     def from_arrays(
-        cls, x: Any, y: Any, *, is_target: Any = None, **keywords: Any
+        cls,
+        x: object,
+        y: Column,
+        *,
+        is_target: ArrayLike | None = None,
+        **keywords: Unpack[RowOptions],
     ) -> "Data":
         """Build data for a network, from arrays that keep their shapes and types.
 
@@ -122,13 +130,13 @@ class Data(Rows):
     @classmethod
     def from_texts(
         cls,
-        texts: Any,
-        labels: Any,
+        texts: Iterable[str | None],
+        labels: Column,
         *,
         sentences: Any = False,
         characters: bool | None = None,
-        descriptions: Mapping[Any, str] | None = None,
-        **keywords: Any,
+        descriptions: Mapping[Label, str] | None = None,
+        **keywords: Unpack[RowOptions],
     ) -> "Data":
         """Build data from raw texts. A model fitted on it takes raw texts too.
 
@@ -159,14 +167,14 @@ class Data(Rows):
     @classmethod
     def from_table(
         cls,
-        frame: Any,
-        label: Any,
+        frame: object,
+        label: Column,
         *,
-        kinds: Mapping[Any, str] | None = None,
+        kinds: Mapping[Hashable, str] | None = None,
         sentences: Any = False,
         characters: bool | None = None,
-        descriptions: Mapping[Any, str] | None = None,
-        **keywords: Any,
+        descriptions: Mapping[Label, str] | None = None,
+        **keywords: Unpack[RowOptions],
     ) -> "Data":
         """Build data from a raw table. A model fitted on it takes such tables too.
 
@@ -202,13 +210,13 @@ class Data(Rows):
     @classmethod
     def from_targets(
         cls,
-        x: Any,
-        targets: Any,
+        x: object,
+        targets: ArrayLike,
         *,
-        classes: Sequence[Any] | None = None,
-        weight: Any = None,
-        groups: Any = None,
-        graph: Any = None,
+        classes: Sequence[Label] | None = None,
+        weight: ArrayLike | None = None,
+        groups: Column | None = None,
+        graph: object = None,
     ) -> "Data":
         """Build data from soft targets. The other arguments are as in `from_labels`.
 
@@ -219,7 +227,7 @@ class Data(Rows):
                 after the classes is matched by name.
         """
         given, x = x, as_matrix(x)
-        warn_if_merged(given)
+        check_precision(given)
         frames.check_aligned(
             x=given, targets=targets, weight=weight, groups=groups, graph=graph
         )
@@ -245,13 +253,13 @@ class Data(Rows):
     def from_domains(
         cls,
         *,
-        source: Any,
-        labels: Any,
-        target: Any,
-        labeled: Any = None,
-        unlabeled: Any = None,
-        weight: Any = None,
-        kinds: Mapping[Any, str] | None = None,
+        source: object,
+        labels: Column,
+        target: object,
+        labeled: ArrayLike | None = None,
+        unlabeled: Label = None,
+        weight: ArrayLike | None = None,
+        kinds: Mapping[Hashable, str] | None = None,
         sentences: Any = False,
     ) -> "Data":
         """Build data from a labeled source domain and an unlabeled target domain.
@@ -274,7 +282,7 @@ class Data(Rows):
         return cls._of(building.domain_rows(source, labels, target, **keywords))
 
     @classmethod
-    def _of(cls, rows: Rows, **changes: Any) -> "Data":
+    def _of(cls, rows: Rows, **changes: PyTree) -> "Data":
         return cls(**vars(rows) | changes)
 
     @property
@@ -287,7 +295,7 @@ class Data(Rows):
         """A name for each column of `x`, unless it came as a bare matrix."""
         return None if self.encoder is None else self.encoder.feature_names()
 
-    def take(self, rows: Any) -> "Data":
+    def take(self, rows: ArrayLike | slice) -> "Data":
         """The given rows, with their labels, weights, groups, domains and edges.
 
         The classes stay, even where no chosen row has one. It runs on the host: under
@@ -308,7 +316,9 @@ class Data(Rows):
         rest = self.map_fields(lambda array: np.asarray(array)[rows])
         groups, graph = rest.groups, self.graph
         if groups is not None:
-            groups = np.unique(groups, return_inverse=True)[1].astype(np.int32)
+            groups = jax.device_put(
+                np.unique(groups, return_inverse=True)[1].astype(np.int32)
+            )
         if graph is not None:
             graph = as_matrix(matrix.to_host(graph)[rows][:, rows])
         x = jax.tree.map(
@@ -320,7 +330,7 @@ class Data(Rows):
             dataclasses.replace(rest, x=x, graph=graph, groups=groups)
         )
 
-    def with_labels(self, rows: Any, labels: Any) -> "Data":
+    def with_labels(self, rows: ArrayLike | slice, labels: Column) -> "Data":
         """Label some rows, on the host. The features are shared, not converted again.
 
         Args:
@@ -354,7 +364,7 @@ class Data(Rows):
             self, targets=jax.device_put(targets), classes=classes
         )
 
-    def _row_numbers(self, method: str, rows: Any) -> np.ndarray:
+    def _row_numbers(self, method: str, rows: ArrayLike | slice) -> np.ndarray:
         if self.layout is not None:
             raise ValueError(f"data is sharded. Call {method} first, and then shard.")
         if checks.is_traced((self, rows)):

@@ -5,13 +5,12 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.messages import Argument, Message
-from ssljax._base.types import Classes
+from ssljax._base.types import ArrayLike, Classes, Column, Label
 from ssljax._base.values import (
     MISSING_AS_TYPED,
     as_list,
@@ -28,7 +27,9 @@ _MISSING_AS_TEXT = ("-1", "nan", "NaN", "None", "<NA>")
 _MOST_FRACTIONS, _MOST_LONE_NUMBERS = 20, 200
 
 
-def factorize(name: str, values: Any, keep: np.ndarray) -> tuple[list[Any], np.ndarray]:
+def factorize(
+    name: str, values: Column, keep: np.ndarray
+) -> tuple[list[Label], np.ndarray]:
     """Number the distinct values in the rows that `keep` marks.
 
     Returns:
@@ -53,7 +54,7 @@ def factorize(name: str, values: Any, keep: np.ndarray) -> tuple[list[Any], np.n
     return found, codes
 
 
-def _as_objects(values: Any) -> np.ndarray:
+def _as_objects(values: Column) -> np.ndarray:
     """NumPy would turn NaN among strings into text, and integers into floats."""
     if isinstance(values, np.ndarray):
         return values
@@ -62,7 +63,7 @@ def _as_objects(values: Any) -> np.ndarray:
     return np.asarray(values, dtype=object)
 
 
-def sort_classes(name: str, classes: Iterable[Any]) -> Classes:
+def sort_classes(name: str, classes: Iterable[object]) -> Classes:
     """Sort distinct labels, as Python objects."""
     labels = plain_list(classes)
     if any(map(is_missing, labels)) or len(set(labels)) != len(labels):
@@ -79,11 +80,11 @@ def sort_classes(name: str, classes: Iterable[Any]) -> Classes:
 
 def encode(
     name: str,
-    y: Any,
+    y: Column,
     num_rows: int,
     *,
-    labeled: Any = None,
-    unlabeled: Any = None,
+    labeled: ArrayLike | None = None,
+    unlabeled: Label = None,
     known: Classes = (),
     warn: bool = True,
 ) -> tuple[Classes, np.ndarray]:
@@ -98,7 +99,7 @@ def encode(
             "jit or vmap, and call data.with_labeled(mask) inside."
         )
     if labeled is not None:
-        keep = checks.row_mask("labeled", labeled, num_rows)
+        keep = np.asarray(checks.row_mask("labeled", labeled, num_rows))
     found, codes = factorize(name, y, keep)
 
     if np.ndim(unlabeled):
@@ -120,7 +121,7 @@ def encode(
     return classes, np.array([*(position.get(label, -1) for label in found), -1])[codes]
 
 
-def _as_meant(label: Any) -> Any:
+def _as_meant(label: Label) -> Label:
     """One value for all the ways in which a label can be typed."""
     if not isinstance(label, str):
         return label
@@ -128,9 +129,9 @@ def _as_meant(label: Any) -> Any:
     return decimal.Decimal(text) if re.fullmatch(r"[+-]?\d+(\.\d*)?", text) else text
 
 
-def _doubts(classes: Classes, known: Classes, marker: Any, count: int) -> list[str]:
+def _doubts(classes: Classes, known: Classes, marker: Label, count: int) -> list[str]:
     """What looks like a slip among the classes of `count` rows, with the remedy."""
-    spellings: dict[Any, list[Any]] = {}
+    spellings: dict[Label, list[Label]] = {}
     for label in dict.fromkeys([*known, *classes]):
         spellings.setdefault(_as_meant(label), []).append(label)
     new = set(classes) - set(known)
@@ -165,7 +166,7 @@ def _doubts(classes: Classes, known: Classes, marker: Any, count: int) -> list[s
     return doubts
 
 
-def _refuse_ambiguous(name: str, found: list[Any]) -> None:
+def _refuse_ambiguous(name: str, found: list[Label]) -> None:
     if set(found) in ({-1, 1}, {"-1", "1"}, {"-1", "+1"}):
         return
     for marker in (-1, *_MISSING_AS_TEXT):

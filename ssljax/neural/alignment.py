@@ -3,15 +3,15 @@
 import abc
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
+from ssljax._base.types import PyTree
 from ssljax.core.rows import Rows, target_rows
-from ssljax.neural.augment import augmentation, augmented
+from ssljax.neural.augment import Augment, augmentation, augmented
 from ssljax.neural.batches import Batch, joined, unlabeled_weight
 from ssljax.neural.network import GradientModel
 from ssljax.neural.training import NetworkLearner, Outcome
@@ -22,7 +22,7 @@ class Alignment(NetworkLearner):
     """The second batch is of target rows, and the loss compares the two's features."""
 
     _: dataclasses.KW_ONLY
-    augment: Any = augmentation(None)
+    augment: Augment | None = augmentation(None)
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from super().requirements(data)
@@ -41,8 +41,8 @@ class Alignment(NetworkLearner):
 
     @abc.abstractmethod
     def _distance(
-        self, source: jax.Array, target: jax.Array, is_source: jax.Array, memory: Any
-    ) -> tuple[jax.Array, Any, tuple[jax.Array, ...]]:
+        self, source: jax.Array, target: jax.Array, is_source: jax.Array, memory: PyTree
+    ) -> tuple[jax.Array, PyTree, tuple[jax.Array, ...]]:
         """The loss, the next memory and the metrics, from standardized features.
 
         Rows of `source` outside `is_source` are labeled target rows, and do not count.
@@ -54,7 +54,11 @@ class Alignment(NetworkLearner):
         return jnp.where(data.is_target, data.weight, 0)
 
     def _evaluate(
-        self, network: GradientModel, average: GradientModel, batch: Batch, memory: Any
+        self,
+        network: GradientModel,
+        average: GradientModel,
+        batch: Batch,
+        memory: PyTree,
     ) -> Outcome:
         augment_key, key = jax.random.split(batch.key)
         rows = augmented(

@@ -5,8 +5,8 @@ Their strengths are real-valued settings, so `grid` varies them as `"augment.std
 
 import abc
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,30 +14,34 @@ import jax.numpy as jnp
 from ssljax._base import settings
 from ssljax._base.pytree import pytree, static
 from ssljax._base.settings import Real, Settings
+from ssljax._base.types import PyTree
 from ssljax._linalg import arrays
 from ssljax._linalg.chunks import gather
+
+Augment: TypeAlias = Callable[[jax.Array, PyTree], PyTree]
+"""An `Augmentation`, or a plain function of a key and one row."""
 
 
 class Augmentation(Settings, abc.ABC):
     """A random change to a row that should not change its class."""
 
     @abc.abstractmethod
-    def __call__(self, key: jax.Array, row: Any) -> Any:
+    def __call__(self, key: jax.Array, row: PyTree) -> PyTree:
         """The changed row. For a batch, use `jax.vmap`."""
 
 
 @pytree
 class _Function(Augmentation):
-    function: Callable[[jax.Array, Any], Any] = static()
+    function: Augment = static()
 
-    def __call__(self, key: jax.Array, row: Any) -> Any:
+    def __call__(self, key: jax.Array, row: PyTree) -> PyTree:
         return self.function(key, row)
 
     def __repr__(self) -> str:
         return repr(self.function)
 
 
-def _as_augmentation(name: str, value: Any) -> Augmentation:
+def _as_augmentation(name: str, value: object) -> Augmentation:
     if not callable(value) or isinstance(value, type):
         raise TypeError(
             f"{name} must be a function of a key and one row, such as "
@@ -46,12 +50,12 @@ def _as_augmentation(name: str, value: Any) -> Augmentation:
     return value if isinstance(value, Augmentation) else _Function(value)
 
 
-def augmentation(default: Any = dataclasses.MISSING) -> Any:
+def augmentation(default: object = dataclasses.MISSING) -> Any:
     """Declare a setting that holds an `Augmentation`, or a plain function as one."""
     return settings.setting(default, _as_augmentation)
 
 
-def augmented(augment: Augmentation | None, key: jax.Array, rows: Any) -> Any:
+def augmented(augment: Augment | None, key: jax.Array, rows: PyTree) -> PyTree:
     """Each row of a batch, changed under its own key."""
     if augment is None:
         return rows
@@ -82,7 +86,7 @@ class Chain(Augmentation):
         [1.0, 1.0]
     """
 
-    steps: Any
+    steps: Sequence[Augment]
 
     def __post_init__(self) -> None:
         if not isinstance(self.steps, list | tuple):
@@ -92,7 +96,7 @@ class Chain(Augmentation):
         steps = tuple(_as_augmentation("Each step", step) for step in self.steps)
         object.__setattr__(self, "steps", steps)
 
-    def __call__(self, key: jax.Array, row: Any) -> Any:
+    def __call__(self, key: jax.Array, row: PyTree) -> PyTree:
         for number, step in enumerate(self.steps):
             row = step(jax.random.fold_in(key, number), row)
         return row
@@ -108,7 +112,7 @@ class Noise(Augmentation):
 
     std: Real = settings.real(0.1, at_least=0)
 
-    def __call__(self, key: jax.Array, row: Any) -> Any:
+    def __call__(self, key: jax.Array, row: PyTree) -> PyTree:
         reals, rebuild = arrays.real_part(row, "The row")
         return rebuild(
             (real + self.std * jax.random.normal(own, real.shape)).astype(real.dtype)
@@ -133,7 +137,7 @@ class Mask(Augmentation):
     _: dataclasses.KW_ONLY
     value: Real = settings.real(0.0)
 
-    def __call__(self, key: jax.Array, row: Any) -> Any:
+    def __call__(self, key: jax.Array, row: PyTree) -> PyTree:
         row = _one_array(self, row)
         is_masked = jax.random.bernoulli(key, self.rate, row.shape)
         return jnp.where(is_masked, jnp.asarray(self.value).astype(row.dtype), row)
@@ -144,7 +148,7 @@ class _OnImages(Augmentation):
     _: dataclasses.KW_ONLY
     channels_first: bool = settings.flag(False)
 
-    def __call__(self, key: jax.Array, row: Any) -> Any:
+    def __call__(self, key: jax.Array, row: PyTree) -> PyTree:
         row = _one_array(self, row)
         if row.ndim not in (2, 3):
             raise ValueError(
@@ -290,7 +294,7 @@ def _pixels(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
     return jnp.where(is_inside[..., None], found, jnp.zeros_like(found))
 
 
-def _one_array(augment: Augmentation, row: Any) -> jax.Array:
+def _one_array(augment: Augmentation, row: PyTree) -> jax.Array:
     if not hasattr(row, "shape"):
         raise TypeError(
             f"{type(augment).__name__} takes one array, but a row is a "

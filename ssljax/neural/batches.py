@@ -1,10 +1,11 @@
 """Drawing rows by weight, so that a plain mean over a batch is a weighted one."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from ssljax._linalg.matrix import Features
 from ssljax.core.rows import Rows
 
 
@@ -18,8 +19,8 @@ class Batch(NamedTuple):
         key: For augmentations and dropout.
     """
 
-    labeled: Any
-    unlabeled: Any
+    labeled: Features
+    unlabeled: Features
     is_source: jax.Array
     key: jax.Array
 
@@ -57,6 +58,6 @@ def unlabeled_weight(data: Rows) -> jax.Array:
     return jnp.where(weight.any(), weight, data.weight)
 
 
-def joined(first: Any, second: Any) -> Any:
+def joined(first: Features, second: Features) -> Features:
     """Two batches as one, so that they pass the network together."""
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), first, second)

@@ -1,7 +1,6 @@
 """Deep CORAL: features with the same first two moments in both domains."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 from ssljax._base import settings
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
+from ssljax._base.types import PyTree
 from ssljax.neural.alignment import Alignment
 from ssljax.objectives import coral_loss
 
@@ -37,7 +37,7 @@ class CORAL(Alignment):
     mean_weight: Real = settings.real(1.0, at_least=0)
 
     def _distance(
-        self, source: jax.Array, target: jax.Array, is_source: jax.Array, memory: Any
+        self, source: jax.Array, target: jax.Array, is_source: jax.Array, memory: PyTree
     ) -> tuple[jax.Array, None, tuple[()]]:
         gap = is_source @ source / jnp.maximum(is_source.sum(), 1) - target.mean(0)
         loss = coral_loss(source, target, source_weight=is_source)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ import optax
 from ssljax._base import settings
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
+from ssljax._base.types import PyTree
 from ssljax.core.rows import Rows
 from ssljax.neural.alignment import Alignment
 from ssljax.neural.network import GradientModel, blank_row
@@ -46,7 +46,9 @@ class DANN(Alignment):
     critic_width: int = settings.integer(128)
     critic_learning_rate: Real = settings.real(1e-3, above=0)
 
-    def _first_memory(self, network: GradientModel, data: Rows, key: jax.Array) -> Any:
+    def _first_memory(
+        self, network: GradientModel, data: Rows, key: jax.Array
+    ) -> PyTree:
         features = jax.eval_shape(network.run, blank_row(data.x), key).features
         shape, dtype = (features.shape[1], self.critic_width), features.dtype
         hidden = jax.nn.initializers.he_normal()(key, shape, dtype)
@@ -55,8 +57,8 @@ class DANN(Alignment):
         return critic, optax.adam(self.critic_learning_rate).init(critic)
 
     def _distance(
-        self, source: jax.Array, target: jax.Array, is_source: jax.Array, memory: Any
-    ) -> tuple[jax.Array, Any, tuple[jax.Array]]:
+        self, source: jax.Array, target: jax.Array, is_source: jax.Array, memory: PyTree
+    ) -> tuple[jax.Array, PyTree, tuple[jax.Array]]:
         # Each domain counts for half, whatever the sizes of the batches.
         shares = (
             is_source / jnp.maximum(is_source.sum(), 1),
@@ -65,7 +67,7 @@ class DANN(Alignment):
         weight = jnp.concatenate(shares).astype(source.dtype) / 2
         signs = jnp.where(jnp.arange(len(weight)) < len(source), -1, 1)
 
-        def judge(critic: Any) -> tuple[jax.Array, jax.Array]:
+        def judge(critic: PyTree) -> tuple[jax.Array, jax.Array]:
             hidden, offsets, output, bias = critic
             units = jax.nn.relu(jnp.concatenate([source, target]) @ hidden + offsets)
             margins = signs * (units @ output + bias)

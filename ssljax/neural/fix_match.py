@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from ssljax._base import settings
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
-from ssljax._base.settings import Real
+from ssljax._base.settings import Proportions, Real
 from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import proportion_requirements, resolve_proportions
-from ssljax.neural.augment import augmentation, augmented
+from ssljax.neural.augment import Augment, augmentation, augmented
 from ssljax.neural.batches import Batch, joined
 from ssljax.neural.network import GradientModel
 from ssljax.neural.training import NetworkLearner, Outcome
@@ -64,12 +64,12 @@ class FixMatch(NetworkLearner):
 
     _METRICS = ("passing",)
 
-    augment: Any = augmentation()
+    augment: Augment = augmentation()
     _: dataclasses.KW_ONLY
-    weak: Any = augmentation(None)
+    weak: Augment | None = augmentation(None)
     threshold: Real = settings.real(0.95, at_least=0, at_most=1)
     adaptive: bool = settings.flag(False)
-    class_proportions: Any = settings.proportions(None)
+    class_proportions: Proportions = settings.proportions(None)
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from super().requirements(data)

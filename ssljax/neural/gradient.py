@@ -14,11 +14,12 @@ import optax
 from ssljax._base import checks, settings
 from ssljax._base.checks import Requirement
 from ssljax._base.keys import row_uniform
-from ssljax._base.numerics import all_finite, full_precision
+from ssljax._base.numerics import all_finite
 from ssljax._base.pytree import pytree, static
 from ssljax._base.settings import Rate, Real
+from ssljax._base.types import PyTree
 from ssljax._linalg import matrix
-from ssljax._runtime import programs
+from ssljax._linalg.matrix import Features
 from ssljax._runtime.convolutions import with_fast_convolutions
 from ssljax.core.abilities import Abilities
 from ssljax.core.array_rows import keeps_shapes
@@ -42,17 +43,17 @@ from ssljax.neural.network import (
     GradientModel,
     batch_reader,
     blank_row,
-    probe_gently,
     rows_are_independent,
 )
 from ssljax.objectives.bregman import Psi, psi_cross_entropy, xlogx
 from ssljax.objectives.weighted import weighted_log_loss
 
 S = TypeVar("S")
+_Descent = tuple[GradientModel, optax.OptState]
 
 
 @pytree
-class Gradient(Learner):
+class Gradient(Learner[GradientModel]):
     r"""Train any differentiable classifier on weighted rows with soft targets.
 
     .. math::
@@ -67,8 +68,8 @@ class Gradient(Learner):
     starting loss and that of a uniform guess.
 
     For a module of Flax or Equinox, use `from_module`. A prediction must not depend on
-    the rest of its batch: `fit` warns of a plain function of a matrix that breaks this
-    rule, and refuses any other such network.
+    the rest of its batch, and `fit` refuses a network whose does. A plain function that
+    takes only the whole matrix, as over a graph of its rows, is given just that.
 
     Attributes:
         init: `init(key, x)` returns the parameters; `x` is a batch of one dense row of
@@ -102,8 +103,8 @@ class Gradient(Learner):
         ['left']
     """
 
-    init: Callable[[jax.Array, Any], Any] | None = static()
-    apply: Callable[..., Any] = static()
+    init: Callable[[jax.Array, Features], PyTree] | None = static()
+    apply: Callable[..., PyTree] = static()
     _: dataclasses.KW_ONLY
     optimizer: Optimizer = settings.setting(optax.adam, check_optimizer, is_static=True)
     learning_rate: Rate | None = settings.real(None, above=0, or_schedule=True)
@@ -115,7 +116,7 @@ class Gradient(Learner):
     differentiable: bool = settings.flag(False)
     progress: bool = settings.flag(False)
     stateful: bool = settings.flag(False)
-    start: Any = dataclasses.field(default=None, repr=False)
+    start: PyTree = dataclasses.field(default=None, repr=False)
     # How many places the labeled rows need, if the host has counted them.
     _room: int | None = dataclasses.field(
         default=None, init=False, repr=False, metadata={"static": True}
@@ -124,7 +125,9 @@ class Gradient(Learner):
     abilities = Abilities(takes_arrays=True, can_shard=True)
 
     @classmethod
-    def from_module(cls, module: Any, *, variables: Any = None, **options: Any) -> Self:
+    def from_module(
+        cls, module: object, *, variables: PyTree = None, **options: Any
+    ) -> Self:
         """Train a module of Flax NNX, Flax Linen or Equinox, which is left unchanged.
 
         The module is called on a batch, or in Equinox on each row. Dropout gets keys,
@@ -169,7 +172,8 @@ class Gradient(Learner):
         return getattr(self.psi, "func", None) is xlogx.func
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
-        yield rows_are_independent(self._untrained(data, jax.random.key(0)), data)
+        if self._takes_any_batch(data):
+            yield _independence(self, data)
 
     def train(self, data: Rows, key: jax.Array) -> Fit[GradientModel]:
         return self._descend(data, key, self._untrained(data, key))
@@ -198,7 +202,7 @@ class Gradient(Learner):
         state = jax.tree.map(jnp.asarray, state)
         return self._network(data, real_parameters(name, params), state)
 
-    def _network(self, data: Rows, params: Any, state: Any) -> GradientModel:
+    def _network(self, data: Rows, params: PyTree, state: PyTree) -> GradientModel:
         rows = data.encoder if keeps_shapes(data.encoder) else None
         return GradientModel(
             params,
@@ -217,7 +221,7 @@ class Gradient(Learner):
         is_sparse = any(map(matrix.is_sparse, matrix.views(data.x)))
         if is_sparse and (self.differentiable or checks.is_traced(self)):
             return self
-        if self.batch_size is None and not self._may_skip_rows(data):
+        if self.batch_size is None and not self._takes_any_batch(data):
             return self
         is_labeled = np.asarray(data.targets).any(-1) & (np.asarray(data.weight) > 0)
         room = max(int(is_labeled.sum()), 1)
@@ -228,13 +232,17 @@ class Gradient(Learner):
         object.__setattr__(sized, "_room", room)
         return sized
 
-    def _may_skip_rows(self, data: Rows) -> bool:
+    def _takes_any_batch(self, data: Rows) -> bool:
+        """A plain function of a matrix does not if it holds a graph of all the rows."""
         if self.stateful or keeps_shapes(data.encoder):
-            return True  # One that mixes rows is refused.
+            return True
         lane = jax.tree.map(lambda a: a[0], self) if np.ndim(self.tol) else self
-        with data.on_mesh():
-            is_alike = _keeps_rows_apart(lane, data)
-        return not checks.is_traced(is_alike) and bool(is_alike)
+        try:
+            with data.on_mesh():
+                jax.eval_shape(_independence, lane, data)
+        except Exception:  # The fit raises any fault that all the rows meet too.
+            return False
+        return True
 
     def _descend(
         self, data: Rows, key: jax.Array, network: GradientModel
@@ -280,7 +288,7 @@ class Gradient(Learner):
             differentiable=self.differentiable,
             progress=self.progress,
         )
-        return fit.replace(model=network.replace(params=fit.model))
+        return fit.with_model(network.replace(params=fit.model), fit.targets)
 
     def _in_batches(
         self, data: Rows, share: jax.Array, key: jax.Array, network: GradientModel
@@ -295,7 +303,7 @@ class Gradient(Learner):
 
         def batch_loss(
             network: GradientModel, order: jax.Array, key: jax.Array, number: jax.Array
-        ) -> Callable[[Any], tuple[jax.Array, Any]]:
+        ) -> Callable[[PyTree], tuple[jax.Array, PyTree]]:
             position = number * size + jnp.arange(size)
             # A short batch is filled with labeled rows, at weight 0. Running statistics
             # would be skewed by copies of the last one.
@@ -306,7 +314,7 @@ class Gradient(Learner):
             weight = jnp.where(position < count, share[batch] * num_batches, 0)
             key = jax.random.fold_in(key, number)
 
-            def loss(params: Any) -> tuple[jax.Array, Any]:
+            def loss(params: PyTree) -> tuple[jax.Array, PyTree]:
                 output = network.replace(params=params).run(x, key)
                 return self._total(output.logits, targets, weight), output.state
 
@@ -323,7 +331,7 @@ class Gradient(Learner):
 
             return jax.lax.fori_loop(0, -(-room // size), visit_if_any, state)
 
-        def report(state: tuple[GradientModel, Any], order: jax.Array) -> Step[Any]:
+        def report(state: _Descent, order: jax.Array) -> Step[_Descent]:
             network = state[0]
             total = each_batch(
                 lambda number, total: (
@@ -334,13 +342,13 @@ class Gradient(Learner):
             metrics = {"objective": total / num_batches}
             return Step(state, metrics, failed=~all_finite(network))
 
-        def epoch(state: tuple[GradientModel, Any], number: jax.Array) -> Step[Any]:
+        def epoch(state: _Descent, number: jax.Array) -> Step[_Descent]:
             order_key = jax.random.fold_in(key, number)
             draws = jnp.where(is_used, row_uniform(order_key, is_used), 2)
             order = labeled[jnp.argsort(draws)]
             own_key = jax.random.fold_in(order_key, 0)  # The rows' keys count from 1.
 
-            def update(number: jax.Array, state: Any) -> Any:
+            def update(number: jax.Array, state: _Descent) -> _Descent:
                 loss = batch_loss(state[0], order, own_key, number)
                 params, solver_state, _, own = take_step_with_aux(
                     solver, loss, state[0].params, state[1]
@@ -356,7 +364,7 @@ class Gradient(Learner):
             differentiable=self.differentiable,
             progress="Gradient" if self.progress else None,
         )
-        return fit.replace(model=fit.model[0])
+        return fit.with_model(fit.model[0], fit.targets)
 
     def _total(
         self, logits: jax.Array, targets: jax.Array, weight: jax.Array
@@ -381,9 +389,6 @@ class Gradient(Learner):
         return weight @ losses
 
 
-# It runs on a few rows, so it is compiled quickly.
-@functools.partial(programs.compiled, work=lambda *_: 0)
-def _keeps_rows_apart(learner: Gradient, data: Rows) -> Any:
-    with full_precision():
-        data = prepare(learner, data)
-        return probe_gently(learner._untrained(data, jax.random.key(0)), data)[0]
+def _independence(learner: Gradient, data: Rows) -> Requirement:
+    data = prepare(learner, data)
+    return rows_are_independent(learner._untrained(data, jax.random.key(0)), data)

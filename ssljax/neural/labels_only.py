@@ -1,12 +1,12 @@
 """The supervised baseline of the learners on the shared loop."""
 
 import dataclasses
-from typing import Any
 
 import jax
 
 from ssljax._base.pytree import pytree
-from ssljax.neural.augment import augmentation, augmented
+from ssljax._base.types import PyTree
+from ssljax.neural.augment import Augment, augmentation, augmented
 from ssljax.neural.batches import Batch
 from ssljax.neural.network import GradientModel
 from ssljax.neural.training import NetworkLearner, Outcome
@@ -25,13 +25,17 @@ class LabelsOnly(NetworkLearner):
     """
 
     _: dataclasses.KW_ONLY
-    augment: Any = augmentation(None)
+    augment: Augment | None = augmentation(None)
 
     def baseline(self) -> "LabelsOnly":
         return self
 
     def _evaluate(
-        self, network: GradientModel, average: GradientModel, batch: Batch, memory: Any
+        self,
+        network: GradientModel,
+        average: GradientModel,
+        batch: Batch,
+        memory: PyTree,
     ) -> Outcome:
         augment_key, key = jax.random.split(batch.key)
         output = network.run(augmented(self.augment, augment_key, batch.labeled), key)

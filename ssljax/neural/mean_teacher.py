@@ -1,7 +1,6 @@
 """Mean Teacher: agree with a running average of the network."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,8 @@ import jax.numpy as jnp
 from ssljax._base import settings
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
-from ssljax.neural.augment import augmentation, augmented
+from ssljax._base.types import PyTree
+from ssljax.neural.augment import Augment, augmentation, augmented
 from ssljax.neural.batches import Batch, joined
 from ssljax.neural.network import GradientModel
 from ssljax.neural.training import NetworkLearner, Outcome
@@ -34,13 +34,17 @@ class MeanTeacher(NetworkLearner):
         Tarvainen and Valpola (2017), Mean teachers are better role models.
     """
 
-    augment: Any = augmentation()
+    augment: Augment = augmentation()
     _: dataclasses.KW_ONLY
-    weak: Any = augmentation(None)
+    weak: Augment | None = augmentation(None)
     unlabeled_weight: Real = settings.real(3.0, at_least=0)
 
     def _evaluate(
-        self, network: GradientModel, average: GradientModel, batch: Batch, memory: Any
+        self,
+        network: GradientModel,
+        average: GradientModel,
+        batch: Batch,
+        memory: PyTree,
     ) -> Outcome:
         keys = jax.random.split(batch.key, 4)
         # As in FixMatch, the running statistics come from the pass over weak rows.

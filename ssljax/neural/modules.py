@@ -9,12 +9,14 @@ import dataclasses
 import inspect
 import sys
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
+from ssljax._base.types import PyTree
 from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Features
 from ssljax._linalg.rows import SparseRows
 
 # What modules call the mode, and the value that means training.
@@ -23,7 +25,10 @@ _MODE_FLAGS = {
     **dict.fromkeys(["deterministic", "use_running_average", "inference"], False),
 }
 
-Start = tuple[Any, Any]
+Module: TypeAlias = Any
+"""Of Flax or Equinox, whose types are not imported either."""
+
+Start = tuple[PyTree, PyTree]
 """Parameters and state."""
 
 
@@ -37,19 +42,30 @@ class Apply(abc.ABC):
     func: type
 
     def __call__(
-        self, params: Any, state: Any, x: Any, *, key: Any, training: bool
-    ) -> tuple[Any, Any]:
+        self,
+        params: PyTree,
+        state: PyTree,
+        x: Features,
+        *,
+        key: jax.Array | None,
+        training: bool,
+    ) -> tuple[PyTree, PyTree]:
         is_sparse = matrix.is_sparse(x) or isinstance(x, SparseRows)
         return self._call(params, state, x.todense() if is_sparse else x, key, training)
 
     @abc.abstractmethod
-    def rebuild(self, params: Any, state: Any) -> Any:
+    def rebuild(self, params: PyTree, state: PyTree) -> PyTree:
         """The network as its library holds one, in evaluation mode."""
 
     @abc.abstractmethod
     def _call(
-        self, params: Any, state: Any, x: Any, key: Any, training: bool
-    ) -> tuple[Any, Any]: ...
+        self,
+        params: PyTree,
+        state: PyTree,
+        x: Features,
+        key: jax.Array | None,
+        training: bool,
+    ) -> tuple[PyTree, PyTree]: ...
 
     @abc.abstractmethod
     def _architecture(self) -> Hashable: ...
@@ -70,7 +86,7 @@ class Apply(abc.ABC):
     def __repr__(self) -> str:
         return f"<{self.func.__name__}>"
 
-    def _accepted(self, training: bool, **others: Any) -> dict[str, Any]:
+    def _accepted(self, training: bool, **others: object) -> dict[str, object]:
         """Those of the mode's flags, and of `others`, that `__call__` takes."""
         names = inspect.signature(self.func.__call__).parameters
         offered = _flags(training) | others
@@ -85,7 +101,7 @@ class Adapted(NamedTuple):
     start: Start | None
 
 
-def adapt(module: Any, variables: Any = None) -> Adapted:
+def adapt(module: Module, variables: PyTree = None) -> Adapted:
     """The `init`, `apply` and `start` of a module, or of a function that builds one."""
     if _is_instance(module, "flax.linen"):
         linen = _Linen(module)
@@ -95,7 +111,7 @@ def adapt(module: Any, variables: Any = None) -> Adapted:
         raise TypeError("variables is for Flax Linen. Other modules hold their own.")
     if (built := _split(module)) is not None:
         return Adapted(None, *built)
-    found: list[Any] = []
+    found: list[tuple[Apply, Start] | None] = []
     if callable(module) and not isinstance(module, type):
         jax.eval_shape(lambda: found.append(_split(module(jax.random.key(0)))))
     if not found or found[0] is None:
@@ -109,9 +125,9 @@ def adapt(module: Any, variables: Any = None) -> Adapted:
 
 @dataclasses.dataclass(frozen=True)
 class _Init:
-    source: Any
+    source: "_Linen | Callable[[jax.Array], Module]"
 
-    def __call__(self, key: jax.Array, x: Any) -> Start:
+    def __call__(self, key: jax.Array, x: Features) -> Start:
         if isinstance(self.source, _Linen):
             params, state = self.source.init(key, x)
         else:
@@ -123,18 +139,18 @@ class _Init:
         return repr(self.source)
 
 
-def _at_least_single(leaf: Any) -> jax.Array:
+def _at_least_single(leaf: jax.Array) -> jax.Array:
     return jnp.asarray(leaf, jnp.promote_types(jnp.result_type(leaf), jnp.float32))
 
 
-def _split(module: Any) -> tuple[Apply, Start] | None:
+def _split(module: Module) -> tuple[Apply, Start] | None:
     if _is_instance(module, "flax.nnx"):
         return _NNX.split(module)
     pair = module if type(module) is tuple and len(module) == 2 else (module, None)
     return _Equinox.split(*pair) if _is_instance(pair[0], "equinox") else None
 
 
-def _is_instance(module: Any, library: str) -> bool:
+def _is_instance(module: object, library: str) -> bool:
     return library in sys.modules and isinstance(module, sys.modules[library].Module)
 
 
@@ -142,8 +158,8 @@ def _flags(training: bool) -> dict[str, bool]:
     return {name: training == means for name, means in _MODE_FLAGS.items()}
 
 
-def _named(tree: Any) -> dict[str, Any]:
-    def name(path: Any) -> str:
+def _named(tree: PyTree) -> dict[str, jax.Array]:
+    def name(path: jax.tree_util.KeyPath) -> str:
         text = jax.tree_util.keystr(path, simple=True, separator="/")
         return text.removesuffix("/value")
 
@@ -154,17 +170,17 @@ def _named(tree: Any) -> dict[str, Any]:
 class _Slots:
     """A pytree without its arrays, which go by their paths."""
 
-    tree: Any
+    tree: jax.tree_util.PyTreeDef
     names: tuple[str, ...]
-    dtypes: tuple[Any, ...]
+    dtypes: tuple[jnp.dtype, ...]
 
     @classmethod
-    def of(cls, tree: Any) -> "_Slots":
+    def of(cls, tree: PyTree) -> "_Slots":
         named = _named(tree)
         dtypes = tuple(jnp.asarray(leaf).dtype for leaf in named.values())
         return cls(jax.tree.structure(tree), tuple(named), dtypes)
 
-    def fill(self, named: dict[str, Any]) -> Any:
+    def fill(self, named: dict[str, jax.Array]) -> PyTree:
         if odd := sorted(named.keys() ^ set(self.names)):
             raise ValueError(
                 f"The module and the arrays differ in {odd!s:.200}. Pass a module of "
@@ -176,14 +192,14 @@ class _Slots:
         )
 
 
-def _updated(state: dict[str, Any], tree: Any) -> dict[str, Any]:
+def _updated(state: dict[str, jax.Array], tree: PyTree) -> dict[str, jax.Array]:
     named = _named(tree)
     return {
         name: jnp.asarray(named[name], jnp.result_type(state[name])) for name in state
     }
 
 
-def _parted(variables: Any) -> Start:
+def _parted(variables: PyTree) -> Start:
     state = dict(sys.modules["flax.core"].unfreeze(variables))
     if "params" not in state:
         raise ValueError(
@@ -193,25 +209,30 @@ def _parted(variables: Any) -> Start:
     return params, {name: part for name, part in state.items() if not _is_sown(part)}
 
 
-def _is_sown(collection: Any) -> bool:
+def _is_sown(collection: PyTree) -> bool:
     """Linen's `sow` fills tuples, which would grow with each update."""
     leaves = jax.tree.leaves(collection, is_leaf=lambda node: type(node) is tuple)
     return bool(leaves) and all(type(leaf) is tuple for leaf in leaves)
 
 
 class _Linen(Apply):
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Module) -> None:
         self.func, self._module = type(module), module
 
-    def init(self, key: jax.Array, x: Any) -> Start:
+    def init(self, key: jax.Array, x: Features) -> Start:
         return _parted(self._in_mode(True).init(key, x, **self._accepted(True)))
 
-    def rebuild(self, params: Any, state: Any) -> Any:
+    def rebuild(self, params: PyTree, state: PyTree) -> PyTree:
         return {"params": params, **state}
 
     def _call(
-        self, params: Any, state: Any, x: Any, key: Any, training: bool
-    ) -> tuple[Any, Any]:
+        self,
+        params: PyTree,
+        state: PyTree,
+        x: Features,
+        key: jax.Array | None,
+        training: bool,
+    ) -> tuple[PyTree, PyTree]:
         result, changed = self._in_mode(training).apply(
             self.rebuild(params, state),
             x,
@@ -222,7 +243,7 @@ class _Linen(Apply):
         )
         return result, {**state, **changed}
 
-    def _in_mode(self, training: bool) -> Any:
+    def _in_mode(self, training: bool) -> PyTree:
         fields = {field.name for field in dataclasses.fields(self._module)}
         flags = {k: v for k, v in _flags(training).items() if k in fields}
         # A flag may be set as an attribute or passed in the call, but not both.
@@ -236,21 +257,23 @@ class _Linen(Apply):
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class _NNX(Apply):
     func: type
-    graph: Any
+    graph: Hashable
     params: _Slots
     state: _Slots
     streams: _Slots
     stream_shapes: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def split(cls, module: Any) -> tuple[Apply, Start]:
+    def split(cls, module: Module) -> tuple[Apply, Start]:
         nnx = sys.modules["flax.nnx"]
         graph, params, streams, state = nnx.split(module, nnx.Param, nnx.RngState, ...)
         shapes = tuple(leaf.shape for leaf in jax.tree.leaves(streams))
         slots = map(_Slots.of, (params, state, streams))
         return cls(type(module), graph, *slots, shapes), (_named(params), _named(state))  # type: ignore[call-arg,arg-type]
 
-    def rebuild(self, params: Any, state: Any, key: Any = None) -> Any:
+    def rebuild(
+        self, params: PyTree, state: PyTree, key: jax.Array | None = None
+    ) -> PyTree:
         root = jax.random.key(0) if key is None else key
         streams = [
             jax.random.split(jax.random.fold_in(root, number), shape)
@@ -270,10 +293,15 @@ class _NNX(Apply):
         return module
 
     def _call(
-        self, params: Any, state: Any, x: Any, key: Any, training: bool
-    ) -> tuple[Any, Any]:
+        self,
+        params: PyTree,
+        state: PyTree,
+        x: Features,
+        key: jax.Array | None,
+        training: bool,
+    ) -> tuple[PyTree, PyTree]:
         nnx, module = sys.modules["flax.nnx"], self.rebuild(params, state, key)
-        rngs = nnx.Rngs(jax.random.fold_in(key, 2**31) if training else 0)
+        rngs = nnx.Rngs(0 if key is None else jax.random.fold_in(key, 2**31))
         result = module(x, **self._accepted(training, rngs=rngs))
         return result, _updated(state, nnx.state(module))
 
@@ -284,17 +312,17 @@ class _NNX(Apply):
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class _Equinox(Apply):
     func: type
-    rest: Any
+    rest: PyTree
     params: _Slots
     state: _Slots
     axis_name: Hashable
     is_stateful: bool
 
     @classmethod
-    def split(cls, module: Any, state: Any) -> tuple[Apply, Start]:
+    def split(cls, module: Module, state: PyTree) -> tuple[Apply, Start]:
         eqx = sys.modules["equinox"]
 
-        def layers(kind: type) -> list[Any]:
+        def layers(kind: type) -> list[Module]:
             nodes = jax.tree.leaves(module, is_leaf=lambda n: isinstance(n, kind))
             return [node for node in nodes if isinstance(node, kind)]
 
@@ -317,16 +345,21 @@ class _Equinox(Apply):
         apply = cls(type(module), rest, *slots, axis, state is not None)
         return apply, (_named(params), _named(held))
 
-    def rebuild(self, params: Any, state: Any, training: bool = False) -> Any:
+    def rebuild(self, params: PyTree, state: PyTree, training: bool = False) -> PyTree:
         eqx, held = sys.modules["equinox"], self.state.fill(state)
         module = eqx.combine(self.params.fill(params), held["fixed"], self.rest)
         module = eqx.nn.inference_mode(module, not training)
         return (module, held["layers"]) if self.is_stateful else module
 
     def _call(
-        self, params: Any, state: Any, x: Any, key: Any, training: bool
-    ) -> tuple[Any, Any]:
-        def one_row(row: Any, key: Any) -> tuple[Any, Any]:
+        self,
+        params: PyTree,
+        state: PyTree,
+        x: Features,
+        key: jax.Array | None,
+        training: bool,
+    ) -> tuple[PyTree, PyTree]:
+        def one_row(row: Features, key: jax.Array | None) -> tuple[PyTree, PyTree]:
             options = self._accepted(training, key=key)
             if not self.is_stateful:
                 return self.rebuild(params, state, training)(row, **options), state
@@ -336,7 +369,9 @@ class _Equinox(Apply):
 
         # Many modules use their key in either mode. To predict, all rows share one.
         keys = (
-            jax.random.split(key, matrix.num_rows(x)) if training else jax.random.key(0)
+            jax.random.key(0)
+            if key is None
+            else jax.random.split(key, matrix.num_rows(x))
         )
         axes = 0, 0 if training else None
         return jax.vmap(one_row, axes, (0, None), axis_name=self.axis_name)(x, keys)

@@ -1,7 +1,7 @@
 """A user's network: calling it, feeding it rows, and the model that it becomes."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,12 @@ import numpy as np
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree, static
+from ssljax._base.types import PyTree
 from ssljax._linalg import matrix, sharding
+from ssljax._linalg.matrix import Features
 from ssljax._linalg.rows import MatrixRows
 from ssljax._runtime.convolutions import with_fast_convolutions
 from ssljax.core.array_rows import keeps_shapes
-from ssljax.core.fitting import Caution
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
 
@@ -43,7 +44,7 @@ class Output(NamedTuple):
 
     logits: jax.Array
     features: jax.Array
-    state: Any
+    state: PyTree
 
 
 @pytree
@@ -59,14 +60,14 @@ class GradientModel(Model):
 
     stored_as = "gradient"
 
-    params: Any
-    apply: Callable[..., Any] = static()
-    state: Any = None
+    params: PyTree
+    apply: Callable[..., PyTree] = static()
+    state: PyTree = None
     stateful: bool = static(default=False)
 
-    def logits(self, x: Any) -> jax.Array:
+    def logits(self, x: Features) -> jax.Array:
         count = matrix.num_rows(x)
-        if count <= CHUNK or self._may_mix_rows:
+        if count <= CHUNK or self._may_need_all_rows:
             return with_fast_convolutions(lambda: self.run(x).logits)
         take = row_reader(x)
 
@@ -78,12 +79,12 @@ class GradientModel(Model):
         return chunks.reshape(-1, len(self.classes))[:count]
 
     @property
-    def _may_mix_rows(self) -> bool:
-        """A plain function of a matrix may, so it has to get the batch as it is."""
+    def _may_need_all_rows(self) -> bool:
+        """A plain function of a matrix may hold a graph of all the rows."""
         return not self.stateful and not keeps_shapes(self.input_encoder)
 
     @property
-    def module(self) -> Any:
+    def module(self) -> PyTree:
         """After `Gradient.from_module`, the trained network as its library holds one.
 
         That is a module in evaluation mode for Flax NNX and Equinox, paired with its
@@ -93,7 +94,7 @@ class GradientModel(Model):
             raise AttributeError("This network came from no module. Use model.params.")
         return self.apply.rebuild(self.params, self.state)
 
-    def run(self, x: Any, key: jax.Array | None = None) -> Output:
+    def run(self, x: Features, key: jax.Array | None = None) -> Output:
         """Call the network on one batch; with a key, in training mode."""
         if self.stateful:
             training = key is not None
@@ -125,7 +126,7 @@ class GradientModel(Model):
         return Output(jnp.asarray(logits, dtype), jnp.asarray(features, dtype), state)
 
 
-def row_reader(x: Any, *, dense: bool = False) -> Callable[[jax.Array], Any]:
+def row_reader(x: Features, *, dense: bool = False) -> Callable[[jax.Array], Features]:
     """A function from row numbers to those rows. Build it outside any loop."""
     if not matrix.is_sparse(x):
         return lambda rows: jax.tree.map(lambda part: MatrixRows.of(part).take(rows), x)
@@ -137,7 +138,7 @@ def row_reader(x: Any, *, dense: bool = False) -> Callable[[jax.Array], Any]:
     return MatrixRows.of(x).take_dense if dense else MatrixRows.of(x).take
 
 
-def batch_reader(data: Rows, *, dense: bool = False) -> Callable[[jax.Array], Any]:
+def batch_reader(data: Rows, *, dense: bool = False) -> Callable[[jax.Array], Features]:
     """`row_reader`, which spreads each batch over the devices that hold the data."""
     take = row_reader(data.x, dense=dense)
     if data.layout is None:
@@ -146,7 +147,7 @@ def batch_reader(data: Rows, *, dense: bool = False) -> Callable[[jax.Array], An
     return lambda rows: jax.lax.with_sharding_constraint(take(rows), split)
 
 
-def blank_row(x: Any) -> Any:
+def blank_row(x: Features) -> Features:
     """One dense row of zeros, with the shapes and types of `x`."""
     return jax.tree.map(
         lambda part: jnp.zeros((1, *part.shape[1:]), part.dtype),
@@ -155,28 +156,8 @@ def blank_row(x: Any) -> Any:
     )
 
 
-def rows_are_independent(
-    network: GradientModel, data: Rows, *, strict: bool = False
-) -> Requirement:
-    """Refuse a network that mixes rows, or unless `strict`, warn of one that may."""
-    if strict or not network._may_mix_rows:
-        return Requirement(~_probe(network, data)[1], _DEPENDS_ON_BATCH)
-    return Caution(True, _DEPENDS_ON_BATCH, probe_gently(network, data)[1])
-
-
-def probe_gently(network: GradientModel, data: Rows) -> tuple[Any, Any]:
-    """`_probe`, which finds nothing in a network that takes no such batch."""
-    try:
-        return _probe(network, data)
-    except Exception:  # It may hold a graph of all the rows. The fit raises any fault.
-        return False, False
-
-
-def _probe(network: GradientModel, data: Rows) -> tuple[jax.Array, jax.Array]:
-    """Whether a row is predicted alike among others and among its copies; and unlike.
-
-    Neither holds if its prediction is not finite.
-    """
+def rows_are_independent(network: GradientModel, data: Rows) -> Requirement:
+    """A row must be predicted alike among other rows and among its own copies."""
 
     def arbitrary(leaf: jax.Array) -> jax.Array:  # A start of zeros would hide it.
         values = jnp.sin(jnp.arange(1, leaf.size + 1, dtype=jnp.float32) ** 1.5)
@@ -193,4 +174,4 @@ def _probe(network: GradientModel, data: Rows) -> tuple[jax.Array, jax.Array]:
     )
     size, gaps = abs(among[0]).max(), abs(copies - among[0]).max(1)
     is_alike = (gaps <= size * jnp.array(_TOLERANCES, size.dtype)).all()
-    return jnp.isfinite(size) & is_alike, jnp.isfinite(size) & ~is_alike
+    return Requirement(is_alike | ~jnp.isfinite(size), _DEPENDS_ON_BATCH)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from ssljax._base import settings
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
-from ssljax._base.settings import Real
+from ssljax._base.settings import Proportions, Real
 from ssljax._linalg import arrays
 from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import proportion_requirements, resolve_proportions
@@ -59,7 +59,7 @@ class VAT(NetworkLearner):
     radius: Real | None = settings.real(None, above=0)
     entropy_weight: Real = settings.real(0.3, at_least=0)
     share_weight: Real = settings.real(1.0, at_least=0)
-    class_proportions: Any = settings.proportions("labeled")
+    class_proportions: Proportions = settings.proportions("labeled")
     ramp: Real = settings.real(1.0, at_least=0, at_most=1)
     power_steps: int = settings.integer(1, at_least=0)
 
@@ -70,7 +70,7 @@ class VAT(NetworkLearner):
     def _first_memory(
         self, network: GradientModel, data: Rows, key: jax.Array
     ) -> _Fixed:
-        radius: Any = self.radius
+        radius = self.radius
         if radius is None:
             rows = Sampler.of(data.weight).draw(key, _MEASURED_ROWS)
             reals, _ = arrays.real_part(batch_reader(data, dense=True)(rows), "x")

@@ -3,12 +3,13 @@
 import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from ssljax._base import checks
+from ssljax._base.types import ArrayLike, Column, Label
 from ssljax.inputs.data import Data
 from ssljax.supervised.seed_rules import seed_data
 
@@ -33,7 +34,7 @@ class WordContexts:
     forms: frozenset[str]
     window: int
 
-    def seed(self, rules: Mapping[str, Any], *, groups: Any = None) -> Data:
+    def seed(self, rules: Mapping[str, Label], *, groups: Column | None = None) -> Data:
         """Label the occurrences by seed rules, as `seed_data` does.
 
         Args:
@@ -43,7 +44,7 @@ class WordContexts:
         return seed_data(self.x, rules, feature_names=self.feature_names, groups=groups)
 
     def find_in(
-        self, documents: Iterable[Sequence[str]], *, positions: Any = None
+        self, documents: Iterable[Sequence[str]], *, positions: ArrayLike | None = None
     ) -> "WordContexts":
         """Find the word in new text, and describe it by the same columns.
 
@@ -61,7 +62,7 @@ def find_contexts(
     documents: Iterable[Sequence[str]],
     word: str | Iterable[str] | None = None,
     *,
-    positions: Any = None,
+    positions: ArrayLike | None = None,
     window: int = 10,
     min_count: int = 2,
 ) -> WordContexts:
@@ -118,9 +119,8 @@ class _Occurrence(NamedTuple):
     features: set[str]
 
 
-def _forms(word: Any) -> frozenset[str]:
-    is_several = isinstance(word, Iterable) and not isinstance(word, str)
-    forms = list(word) if is_several else [word]
+def _forms(word: str | Iterable[str]) -> frozenset[str]:
+    forms = [word] if isinstance(word, str) or not np.iterable(word) else list(word)
     if not all(isinstance(form, str) for form in forms):
         raise TypeError(
             f"word must be a string, or a list of its forms as strings; got {word!r}."
@@ -131,7 +131,7 @@ def _forms(word: Any) -> frozenset[str]:
 def _find(
     documents: Iterable[Sequence[str]],
     forms: frozenset[str],
-    positions: Any,
+    positions: ArrayLike | None,
     window: int,
 ) -> list[_Occurrence]:
     if positions is None:
@@ -182,7 +182,7 @@ def _places_of(
 
 
 def _given_places(
-    positions: Any, documents: list[list[str]]
+    positions: ArrayLike, documents: list[list[str]]
 ) -> Iterator[tuple[int, list[str], int]]:
     positions = np.asarray(positions)
     if positions.shape != (len(documents),) or positions.dtype.kind not in "iu":

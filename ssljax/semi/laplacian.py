@@ -9,7 +9,7 @@ nothing of distant nodes; here each node has its own tolerance and its own scale
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -146,7 +146,7 @@ def solve(
     diagonal, tol = jax.lax.stop_gradient((diagonal, tol))
     inverse = safe_divide(1, diagonal)[:, None]
 
-    def rescale(state: _Search, most: Any) -> Step[_Search]:
+    def rescale(state: _Search, most: Real) -> Step[_Search]:
         """Change units after the values and the residual have moved."""
         size = _row_sums(abs(state.residual))
         factor = 1 / jnp.maximum(size.max(), 1 / most)
@@ -182,16 +182,16 @@ def solve(
         )
         return rescale(moved, _LARGEST_RESCALING)
 
-    def run(_: Any, source: jax.Array) -> tuple[jax.Array, Fit[jax.Array]]:
+    def run(_: object, source: jax.Array) -> tuple[jax.Array, Fit[jax.Array]]:
         zeros, zero = jnp.zeros_like(source), jnp.zeros((), source.dtype)
         column = zeros[:, 0]
         first = _Search(
             zeros, column, column + 1, inverse * source, zeros, zero, zero + 1, zero
         )
         start = rescale(first, 1 / jnp.finfo(source.dtype).tiny)
-        loop: Fit[Any] = iterate(step, start, max_steps=max_steps, progress=progress)
+        loop = iterate(step, start, max_steps=max_steps, progress=progress)
         values, units = loop.model.values, loop.model.units
-        return values * units[:, None], loop.replace(model=values)
+        return values * units[:, None], loop.with_model(values, loop.targets)
 
     f, loop = jax.lax.custom_linear_solve(
         apply, source, run, symmetric=True, has_aux=True

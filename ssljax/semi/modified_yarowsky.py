@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,10 @@ from ssljax._linalg.matrix import Matrix
 from ssljax.core.abilities import Abilities
 from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit
-from ssljax.core.learner import Learner
-from ssljax.core.loop import Step, iterate
+from ssljax.core.loop import Step
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
+from ssljax.core.trainer import IterativeLearner, Trainer
 from ssljax.objectives.bregman import Psi, psi_entropy, psi_slope, square
 from ssljax.objectives.yarowsky import objective_by_feature
 from ssljax.semi.discourse import group_totals, one_sense_per_discourse
@@ -30,7 +30,7 @@ _VERTICAL = 1e25
 _SMOOTHING_IF_VERTICAL = 0.1
 
 
-def _function(name: str, value: Any) -> Psi:
+def _function(name: str, value: object) -> Psi:
     if not callable(value):
         raise TypeError(
             f"{name} must be a function of a scalar, such as objectives.square or "
@@ -73,7 +73,7 @@ class _Round(NamedTuple):
 
 
 @pytree
-class ModifiedYarowsky(Learner):
+class ModifiedYarowsky(IterativeLearner[_Round, FeatureVoteModel]):
     r"""Coordinate descent on `objectives.yarowsky_objective`, with no threshold.
 
     Unlabeled rows start with uniform labels :math:`\phi`. A round has two half-steps:
@@ -140,7 +140,7 @@ class ModifiedYarowsky(Learner):
     def preferred_form(self) -> FormKind:
         return "counts"
 
-    def train(self, data: Rows, key: jax.Array) -> Fit[FeatureVoteModel]:
+    def _trainer(self, data: Rows, key: jax.Array) -> Trainer[_Round, FeatureVoteModel]:
         x, smoothing = matrix.binarize(data.x), self._smoothing()
         if data.groups is not None:
             data = data.replace(targets=one_sense_per_discourse(data.targets, data))
@@ -158,6 +158,13 @@ class ModifiedYarowsky(Learner):
         def objective(best: jax.Array, theta: jax.Array) -> jax.Array:
             return (1 + smoothing) * objective_by_feature(mass, best, theta, self.psi)
 
+        def init() -> Step[_Round]:
+            phi = jnp.where(data.labeled[:, None], data.targets, uniform)
+            theta = jnp.full((x.shape[1], len(data.classes)), uniform, phi.dtype)
+            start = _Round(theta, jnp.zeros_like(theta), phi, best_theta(phi))
+            first = objective(start.best_theta, theta)
+            return Step(start, {"objective_after_theta": first, "objective": first})
+
         def step(previous: _Round, _: jax.Array) -> Step[_Round]:
             theta = previous.best_theta
             slopes = jnp.clip(psi_slope(theta, self.psi), -_VERTICAL, _VERTICAL)
@@ -172,22 +179,15 @@ class ModifiedYarowsky(Learner):
             moved = (phi != previous.phi).any(1) & (data.weight > 0)
             return Step(current, metrics, converged=~moved.any())
 
-        phi = jnp.where(data.labeled[:, None], data.targets, uniform)
-        theta = jnp.full((x.shape[1], len(data.classes)), uniform, phi.dtype)
-        start = _Round(theta, jnp.zeros_like(theta), phi, best_theta(phi))
-        first = objective(start.best_theta, theta)
-        loop = iterate(
-            step,
-            Step(start, {"objective_after_theta": first, "objective": first}),
-            max_steps=self.max_steps,
-            progress="ModifiedYarowsky" if self.progress else None,
-        )
-        averages = getattr(self.psi, "func", None) is square.func
-        end = loop.model
-        model = FeatureVoteModel(end.theta, end.slopes, averages, schema=data.schema)
-        return loop.replace(model=model, targets=end.phi)  # type: ignore[return-value]
+        def finish(loop: Fit[_Round]) -> Fit[FeatureVoteModel]:
+            theta, slopes, phi, _ = loop.model
+            averages = getattr(self.psi, "func", None) is square.func
+            model = FeatureVoteModel(theta, slopes, averages, schema=data.schema)
+            return loop.with_model(model, phi)
 
-    def _smoothing(self) -> Any:
+        return Trainer(init, step, finish)
+
+    def _smoothing(self) -> Real:
         if self.smoothing is not None:
             return self.smoothing
         is_vertical = jnp.isinf(psi_slope(jnp.array([0.0, 1.0]), self.psi)).any()

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +27,7 @@ _RIGHT_ANGLE = 1 - 1e-5
 
 
 def neighbor_graph(
-    x: Any, neighbors: int = 10, *, metric: str = "euclidean", exact: bool = False
+    x: object, neighbors: int = 10, *, metric: str = "euclidean", exact: bool = False
 ) -> SparseMatrix:
     r"""Build the graph that the graph learners use when the data has none.
 
@@ -62,7 +61,7 @@ def neighbor_graph(
     return connect(x, None, neighbors=neighbors, metric=metric, exact=exact)
 
 
-def _work(x: Matrix, *_: Any, **__: Any) -> float:
+def _work(x: Matrix, *_: object, **__: object) -> float:
     return x.shape[0] * (x.shape[0] + matrix.stored_values(x).size / 64) / 16
 
 
@@ -167,11 +166,11 @@ def _slots_by_sort(groups: jax.Array, starts: jax.Array) -> jax.Array:
 def _slots_in_turn(groups: jax.Array, starts: jax.Array) -> jax.Array:
     """The same by counting, which on a CPU is many times quicker than XLA's sort."""
 
-    def place(entry: jax.Array, state: Any) -> Any:
+    def place(entry: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         free, slots, slot = state
         free = with_item(free, item(groups, entry), slot + 1)
         # Read for the next turn now: a read before the write makes XLA copy.
         return free, with_item(slots, entry, slot), item(free, item(groups, entry + 1))
 
-    first = starts, jnp.zeros_like(groups), starts[groups[0]]
+    first: tuple[jax.Array, ...] = starts, jnp.zeros_like(groups), starts[groups[0]]
     return jax.lax.fori_loop(0, len(groups), place, first)[1]

@@ -12,7 +12,7 @@ from ssljax._base import settings
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import per_row, pytree
-from ssljax._base.settings import Real
+from ssljax._base.settings import Proportions, Real
 from ssljax._linalg.neighbors import METRICS
 from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit
@@ -68,7 +68,7 @@ class _GraphLearner(Learner):
     neighbors: int = settings.integer(10)
     _: KW_ONLY
     metric: str = settings.choice(*METRICS)
-    class_proportions: Any = settings.proportions(None)
+    class_proportions: Proportions = settings.proportions(None)
     max_steps: int = settings.integer(10_000)
     tol: Real = settings.real(1e-6, at_least=0)
     progress: bool = settings.flag(False)

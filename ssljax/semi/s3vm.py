@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from ssljax._base import settings
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import materialize, safe_divide
 from ssljax._base.pytree import pytree
-from ssljax._base.settings import Rate, Real
+from ssljax._base.settings import Proportions, Rate, Real
 from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
@@ -57,7 +57,7 @@ class _Stages(NamedTuple):
 
 
 @pytree
-class S3VM(Learner):
+class S3VM(Learner[LinearModel]):
     r"""A linear SVM whose boundary also avoids the unlabeled rows.
 
     It lowers `objectives.s3vm_loss`, which is not convex, by solving its smooth form in
@@ -100,7 +100,7 @@ class S3VM(Learner):
     _: dataclasses.KW_ONLY
     unlabeled_weight: Real | None = settings.real(None, at_least=0)
     l2: Real | None = settings.real(None, above=0)
-    class_proportions: Any = settings.proportions("labeled")
+    class_proportions: Proportions = settings.proportions("labeled")
     optimizer: Optimizer | None = settings.setting(
         None, check_optimizer, is_static=True
     )

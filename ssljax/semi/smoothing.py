@@ -1,7 +1,6 @@
 """Features averaged over a graph."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +8,15 @@ import jax.numpy as jnp
 from ssljax._base import checks
 from ssljax._base.numerics import full_precision, safe_divide
 from ssljax._base.settings import Real
+from ssljax._base.types import Flag
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
 from ssljax._runtime.programs import compiled
+from ssljax.core import row_fields
 
 
 def smooth_features(
-    x: Any, graph: Any, *, alpha: Real = 0.8, steps: int = 10
+    x: object, graph: object, *, alpha: Real = 0.8, steps: int = 10
 ) -> jax.Array:
     r"""Replace each row by a weighted mean of the rows around it in a graph.
 
@@ -37,26 +38,24 @@ def smooth_features(
     References:
         Gasteiger, Bojchevski and Günnemann (2019), Predict then propagate.
     """
-    x = matrix.side_by_side(matrix.as_matrix(x))
-    graph = matrix.as_matrix(graph, name="graph")
-    if graph.shape != (x.shape[0],) * 2:
-        raise ValueError(f"graph has shape {graph.shape}, but x has {x.shape[0]} rows.")
-    remedy = "Edge weights are similarities: clip negative weights at 0."
+    rows = matrix.side_by_side(matrix.as_matrix(x))
+    edges = row_fields.as_graph(graph, rows.shape[0])
     valid = checks.enforce(
         [
             checks.Requirement((alpha >= 0) & (alpha < 1), "alpha must be in [0, 1)."),
-            checks.nonnegative("graph", matrix.stored_values(graph), remedy),
+            *row_fields.graph_requirements(matrix.stored_values(edges)),
         ]
     )
-    return smooth(x, graph, alpha, checks.integer("steps", steps, at_least=0), valid)
+    steps = checks.integer("steps", steps, at_least=0)
+    return smooth(rows, edges, alpha, steps, valid)
 
 
-def _work(x: Matrix, graph: Matrix, *_: Any) -> float:
+def _work(x: Matrix, graph: Matrix, *_: object) -> float:
     return matrix.stored_values(graph).size * x.shape[1]
 
 
 @functools.partial(compiled, work=_work)
-def smooth(x: Matrix, graph: Matrix, alpha: Real, steps: int, valid: Any) -> jax.Array:
+def smooth(x: Matrix, graph: Matrix, alpha: Real, steps: int, valid: Flag) -> jax.Array:
     """`smooth_features` after its checks; NaN unless `valid`."""
     start = jnp.pad(matrix.to_dense(x), ((0, 0), (0, 1)), constant_values=1)
     scale = safe_divide(1, jnp.sqrt(graph.sum(0) + graph.sum(1)))[:, None]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY
 from operator import itemgetter
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,16 +14,20 @@ from ssljax._base.checks import Requirement
 from ssljax._base.keys import row_uniform
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree
+from ssljax._base.types import Flag
 from ssljax._linalg.matrix import Features
 from ssljax.core.abilities import Abilities, abilities_of
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.learner import Learner
-from ssljax.core.loop import Step, iterate
+from ssljax.core.loop import Step
 from ssljax.core.model import Model, check_part
 from ssljax.core.rows import Rows
+from ssljax.core.trainer import IterativeLearner, Trainer
 from ssljax.semi.confidence import most_confident
 from ssljax.semi.pseudo_labels import NO_LABEL, refit_if, with_pseudo_labels
 from ssljax.semi.views import Bases, as_bases
+
+A = TypeVar("A", jax.Array, np.ndarray)
 
 
 @pytree
@@ -85,6 +89,11 @@ class _Lesson(NamedTuple):
     size: jax.Array
 
 
+class _Round(NamedTuple):
+    members: list[_Member]
+    lessons: _Lesson
+
+
 def _judge(last: _Lesson, offer: _Lesson) -> tuple[jax.Array, _Lesson]:
     """Whether to accept an offer, and what to remember: if so, the size to take."""
     # e' and e over one denominator.
@@ -102,7 +111,7 @@ def _judge(last: _Lesson, offer: _Lesson) -> tuple[jax.Array, _Lesson]:
     )
 
 
-def agreed_labels(own: Any, disagreement: bool) -> Any:
+def agreed_labels(own: A, disagreement: bool) -> A:
     """The label that the other two offer each member, or `NO_LABEL`, `[3, n]`.
 
     With `disagreement` they offer none that the member has already.
@@ -126,7 +135,7 @@ def _bootstrap_copies(data: Rows, draws: jax.Array) -> jax.Array:
 
 
 @pytree
-class TriTraining(Learner):
+class TriTraining(IterativeLearner[_Round, VotingModel]):
     r"""Fit three classifiers, and teach each the rows on which the other two agree.
 
     The three start from bootstrap samples, drawn within each class. In a round, let
@@ -188,35 +197,46 @@ class TriTraining(Learner):
                 )
         super().__post_init__()
 
-    def train(self, data: Rows, key: jax.Array) -> Fit[VotingModel]:
+    def _trainer(self, data: Rows, key: jax.Array) -> Trainer[_Round, VotingModel]:
         keys = jax.random.split(key, 4)
         # Labeled rows spend their draw on the bootstrap, and the others on subsampling.
         draws, base_keys = row_uniform(keys[3], data.weight > 0, (3,)).T, keys[:3]
 
-        def outcome(fit: Fit[Any]) -> tuple[_Member, jax.Array]:
+        def outcome(fit: Fit[Model]) -> tuple[_Member, jax.Array]:
             logits = fit.model.logits(data.x)
             failed = has_failed(fit.status) | jnp.isnan(logits).any()
             return _Member(fit.model, logits), failed
 
-        def begin(base: Learner, key: jax.Array, draws: jax.Array) -> Any:
+        def begin(
+            base: Learner, key: jax.Array, draws: jax.Array
+        ) -> tuple[_Member, jax.Array]:
             weight = data.weight * _bootstrap_copies(data, draws)
             return outcome(base.train(data.replace(weight=weight), key))
 
-        def learn(base: Learner, key: jax.Array, member: _Member, labels: Any) -> Any:
+        def learn(
+            base: Learner, key: jax.Array, member: _Member, labels: jax.Array
+        ) -> tuple[_Member, jax.Array]:
             def refit(member: _Member) -> tuple[_Member, jax.Array]:
                 rows = with_pseudo_labels(data, labels)
                 return outcome(base.retrain(rows, key, member.model))
 
             return refit_if((labels != NO_LABEL).any(), refit, member)
 
-        def report(members: Any, lessons: _Lesson, **flags: Any) -> Step[Any]:
+        def report(
+            members: list[_Member], lessons: _Lesson, **flags: Flag
+        ) -> Step[_Round]:
             # Before its first lesson, a member's size is only a bound to exceed.
             size = jnp.where(2 * lessons.wrong < lessons.agreed, lessons.size, 0)
             error = lessons.wrong / lessons.agreed
             metrics = {"num_labeled": size.astype(int), "error": error}
-            return Step((members, lessons), metrics, **flags)
+            return Step(_Round(members, lessons), metrics, **flags)
 
-        def step(state: tuple[list[_Member], _Lesson], _: jax.Array) -> Step[Any]:
+        def init() -> Step[_Round]:
+            members, failed = self._each(begin, base_keys, draws)
+            half = _Lesson(wrong=jnp.ones(3), agreed=2 * jnp.ones(3), size=jnp.zeros(3))
+            return report(members, half, failed=failed)
+
+        def step(state: _Round, _: jax.Array) -> Step[_Round]:
             members, lessons = state
             offers, labels = self._offers(members, data)
             accepted, lessons = _judge(lessons, offers)
@@ -227,23 +247,18 @@ class TriTraining(Learner):
             members, failed = self._each(learn, base_keys, members, labels)
             return report(members, lessons, converged=~accepted.any(), failed=failed)
 
-        members, failed = self._each(begin, base_keys, draws)
-        half = _Lesson(wrong=jnp.ones(3), agreed=2 * jnp.ones(3), size=jnp.zeros(3))
-        loop = iterate(
-            step,
-            report(members, half, failed=failed),
-            max_steps=self.max_steps,
-            progress="TriTraining" if self.progress else None,
-        )
-        parts, logits = zip(*loop.model[0], strict=True)
-        voted = _vote(jnp.stack(logits))
-        return loop.replace(
-            model=VotingModel(parts, schema=data.schema),
-            targets=jnp.where(data.labeled[:, None], data.targets, voted),
-        )
+        def finish(loop: Fit[_Round]) -> Fit[VotingModel]:
+            parts, logits = zip(*loop.model.members, strict=True)
+            voted = _vote(jnp.stack(logits))
+            targets = jnp.where(data.labeled[:, None], data.targets, voted)
+            return loop.with_model(VotingModel(parts, schema=data.schema), targets)
+
+        return Trainer(init, step, finish)
 
     def _each(
-        self, function: Callable[..., tuple[_Member, jax.Array]], *arguments: Any
+        self,
+        function: Callable[..., tuple[_Member, jax.Array]],
+        *arguments: jax.Array | list[_Member],
     ) -> tuple[list[_Member], jax.Array]:
         """Map over each member's base and arguments; also say if any fit failed."""
         if isinstance(self.base, tuple):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 from ssljax._base import stored
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
+from ssljax._base.settings import Proportions
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features, Matrix
 from ssljax._linalg.sparse import SparseMatrix
@@ -27,7 +28,7 @@ Bases = Learner | tuple[Learner, ...]
 """One learner for all views or members, or one for each."""
 
 
-def as_bases(base: Any) -> Bases:
+def as_bases(base: Bases | list[Learner]) -> Bases:
     """Refuse anything but a learner or a sequence of them, which becomes a tuple."""
     if not isinstance(base, tuple | list):
         check_base("base", base)
@@ -83,7 +84,7 @@ class MultiViewModel(Model):
     @property
     def views(self) -> tuple[Model, ...]:
         """Each view's own model. `views[v]` predicts from `split(x)[v]`."""
-        names: Any = [None] * len(self.parts)
+        names: list[ColumnNames | None] = [None] * len(self.parts)
         if isinstance(self.input_encoder, ColumnNames) and self.column_view is None:
             names = [ColumnNames((view,)) for view in self.input_encoder.names]
         return tuple(
@@ -91,7 +92,7 @@ class MultiViewModel(Model):
             for part, encoder in zip(self.parts, names, strict=True)
         )
 
-    def split(self, x: Any) -> tuple[Matrix, ...]:
+    def split(self, x: object) -> tuple[Matrix, ...]:
         """The features of each view, from rows in any form that `predict` takes."""
         return _split(self._features(x), self.column_view, len(self.parts))
 
@@ -127,7 +128,7 @@ class MultiViewModel(Model):
 
 
 @pytree
-class PerView(Learner):
+class PerView(Learner[MultiViewModel]):
     """Fits `learners[v]` to view `v`, all under the same targets."""
 
     learners: tuple[Learner, ...]
@@ -179,7 +180,7 @@ class PerView(Learner):
 
     def train_view(
         self, view: int, data: Rows, key: jax.Array, previous: Model | None = None
-    ) -> Fit[Any]:
+    ) -> Fit[Model]:
         """Fit one view's base, starting from `previous` if there is one."""
         base, key = self.learners[view], jax.random.fold_in(key, view)
         data = dataclasses.replace(data, x=data.x[view])
@@ -190,7 +191,10 @@ class PerView(Learner):
     def train(self, data: Rows, key: jax.Array) -> Fit[MultiViewModel]:
         return self._train_all(data, key, [None] * len(self.learners))
 
-    def retrain(self, data: Rows, key: jax.Array, previous: Any) -> Fit[MultiViewModel]:
+    def retrain(
+        self, data: Rows, key: jax.Array, previous: Model
+    ) -> Fit[MultiViewModel]:
+        assert isinstance(previous, MultiViewModel)
         return self._train_all(data, key, previous.parts)
 
     def _train_all(
@@ -202,13 +206,13 @@ class PerView(Learner):
         return supervised_fit(model, data).replace(status=worst)
 
 
-class MultiViewLearner(Learner):
+class MultiViewLearner(Learner[MultiViewModel]):
     """The base of learners whose views teach each other. They declare these fields."""
 
     if TYPE_CHECKING:
         base: Bases
         num_views: int | None
-        class_proportions: Any
+        class_proportions: Proportions
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "base", as_bases(self.base))

@@ -1,6 +1,5 @@
 """Named things are matched by name, and float32 loses no column in silence."""
 
-import warnings
 
 import jax
 import numpy as np
@@ -103,7 +102,7 @@ def test_class_proportions_are_matched_by_name(container):
         em.replace(class_proportions=container({"tea": 9, "coffee": 1}))
 
 
-def test_a_series_in_another_order_draws_a_warning():
+def test_a_series_in_another_order_is_refused():
     with pytest.raises(ValueError, match="y has the index of x in another order"):
         Data.from_labels(FRAME, pd.Series(LABELS)[::-1])
 
@@ -118,13 +117,12 @@ def test_a_series_in_another_order_draws_a_warning():
         (lambda x: pd.DataFrame(x, columns=["size", "time"]), "'time'"),
     ],
 )
-def test_values_that_float32_merges_draw_a_warning(convert, name):
+def test_values_that_float32_merges_are_refused(convert, name):
     x = np.array([[1, 0], [2, 10], [3, 50], [4, 60]]) + np.array([0, 1.7e9])
-    with pytest.warns(UserWarning, match=f"float32 cannot tell .* column {name} of x"):
+    with pytest.raises(ValueError, match=f"float32 cannot tell .* column {name} of x"):
         Data.from_labels(convert(x), list("aabb"))
-    with warnings.catch_warnings(action="error"):
-        Data.from_labels(convert(x - np.array([0, 1.7e9])), list("aabb"))
-        Data.from_labels([[0.3], [0.1 + 0.2]], list("ab"))
+    assert Data.from_labels(convert(x - np.array([0, 1.7e9])), list("aabb")).num_rows
+    assert Data.from_labels([[0.3], [0.1 + 0.2]], list("ab")).num_rows
 
 
 def test_float64_keeps_such_values(x64):

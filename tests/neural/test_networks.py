@@ -274,39 +274,30 @@ def test_a_prediction_that_depends_on_its_batch_is_refused(apply):
         Gradient(None, apply, start=0 * START).fit(DATA)
 
 
-def test_on_a_matrix_it_is_refused_with_a_state_or_a_loss_on_unlabeled_rows():
+def test_on_a_matrix_it_is_refused_too():
     stateful = Gradient(
         None, lambda w, s, x, **_: (centered(w, x), s), start=(START, {}), stateful=True
     )
-    for learner in stateful, ssljax.VAT(Gradient(None, centered, start=START)):
+    plain = Gradient(None, centered, start=START)
+    for learner in stateful, plain, ssljax.EM(plain), ssljax.VAT(plain):
         with pytest.raises(ValueError, match="depends on the other rows"):
             learner.fit(Data.from_labels(X.reshape(24, 4), Y))
 
 
-@pytest.mark.parametrize("mixing", ["statistics", "graph"])
-def test_a_plain_function_that_mixes_a_matrixs_rows_gets_them_all(mixing, recwarn):
+def test_a_plain_function_over_a_graph_of_the_rows_gets_them_all():
     x, y = random.normal(size=(CHUNK + 9, 4)), np.arange(CHUNK + 9) % 2
     mix = np.eye(len(x)) - 1 / len(x)
-    apply = centered if mixing == "statistics" else lambda w, x: mix @ x @ w
-    learner = Gradient(lambda *_: START, apply, optimizer=optax.sgd(1.0), max_steps=1)
+    learner = Gradient(
+        lambda *_: START,
+        lambda w, x: mix @ x @ w,
+        optimizer=optax.sgd(1.0),
+        max_steps=1,
+    )
     fit = learner.fit(Data.from_labels(x, y, labeled=np.arange(len(y)) < 6))
-    warned = [w.filename for w in recwarn if "stateful=True" in str(w.message)]
-    assert warned == [__file__] * (mixing == "statistics")
     residuals = scipy.special.softmax(mix @ x @ START, 1) - np.eye(2)[y]
     expected = START - (mix @ x)[:6].T @ residuals[:6] / 6
     proba = scipy.special.softmax(mix @ x @ expected, 1)
     np.testing.assert_allclose(fit.model.predict_proba(x), proba, atol=1e-5)
-
-
-def test_without_a_state_a_short_batch_is_filled_with_its_last_row():
-    learner = Gradient(lambda *_: START, centered, batch_size=4, max_steps=0)
-    rows = X.reshape(24, 4)
-    with pytest.warns(UserWarning, match="depends on the other rows"):
-        fit = learner.fit(Data.from_labels(rows, Y, labeled=np.arange(24) < 3))
-    losses = -scipy.special.log_softmax(centered(START, rows[[0, 1, 2, 2]]), 1)
-    assert fit.history["objective"][0] == pytest.approx(
-        losses[range(3), Y[:3]].mean(), 1e-5
-    )
 
 
 @pytest.mark.parametrize("has_bias", [False, True])
