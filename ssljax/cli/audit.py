@@ -15,7 +15,7 @@ from ssljax.cli.source import NewColumns, Source
 from ssljax.cli.table import labels_of
 from ssljax.estimate import sampling
 from ssljax.estimate.auditing import read_checked
-from ssljax.estimate.findings import Audit, Checked
+from ssljax.estimate.findings import Checked, findings_of
 from ssljax.features.parsing import category
 
 # Past so many probabilities, a random sample stands for the population.
@@ -32,7 +32,7 @@ def audit(options: Options) -> list[str]:
     source = files.open_source(options.file, [*predictor.names, options.label], options)
     checked, keys = _read_checked(predictor, source, options)
     findings = functools.partial(
-        Audit._of,
+        findings_of,
         precision=options.precision,
         coverage=options.coverage,
         confidence=options.confidence,

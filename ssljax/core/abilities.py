@@ -15,6 +15,7 @@ class Abilities:
     A wrapper describes itself alone: `abilities_of` joins that with its bases'.
 
     Attributes:
+        uses_unlabeled: It learns from the rows that have no label.
         uses_views: It takes a tuple of views as it is, not joined side by side.
         takes_arrays: It takes the rows of `Data.from_arrays` unflattened.
         can_shard: It takes sharded rows, and only sums cross the devices.
@@ -29,6 +30,7 @@ class Abilities:
         refits: Roughly how often it fits each of its bases.
     """
 
+    uses_unlabeled: bool = False
     uses_views: bool = False
     takes_arrays: bool = False
     can_shard: bool = False
@@ -43,6 +45,7 @@ class Abilities:
         """Those of this wrapper together with a base."""
         return dataclasses.replace(
             self,
+            uses_unlabeled=self.uses_unlabeled or base.uses_unlabeled,
             uses_views=self.uses_views or base.uses_views,
             takes_arrays=self.takes_arrays and base.takes_arrays,
             can_shard=self.can_shard and base.can_shard,

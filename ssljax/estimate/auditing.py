@@ -16,7 +16,7 @@ from ssljax.core.fitting import check_data
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
 from ssljax.estimate import sampling
-from ssljax.estimate.findings import Audit, Checked, Classifier
+from ssljax.estimate.findings import Audit, Checked, Classifier, findings_of
 from ssljax.inputs import labels
 
 
@@ -82,7 +82,7 @@ def audit(
             sampling.row_identities(training.x, training.encoder),
             (np.asarray(training.labeled) & (np.asarray(training.weight) > 0)).tolist(),
         )
-    found = Audit._of(
+    found = findings_of(
         checked._replace(doubts=(*checked.doubts, *doubts)),
         None if population is None else np.asarray(model.predict_proba(population)),
         precision=precision,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
+from ssljax._base.tables import table_lines
 from ssljax._base.types import Array, ArrayLike, Classes, Label
 from ssljax.estimate import intervals, sampling, thresholds
 from ssljax.estimate.intervals import Interval
@@ -81,61 +82,19 @@ class Audit:
     _checked: Checked
     _has_population: bool
     _highest_refused: float
-    _model: Classifier
-
-    @classmethod
-    def _of(
-        cls,
-        checked: Checked,
-        population: np.ndarray | None,
-        *,
-        precision: float,
-        coverage: float,
-        confidence: float,
-        model: Classifier,
-    ) -> "Audit":
-        """From probabilities. Without a population, the checked rows stand for it."""
-        proba, y, classes, doubts = checked
-        accuracy = intervals.accuracy(proba, y, confidence)
-        least = float(thresholds.threshold(proba, y, precision, confidence))
-        rows = proba if population is None else checked.widened(population)
-        if population is None:
-            shares = [
-                (hits / len(y), *intervals.exact_ends(hits, len(y), confidence))
-                for hits in np.bincount(y, minlength=len(classes)).tolist()
-            ]
-        else:
-            found = intervals.class_shares(proba, y, rows, confidence)
-            shares = np.transpose(found).tolist()
-            doubts += tuple(sampling.signs_of_selection(proba, rows, classes))
-        sizes = np.bincount(checked.set_sizes(rows, coverage))
-        scores = np.r_[proba.max(1), rows.max(1)]
-        return cls(
-            accuracy=Interval(*map(float, accuracy)),
-            shares={
-                label: Interval(*map(float, share))
-                for label, share in zip(classes, shares, strict=True)
-            },
-            threshold=least,
-            accepted=float(np.mean(rows.max(1) >= least)),
-            set_sizes={size: int(n) / len(rows) for size, n in enumerate(sizes) if n},
-            warnings=doubts,
-            precision=precision,
-            coverage=coverage,
-            confidence=confidence,
-            _checked=checked,
-            _has_population=population is not None,
-            _highest_refused=float(scores[scores < least].max(initial=0)),
-            _model=model,
-        )
+    _model: Classifier | None
 
     def accepts(self, x: object) -> np.ndarray:
         """Whether each row's prediction may be accepted unread, `[n]`."""
-        return np.asarray(self._model.predict_proba(x)).max(1) >= self.threshold
+        return self._proba(x).max(1) >= self.threshold
 
     def sets(self, x: object) -> list[Classes]:
         """Each row's possible labels, the most probable first."""
-        return self._checked.named_sets(self._model.predict_proba(x), self.coverage)
+        return self._checked.named_sets(self._proba(x), self.coverage)
+
+    def _proba(self, x: object) -> np.ndarray:
+        assert self._model is not None
+        return np.asarray(self._model.predict_proba(x))
 
     def plot(self, ax: "Axes | None" = None) -> "Figure | SubFigure":
         """Draw how often the checked rows are right at each confidence.
@@ -197,12 +156,11 @@ class Audit:
 
     def _share_lines(self) -> list[str]:
         ranked = sorted(self.shares.items(), key=lambda pair: -pair[1].estimate)
-        names = [repr(str(label)[:50])[1:-1] for label, _ in ranked[:_LISTED]]
-        width = max(map(len, names))
-        lines = [
-            f"  {name:{width}}  {_with_range(share)}"
-            for name, (_, share) in zip(names, ranked, strict=False)
+        rows = [
+            (repr(str(label)[:50])[1:-1], _with_range(share))
+            for label, share in ranked[:_LISTED]
         ]
+        lines = [f"  {line}" for line in table_lines(rows, "<<")]
         rest = len(ranked) - _LISTED
         return lines + [f"  and {rest:,} more"] * (rest > 0)
 
@@ -246,6 +204,51 @@ class Audit:
             return f"{text}."
         total = sum(size * share for size, share in self.set_sizes.items() if size > 1)
         return f"{text}, and the others a mean of {total / (1 - one):.1f}."
+
+
+def findings_of(
+    checked: Checked,
+    population: np.ndarray | None,
+    *,
+    precision: float,
+    coverage: float,
+    confidence: float,
+    model: Classifier | None,
+) -> Audit:
+    """An audit from probabilities. Without a population, the checked rows stand in."""
+    proba, y, classes, doubts = checked
+    accuracy = intervals.accuracy(proba, y, confidence)
+    least = float(thresholds.threshold(proba, y, precision, confidence))
+    rows = proba if population is None else checked.widened(population)
+    if population is None:
+        shares = [
+            (hits / len(y), *intervals.exact_ends(hits, len(y), confidence))
+            for hits in np.bincount(y, minlength=len(classes)).tolist()
+        ]
+    else:
+        found = intervals.class_shares(proba, y, rows, confidence)
+        shares = np.transpose(found).tolist()
+        doubts += tuple(sampling.signs_of_selection(proba, rows, classes))
+    sizes = np.bincount(checked.set_sizes(rows, coverage))
+    scores = np.r_[proba.max(1), rows.max(1)]
+    return Audit(
+        accuracy=Interval(*map(float, accuracy)),
+        shares={
+            label: Interval(*map(float, share))
+            for label, share in zip(classes, shares, strict=True)
+        },
+        threshold=least,
+        accepted=float(np.mean(rows.max(1) >= least)),
+        set_sizes={size: int(n) / len(rows) for size, n in enumerate(sizes) if n},
+        warnings=doubts,
+        precision=precision,
+        coverage=coverage,
+        confidence=confidence,
+        _checked=checked,
+        _has_population=population is not None,
+        _highest_refused=float(scores[scores < least].max(initial=0)),
+        _model=model,
+    )
 
 
 def _percent(level: float) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 import scipy.special
 
+from ssljax._base.tables import table_lines
 from ssljax.core.fit import Status, has_failed
 
 if TYPE_CHECKING:
@@ -86,12 +87,7 @@ class Comparison:
 
     def __repr__(self) -> str:
         summary = self.summary
-        table = [_HEADER, *map(_cells, summary)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        header, *body = (
-            "  ".join(map("{:{}{}}".format, cells, "><>>><", widths)).rstrip()
-            for cells in table
-        )
+        header, *body = table_lines(map(_cells, summary), "><>>><", _HEADER)
         lines = [header]
         entries = zip(summary, body, strict=True)
         for _, block in itertools.groupby(entries, lambda pair: pair[0]["labels"]):

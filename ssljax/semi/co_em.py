@@ -92,7 +92,12 @@ class CoEM(MultiViewLearner, IterativeLearner[list[_Student], MultiViewModel]):
     progress: bool = settings.flag(False)
 
     abilities = Abilities(
-        uses_views=True, ignores_units=True, may_pad=True, passes=0, refits=20
+        uses_unlabeled=True,
+        uses_views=True,
+        ignores_units=True,
+        may_pad=True,
+        passes=0,
+        refits=20,
     )
 
     def _trainer(

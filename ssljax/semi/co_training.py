@@ -83,7 +83,12 @@ class CoTraining(MultiViewLearner, PseudoLabeling[MultiViewModel]):
     progress: bool = settings.flag(False)
 
     abilities = Abilities(
-        uses_views=True, ignores_units=True, may_pad=True, passes=0, refits=30
+        uses_unlabeled=True,
+        uses_views=True,
+        ignores_units=True,
+        may_pad=True,
+        passes=0,
+        refits=30,
     )
 
     def _trainer(

@@ -102,6 +102,7 @@ class EM(IterativeLearner[_Round, Model]):
     progress: bool = settings.flag(False)
 
     abilities = Abilities(
+        uses_unlabeled=True,
         takes_arrays=True,
         can_shard=True,
         ignores_units=True,

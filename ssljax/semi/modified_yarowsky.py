@@ -120,7 +120,9 @@ class ModifiedYarowsky(IterativeLearner[_Round, FeatureVoteModel]):
     max_steps: int = settings.integer(200)
     progress: bool = settings.flag(False)
 
-    abilities = Abilities(ignores_units=True, may_pad=True, passes=30)
+    abilities = Abilities(
+        uses_unlabeled=True, ignores_units=True, may_pad=True, passes=30
+    )
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         slopes = psi_slope(jnp.linspace(0, 1, 17), self.psi)

@@ -74,7 +74,9 @@ class _GraphLearner(Learner):
     progress: bool = settings.flag(False)
     exact: bool = settings.flag(False)
 
-    abilities = Abilities(reads_graph=True, may_pad=True, may_narrow=True, passes=30)
+    abilities = Abilities(
+        uses_unlabeled=True, reads_graph=True, may_pad=True, may_narrow=True, passes=30
+    )
 
     @abc.abstractmethod
     def _system(self, laplacian: Laplacian, data: Rows) -> _System:

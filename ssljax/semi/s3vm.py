@@ -109,7 +109,9 @@ class S3VM(Learner[LinearModel]):
     tol: Real = settings.real(1e-3, at_least=0)
     progress: bool = settings.flag(False)
 
-    abilities = Abilities(can_shard=True, may_pad=True, may_narrow=True, passes=30)
+    abilities = Abilities(
+        uses_unlabeled=True, can_shard=True, may_pad=True, may_narrow=True, passes=30
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -69,6 +69,7 @@ class SelfTraining(PseudoLabeling[M]):
     progress: bool = settings.flag(False)
 
     abilities = Abilities(
+        uses_unlabeled=True,
         takes_arrays=True,
         can_shard=True,
         ignores_units=True,

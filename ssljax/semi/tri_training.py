@@ -179,7 +179,12 @@ class TriTraining(IterativeLearner[_Round, VotingModel]):
     progress: bool = settings.flag(False)
 
     abilities = Abilities(
-        ignores_units=True, may_pad=True, may_narrow=True, passes=0, refits=30
+        uses_unlabeled=True,
+        ignores_units=True,
+        may_pad=True,
+        may_narrow=True,
+        passes=0,
+        refits=30,
     )
 
     def __post_init__(self) -> None:

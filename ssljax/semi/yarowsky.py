@@ -121,7 +121,9 @@ class Yarowsky(IterativeLearner[_Round, DecisionListModel]):
     max_steps: int = settings.integer(500, at_least=0)
     progress: bool = settings.flag(False)
 
-    abilities = Abilities(ignores_units=True, may_pad=True, passes=30)
+    abilities = Abilities(
+        uses_unlabeled=True, ignores_units=True, may_pad=True, passes=30
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
