@@ -5,48 +5,68 @@ stretch ends is an argument of one program, so it changes no bit of the result.
 """
 
 import functools
-import os
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from ssljax._base.numerics import full_precision
+from ssljax._base.types import Count, FilePath, Flag
 from ssljax._runtime import progress
 from ssljax._runtime.programs import compiled
 from ssljax.core.fit import Fit, Status
 from ssljax.core.fitting import as_working_type, prepare, with_status
+from ssljax.core.learner import Learner
+from ssljax.core.loop import S
+from ssljax.core.model import M
 from ssljax.core.rows import Rows
 from ssljax.neural.checkpoints import Checkpoint
 
-if TYPE_CHECKING:
-    from ssljax.neural.training import NetworkLearner
+L = TypeVar("L", bound=Learner)
 
 _STRETCH_SECONDS, _FIRST_STRETCH = 1.0, 8
 
 
+class Stages(NamedTuple, Generic[L, S, M]):
+    """The pure parts of a fit. Equal functions share their programs.
+
+    Attributes:
+        begin: Maps the learner, the data and the key to the loop before any update.
+        advance: Takes the same and a loop, and runs it up to a given update.
+        end: Maps the learner, the data and a loop to the fit.
+    """
+
+    begin: Callable[[L, Rows, jax.Array], Fit[S]]
+    advance: Callable[[L, Rows, jax.Array, Fit[S], Count], Fit[S]]
+    end: Callable[[L, Rows, Fit[S]], Fit[M]]
+
+
 def run_in_stretches(
-    learner: "NetworkLearner",
+    learner: L,
     data: Rows,
     key: jax.Array,
-    valid: Any,
+    valid: Flag,
     *,
+    stages: Stages[L, S, M],
     until: int,
-    path: str | os.PathLike[str] | None,
+    path: FilePath | None,
     save_every: float,
-) -> Fit[Any]:
-    """`checked_fit` for concrete input, up to update `until`."""
+    shown: bool | None,
+) -> Fit[M]:
+    """`checked_fit` for concrete input, up to update `until`.
+
+    The bar is drawn here if it is `shown`, so the learner's `progress` is turned off.
+    """
     is_spread = data.layout is not None and data.layout.mesh.is_multi_process
     if is_spread and path is not None:
         raise ValueError(
             "data spans processes, and a checkpoint is one process's file."
         )
-    shown, learner = learner.progress, learner.replace(progress=False)
-    learner = as_working_type(learner)
+    learner = as_working_type(learner.replace(progress=False))
     file = None if path is None else Checkpoint(path, (learner, data, key))
-    loop = _begin(learner, data, key)
+    loop = _begin(learner, data, key, stages=stages)
     loop = saved = loop if file is None else file.read(loop)
     done, saved_at = int(np.asarray(loop.num_steps)), time.monotonic()
     # Processes with their own clocks would pause at different updates.
@@ -56,7 +76,8 @@ def run_in_stretches(
         try:
             while done < until and np.asarray(loop.status) == Status.MAX_STEPS:
                 began, end = time.monotonic(), np.int32(min(done + size, until))
-                loop = jax.block_until_ready(_advance(learner, data, key, loop, end))
+                loop = _advance(learner, data, key, loop, end, stages=stages)
+                jax.block_until_ready(loop)
                 now, made = time.monotonic(), int(np.asarray(loop.num_steps)) - done
                 losses = np.asarray(loop.history["objective"])[done + 1 :][:made]
                 size = 1 + int(made * _STRETCH_SECONDS / max(now - began, 1e-3))
@@ -69,31 +90,36 @@ def run_in_stretches(
         finally:
             if file is not None and loop is not saved:
                 file.write(loop)
-    return _end(learner, data, loop, valid)
-
-
-def _program(function: Callable[..., Any], work: Any = None) -> Callable[..., Any]:
-    """Compile a part of the fit, which gets its data as `train` does."""
-
-    @functools.wraps(function)
-    def prepared(learner: "NetworkLearner", data: Rows, *arguments: Any) -> Any:
-        with full_precision():
-            return function(learner, prepare(learner, data), *arguments)
-
-    return compiled(prepared, work=work)
+    return _end(learner, data, loop, valid, stages=stages)
 
 
 # It runs once, so it is compiled quickly.
-@functools.partial(_program, work=lambda *_: 0)
-def _begin(learner: "NetworkLearner", data: Rows, key: jax.Array) -> Fit[Any]:
-    return learner._begin(data, key, learner.base._untrained(data, key))
+@functools.partial(compiled, work=lambda *_, stages: 0)
+def _begin(
+    learner: L, data: Rows, key: jax.Array, *, stages: Stages[L, S, M]
+) -> Fit[S]:
+    with full_precision():
+        return stages.begin(learner, prepare(learner, data), key)
 
 
-@_program
-def _advance(learner: "NetworkLearner", data: Rows, *arguments: Any) -> Fit[Any]:
-    return learner._advance(data, *arguments)
+@functools.partial(compiled, work=None)
+def _advance(
+    learner: L,
+    data: Rows,
+    key: jax.Array,
+    loop: Fit[S],
+    until: Count,
+    *,
+    stages: Stages[L, S, M],
+) -> Fit[S]:
+    with full_precision():
+        return stages.advance(learner, prepare(learner, data), key, loop, until)
 
 
-@_program
-def _end(learner: "NetworkLearner", data: Rows, loop: Fit[Any], valid: Any) -> Fit[Any]:
-    return with_status(learner._end(data, loop), data, valid)
+@functools.partial(compiled, work=None)
+def _end(
+    learner: L, data: Rows, loop: Fit[S], valid: Flag, *, stages: Stages[L, S, M]
+) -> Fit[M]:
+    with full_precision():
+        data = prepare(learner, data)
+        return with_status(stages.end(learner, data, loop), data, valid)

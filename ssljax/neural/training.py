@@ -31,7 +31,7 @@ from ssljax.estimate.proportions import labeled_proportions
 from ssljax.neural.batches import Batch, Sampler, unlabeled_weight
 from ssljax.neural.gradient import Gradient
 from ssljax.neural.network import GradientModel, batch_reader, rows_are_independent
-from ssljax.neural.running import run_in_stretches
+from ssljax.neural.running import Stages, run_in_stretches
 
 _BATCH_SIZE = 32
 _LOSSES = "objective", "labeled_loss", "unlabeled_loss"
@@ -150,11 +150,14 @@ class NetworkLearner(Learner):
             if until is None
             else checks.integer("until", until, at_least=1)
         )
+        cls = type(self)
         run = functools.partial(
             run_in_stretches,
+            stages=Stages(cls._begin_untrained, cls._advance, cls._end),
             until=min(until, self.updates),
             path=checkpoint,
             save_every=save_every,
+            shown=self.progress,
         )
         fit: Any = fitting.fit(self, data, key, run)
         if np.asarray(fit.collapsed) and not has_failed(np.asarray(fit.status)):
@@ -215,6 +218,9 @@ class NetworkLearner(Learner):
         return self._end(
             data, self._advance(data, key, self._begin(data, key, network))
         )
+
+    def _begin_untrained(self, data: Rows, key: jax.Array) -> Fit[_Carried]:
+        return self._begin(data, key, self.base._untrained(data, key))
 
     def _begin(
         self, data: Rows, key: jax.Array, network: GradientModel

@@ -249,11 +249,11 @@ def test_a_run_goes_on_from_a_pause_and_from_ctrl_c(tmp_path, monkeypatch, capsy
 
     advance, starts = running._advance, []
 
-    def interrupted_once(learner, data, key, loop, end):
+    def interrupted_once(learner, data, key, loop, end, **static):
         starts.append(int(loop.num_steps))
         if len(starts) == 2:
             raise KeyboardInterrupt
-        return advance(learner, data, key, loop, end)
+        return advance(learner, data, key, loop, end, **static)
 
     monkeypatch.setattr(running, "_advance", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
