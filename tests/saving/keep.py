@@ -18,9 +18,6 @@ import scipy.sparse
 
 import ssljax
 from ssljax import embeddings, structured
-from ssljax._base import archive
-
-FOLDER = Path(__file__).parent / f"format{archive.VERSION}"
 
 
 def init(key, x):
@@ -196,11 +193,13 @@ MAKERS = {
 
 
 def keep(kind):
-    path = FOLDER / f"{kind}.npz"
+    from ssljax._base import archive  # released.py runs on a version without it.
+
+    path = Path(__file__).parent / f"format{archive.VERSION}/{kind}.npz"
     if path.exists():
         sys.exit(f"{path} exists, and a released file never changes.")
     model, expected = MAKERS.get(kind, classifier)(kind)
-    FOLDER.mkdir(exist_ok=True)
+    path.parent.mkdir(exist_ok=True)
     ssljax.save(path, model)
     path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
 

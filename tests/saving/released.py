@@ -7,6 +7,7 @@ Each model's JSON file holds raw rows, and what that version predicted for them.
 
 import json
 import sys
+import typing
 import warnings
 from pathlib import Path
 
@@ -109,7 +110,42 @@ def equinox():
     return eqx.nn.MLP(7, 3, 4, 1, key=jax.random.key(0))
 
 
-MODULES = {"linen": linen, "equinox": equinox}
+def nnx():
+    from flax import nnx
+
+    class Network(nnx.Module):
+        def __init__(self, rngs):
+            self.hidden = nnx.Linear(7, 4, rngs=rngs)
+            self.norm = nnx.BatchNorm(4, rngs=rngs)
+            self.dropout = nnx.Dropout(0.1, rngs=rngs)
+            self.output = nnx.Linear(4, 3, rngs=rngs)
+
+        def __call__(self, x):
+            return self.output(self.dropout(jnp.tanh(self.norm(self.hidden(x)))))
+
+    return Network(nnx.Rngs(0))
+
+
+MODULES = {"linen": linen, "equinox": equinox, "nnx": nnx}
+
+
+class Layer(typing.NamedTuple):
+    weights: jax.Array
+
+
+def layer_init(key, x):
+    return Layer(jnp.zeros((x.shape[1], 3)))
+
+
+def layer_apply(params, x):
+    return x @ params.weights
+
+
+def sgns():
+    """A trainer of word vectors, and its corpus."""
+    sentences = [text.split() for text in texts()[0]]
+    corpus = ssljax.embeddings.Corpus.from_sentences(sentences, min_count=1)
+    return ssljax.embeddings.SGNS(dim=4, epochs=2, subsample=0), corpus
 
 
 def linear_init(key, x):
@@ -145,6 +181,13 @@ def fix_match():
 def make(name):
     if name in MATRIX_KINDS:
         return keep.classifier(name)
+    if name in ("parser", "word_vectors"):
+        return keep.MAKERS[name](name)
+    if name == "containers":
+        (x, y), (rows, _) = keep.counts(0, 30), keep.counts(1, 6)
+        learner = ssljax.Gradient(layer_init, layer_apply, max_steps=20)
+        model = learner.fit(Data.from_labels(x, y)).model
+        return model, keep.expectations(model, rows.tolist())
     source, _, method = name.partition("_")
     if source in MODULES:
         (x, y), (rows, _) = keep.counts(0, 30), keep.counts(1, 6)
@@ -177,6 +220,10 @@ def write(name):
         learner, data = fix_match()
         learner.fit(data, checkpoint=path.with_suffix(".zip"), until=5)
         expected = {"targets": np.array(learner.fit(data).targets, float).tolist()}
+    elif name == "sgns":
+        trainer, corpus = sgns()
+        fit = trainer.fit(corpus, checkpoint=path.with_suffix(".zip"))
+        expected = {"vectors": np.array(fit.model.vectors, float).tolist()}
     else:
         model, expected = make(name)
         ssljax.save(path, model)

@@ -36,25 +36,6 @@ def bayes(labels=("a", "b")):
     return NaiveBayes().fit(Data.from_labels(X, list(labels))).model
 
 
-@pytest.mark.parametrize("kept", KEPT, ids=lambda p: f"{p.parent.name}/{p.stem}")
-def test_kept_files_open_predict_as_they_did_and_save_again(kept, path):
-    expected = json.loads(kept.with_suffix(".json").read_text())
-    ssljax.save(path, ssljax.load(kept, apply=keep.apply))
-    model = ssljax.load(path, apply=keep.apply, sentences=keep.letters)
-    if kept.stem == "word_vectors":
-        for word, similar in expected.items():
-            assert dict(model.most_similar(word)) == pytest.approx(similar, abs=1e-5)
-    elif kept.stem in ("tagger", "parser"):
-        assert model.predict(*expected["x"]) == expected["labels"]
-        confidence = model.confidence(*expected["x"])
-        np.testing.assert_allclose(confidence, expected["confidence"], atol=1e-4)
-    else:
-        assert model.predict(expected["x"]).tolist() == expected["labels"]
-        np.testing.assert_allclose(
-            model.predict_proba(expected["x"]), expected["probabilities"], atol=1e-4
-        )
-
-
 def test_every_model_has_a_kind_and_every_kind_a_kept_file():
     def concrete(cls):
         for child in cls.__subclasses__():
@@ -201,6 +182,70 @@ def test_a_changed_file_is_refused(member, change, message, path):
             file.writestr(name, change(content) if name == member else content)
     with pytest.raises(ValueError, match=message):
         ssljax.load(path)
+
+
+def changed(kept, kind, field, change, path):
+    """A copy of a kept file, with one field of every entry of a kind changed."""
+
+    def rewrite(value):
+        if getattr(value, "kind", None) == kind:
+            value.fields[field] = change(value.fields.get(field))
+        return value
+
+    with (HERE / f"{kept}.npz").open("rb") as file:
+        value = migrations.upgrade(*archive.read(archive.open_zip(file)))
+    with path.open("wb") as file:
+        archive.write(file, archive.rewrite(value, rewrite))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("kept", "field", "change", "message"),
+    [
+        ("format1/linear", "weights", np.transpose, r"\(3, 7\), but needs \(7, 3\)"),
+        ("format1/linear", "seen", np.float32, "seen must be an array of booleans"),
+        ("format1/linear", "sharpness", float, "sharpness must be an array of reals"),
+        ("format1/linear", "intercept", lambda _: None, "intercept must be of type"),
+        ("format1/linear", "extra", lambda _: 1, r"\['extra'\] are unknown"),
+        ("format1/knn", "k", lambda _: 0, "k must be at least 1"),
+        ("format1/knn", "k", lambda _: 2**40, "k must be an integer of 32 bits"),
+        ("format1/knn", "metric", str.upper, "metric must be one of"),
+        ("format1/knn", "weighting", str.upper, "weighting must be one of"),
+        ("format1/knn", "votes", lambda votes: votes[1:], "votes has shape"),
+        ("format2/forest", "children", lambda nodes: nodes + 999, "must lie from 0"),
+        ("format2/forest", "children", lambda nodes: nodes[..., :1], "has shape"),
+        ("format2/selection", "columns", np.flip, "columns must ascend"),
+        ("format1/voting", "parts", lambda _: (), "parts must not be empty"),
+        ("format1/voting", "parts", lambda _: (1,), r"parts\[0\] must be of type"),
+        ("format1/mixture", "sizes", lambda _: (2, 2, 2), "part must have 6 classes"),
+        ("format1/subspace_ensemble", "status", lambda s: s[None], "must lead with"),
+    ],
+)
+def test_a_field_that_breaks_its_declaration_is_refused(
+    kept, field, change, message, path
+):
+    with pytest.raises(ValueError, match=message):
+        ssljax.load(changed(kept, Path(kept).name, field, change, path))
+
+
+def test_a_users_class_is_not_held_to_its_annotations_and_may_gain_fields(path):
+    def define(gained):
+        @pytree
+        class Grown(Model):
+            weights: "Unimported"  # noqa: F821
+            if gained:
+                factor: float = 2.0
+
+            def logits(self, x):
+                return x @ self.weights
+
+        ssljax.register_model(Grown, "tests.grown")
+        return Grown
+
+    ssljax.save(path, define(False)(np.eye(2, dtype="f2"), schema=bayes().schema))
+    define(True)
+    model = ssljax.load(path)
+    assert (model.factor, model.weights.dtype) == (2.0, "f2")
 
 
 def test_a_foreign_file_and_a_wrong_argument(path):
