@@ -4,22 +4,35 @@ import dataclasses
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 import jax
 import numpy as np
+import scipy.sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer
-from sklearn.utils import _safe_indexing, check_random_state, column_or_1d, indexable
-from sklearn.utils.metadata_routing import WARN, MetadataRequest, get_routing_for_object
+from sklearn.utils import (
+    Tags,
+    _safe_indexing,
+    check_random_state,
+    column_or_1d,
+    indexable,
+)
+from sklearn.utils.metadata_routing import (
+    WARN,
+    MetadataRequest,
+    MetadataRouter,
+    get_routing_for_object,
+)
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssljax._base import checks
 from ssljax._base.settings import Settings
+from ssljax._base.types import ArrayLike, Classes, Label
 from ssljax._base.values import as_array, plain_list
-from ssljax.core import Learner, Status
+from ssljax.core import Learner, Model, Status
 from ssljax.core.learner import check_base
 from ssljax.inputs import labels
 from ssljax.inputs.data import Data
@@ -37,6 +50,9 @@ EXPECTED_FAILURES = {
     ),
 }
 """The checks of `check_estimator` that `Classifier` fails, each with the reason."""
+
+_Features: TypeAlias = ArrayLike | scipy.sparse.sparray | scipy.sparse.spmatrix
+_RandomState: TypeAlias = int | np.integer | np.random.RandomState | None
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -66,13 +82,19 @@ class Classifier(ClassifierMixin, BaseEstimator):
     """
 
     def __init__(
-        self, learner: Learner, *, unlabeled: Any = -1, random_state: Any = 0
+        self,
+        learner: Learner[Model],
+        *,
+        unlabeled: Label = -1,
+        random_state: _RandomState = 0,
     ) -> None:
         self.learner = learner
         self.unlabeled = unlabeled
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: _Features, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Fit the learner to labeled and unlabeled rows.
 
         Args:
@@ -88,8 +110,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             UserWarning: If the mark of unlabeled rows seems to have become a class.
         """
         check_base("learner", self.learner)
-        X = validate_data(self, X, accept_sparse="csr")
-        y, labeled = _read_labels(y, X.shape[0], self.unlabeled)
+        x = validate_data(self, X, accept_sparse="csr")
+        y, labeled = _read_labels(y, x.shape[0], self.unlabeled)
         check_classification_targets(_compact(y[labeled]))
         if self.unlabeled is not None and len(set(y[labeled].tolist())) == 1:
             raise ValueError(
@@ -98,7 +120,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             )
         if sample_weight is not None:
             sample_weight = np.asarray(sample_weight)
-        data = Data.from_labels(X, y, labeled=labeled, weight=sample_weight)
+        data = Data.from_labels(x, y, labeled=labeled, weight=sample_weight)
         if self.unlabeled is not None and labeled.all():
             _warn_if_renumbered(self.learner, data.classes, self.unlabeled)
         fit = self.learner.fit(data, key=_key(self.random_state))
@@ -116,27 +138,29 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.classes_ = as_array(data.classes)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: _Features) -> np.ndarray:
         """The most probable label of each row, `[n]`."""
         X = self._features(X)
         return self.model_.predict(X)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: _Features) -> np.ndarray:
         """Class probabilities, `[n, K]`."""
         X = self._features(X)
         return np.array(self.model_.predict_proba(X))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, X: _Features, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
         """The accuracy on the labeled rows. `labeled_scorer` gives other metrics."""
         scorer = labeled_scorer("accuracy", unlabeled=self.unlabeled)
         return scorer(self, X, y, sample_weight)
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
+    def get_params(self, deep: bool = True) -> dict[str, object]:
         """The parameters; if `deep`, with every setting of the learner."""
         params = super().get_params(deep=False)
         return params | dict(_nested("learner", self.learner)) if deep else params
 
-    def set_params(self, **params: Any) -> Self:
+    def set_params(self, **params: object) -> Self:
         """Change parameters. New settings make a new learner, which checks them."""
         own, nested = _split(params)
         changes = nested.pop("learner", None)
@@ -160,18 +184,18 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def _features(self, X: Any) -> Any:
+    def _features(self, X: _Features) -> _Features:
         check_is_fitted(self)
         return validate_data(self, X, accept_sparse="csr", reset=False)
 
 
 def labeled_scorer(
-    scoring: str | Callable[..., float], *, unlabeled: Any = -1
+    scoring: str | Callable[..., float], *, unlabeled: Label = -1
 ) -> "_LabeledScorer":
     """Make a scorer that leaves out the unlabeled rows, for `scoring=`.
 
@@ -193,13 +217,18 @@ class _LabeledScorer:
     """A class, so that a fitted search can be pickled."""
 
     scorer: Callable[..., float]
-    unlabeled: Any
+    unlabeled: Label
 
     def __call__(
-        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, **metadata: Any
+        self,
+        estimator: BaseEstimator,
+        X: _Features,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        **metadata: object,
     ) -> float:
-        X, y, sample_weight = indexable(X, y, sample_weight)
-        y, labeled = _read_labels(y, len(y), self.unlabeled)
+        x, given, sample_weight = indexable(X, y, sample_weight)
+        y, labeled = _read_labels(given, len(given), self.unlabeled)
         rows = np.flatnonzero(labeled)
         if sample_weight is not None:
             metadata["sample_weight"] = np.asarray(sample_weight)
@@ -207,15 +236,20 @@ class _LabeledScorer:
             if np.shape(value)[:1] == y.shape:
                 metadata[name] = _safe_indexing(value, rows)
         return self.scorer(
-            estimator, _safe_indexing(X, rows), _compact(y[rows]), **metadata
+            estimator, _safe_indexing(x, rows), _compact(y[rows]), **metadata
         )
 
     def set_score_request(self, **requests: bool | str | None) -> Self:
         """Request metadata, such as `sample_weight=True`, as any scorer does."""
-        self.scorer.set_score_request(**requests)  # type: ignore[attr-defined]
+        if not hasattr(self.scorer, "set_score_request"):
+            raise TypeError(
+                "scoring is a plain function, which cannot request metadata. Make it "
+                "with sklearn.metrics.make_scorer."
+            )
+        self.scorer.set_score_request(**requests)
         return self
 
-    def get_metadata_routing(self) -> Any:
+    def get_metadata_routing(self) -> MetadataRequest | MetadataRouter:
         """The wrapped scorer's requests. An unset one warns, and does not raise."""
         routing = get_routing_for_object(self.scorer)
         if isinstance(routing, MetadataRequest):
@@ -233,7 +267,7 @@ class _LabeledScorer:
         return any(p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in taken)
 
 
-def _warn_if_renumbered(learner: Learner, classes: labels.Classes, mark: Any) -> None:
+def _warn_if_renumbered(learner: Learner[Model], classes: Classes, mark: Label) -> None:
     """For a `y` with no unlabeled row. Its numbers are all that an encoder leaves."""
     if (
         _uses_unlabeled(learner)
@@ -250,7 +284,7 @@ def _warn_if_renumbered(learner: Learner, classes: labels.Classes, mark: Any) ->
         )
 
 
-def _uses_unlabeled(learner: Learner) -> bool:
+def _uses_unlabeled(learner: Learner[Model]) -> bool:
     homes = (kind.__module__ for kind in type(learner).__mro__)
     if any(home.startswith(("ssljax.semi.", "ssljax.auto.")) for home in homes):
         return True
@@ -258,7 +292,7 @@ def _uses_unlabeled(learner: Learner) -> bool:
 
 
 def _read_labels(
-    y: Any, num_rows: int, unlabeled: Any
+    y: ArrayLike | None, num_rows: int, unlabeled: Label
 ) -> tuple[np.ndarray, np.ndarray]:
     """`y` as a vector, and which of its rows are labeled."""
     if y is None:
@@ -266,18 +300,18 @@ def _read_labels(
             "Classifier requires y to be passed, but the target y is None."
         )
     # As objects, so that NumPy does not turn NaN or -1 among strings into text.
-    y = y if isinstance(y, np.ndarray) else np.asarray(y, dtype=object)
-    y = column_or_1d(y, warn=True)
+    array = y if isinstance(y, np.ndarray) else np.asarray(y, dtype=object)
+    vector = column_or_1d(array, warn=True)
     every_row = np.ones(num_rows, bool) if unlabeled is None else None
     _, codes = labels.encode(
-        "y", y, num_rows, labeled=every_row, unlabeled=unlabeled, warn=False
+        "y", vector, num_rows, labeled=every_row, unlabeled=unlabeled, warn=False
     )
     if (codes < 0).all():
         raise ValueError(
             "y has no labeled row. In cross-validation, use no more folds than the "
             "rarest class has labeled rows."
         )
-    return y, codes >= 0
+    return vector, codes >= 0
 
 
 def _compact(y: np.ndarray) -> np.ndarray:
@@ -285,30 +319,32 @@ def _compact(y: np.ndarray) -> np.ndarray:
     return as_array(tuple(plain_list(y.tolist())))
 
 
-def _key(random_state: Any) -> jax.Array:
+def _key(random_state: _RandomState) -> jax.Array:
     if not isinstance(random_state, int | np.integer):
         random_state = check_random_state(random_state).randint(2**31)
     return jax.random.key(checks.integer("random_state", random_state, at_least=0))
 
 
-def _children(node: Any) -> dict[str, Any]:
-    if isinstance(node, Settings):
-        return {field.name: value for field, value in node._fields()}
+def _children(node: object) -> dict[str, object]:
+    if isinstance(node, Settings) and dataclasses.is_dataclass(node):
+        return {f.name: getattr(node, f.name) for f in dataclasses.fields(node)}
     if isinstance(node, tuple) and all(isinstance(item, Settings) for item in node):
         return {str(position): item for position, item in enumerate(node)}
     return {}
 
 
-def _nested(path: str, node: Any) -> Iterator[tuple[str, Any]]:
+def _nested(path: str, node: object) -> Iterator[tuple[str, object]]:
     for name, child in _children(node).items():
         yield f"{path}__{name}", child
         yield from _nested(f"{path}__{name}", child)
 
 
-def _split(params: dict[str, Any]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+def _split(
+    params: dict[str, object],
+) -> tuple[dict[str, object], dict[str, dict[str, object]]]:
     """The parameters of one level, and those for each child."""
-    own: dict[str, Any] = {}
-    nested: dict[str, dict[str, Any]] = {}
+    own: dict[str, object] = {}
+    nested: dict[str, dict[str, object]] = {}
     for path, value in params.items():
         name, separator, rest = path.partition("__")
         if separator:
@@ -318,7 +354,7 @@ def _split(params: dict[str, Any]) -> tuple[dict[str, Any], dict[str, dict[str, 
     return own, nested
 
 
-def _changed(path: str, node: Any, params: dict[str, Any]) -> Any:
+def _changed(path: str, node: object, params: dict[str, object]) -> object:
     """Make all changes to a learner at once: some settings are valid only together."""
     (own, nested), children = _split(params), _children(node)
     if unknown := sorted({*own, *nested} - set(children)):
@@ -329,8 +365,6 @@ def _changed(path: str, node: Any, params: dict[str, Any]) -> Any:
     children |= own
     for name, changes in nested.items():
         children[name] = _changed(f"{path}__{name}", children[name], changes)
-    return (
-        tuple(children.values())
-        if isinstance(node, tuple)
-        else node.replace(**children)
-    )
+    if isinstance(node, Settings):
+        return node.replace(**children)
+    return tuple(children.values())
