@@ -98,6 +98,8 @@ def _check_logits(model: Model) -> None:
     lanes, form = np.shape(model.status), model.input_form
 
     def one_lane(leaf: Array) -> jax.ShapeDtypeStruct:
+        is_numeric = isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float)
+        require(is_numeric, f"it holds a {type(leaf).__name__} among its arrays.")
         shape = np.shape(leaf)
         require(shape[: len(lanes)] == lanes, f"every array must lead with {lanes}.")
         return jax.ShapeDtypeStruct(shape[len(lanes) :], jax.numpy.result_type(leaf))

@@ -58,8 +58,10 @@ def with_code(fields: dict[str, Any], code: Code) -> dict[str, object]:
     fields = {"state": None} | fields | {"apply": apply, "stateful": stateful}
     for position, name in enumerate(["params", "state"]):
         if isinstance(leaves := fields.get(name), Leaves):
-            start = _shapes_from(_chosen("init", code.inits, number), fields)
-            like = start[position] if stateful else start
+            init = _chosen("init", code.inits, number)
+            with archive.refusing("init does not suit the saved network"):
+                start = _shapes_from(init, fields)
+                like = start[position] if stateful else start
             fields[name] = _rebuilt(leaves, like, np.ndim(fields.get("status", 0)))
     return fields
 
@@ -94,8 +96,9 @@ def _rebuilt(leaves: Leaves, like: PyTree, num_lane_axes: int) -> PyTree:
 def _functions(name: str, given: object) -> Sequence[Function]:
     if given is None:
         return []
-    functions = given if isinstance(given, Sequence) else [given]
-    if not all(map(callable, functions)):
+    items = given if isinstance(given, Sequence) else [given]
+    functions = [item for item in items if callable(item)]
+    if len(functions) < len(items):
         raise TypeError(f"{name} must be a function or a list of them, got {given!r}.")
     return functions
 

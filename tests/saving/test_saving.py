@@ -228,6 +228,12 @@ def test_a_field_that_breaks_its_declaration_is_refused(
         ssljax.load(changed(kept, Path(kept).name, field, change, path))
 
 
+def test_a_network_whose_parameters_are_no_arrays_is_refused(path):
+    changed("format1/gradient", "gradient", "params", lambda _: {"w": "x"}, path)
+    with pytest.raises(ValueError, match="holds a str among its arrays"):
+        ssljax.load(path, apply=keep.apply)
+
+
 def test_a_users_class_is_not_held_to_its_annotations_and_may_gain_fields(path):
     def define(gained):
         @pytree
