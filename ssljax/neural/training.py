@@ -174,7 +174,7 @@ class NetworkLearner(Learner):
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         network = self.base._untrained(data, jax.random.key(0))
-        yield rows_are_independent(network, data, strict=True)
+        yield rows_are_independent(network, data)
 
     def train(self, data: Rows, key: jax.Array) -> NetworkFit[GradientModel]:
         return self._train_from(self.base._untrained(data, key), data, key)
