@@ -33,6 +33,7 @@ from ssljax._base.settings import Settings
 from ssljax._base.types import ArrayLike, Classes, Label
 from ssljax._base.values import as_array, plain_list
 from ssljax.core import Learner, Model, Status
+from ssljax.core.abilities import abilities_of
 from ssljax.core.learner import check_base
 from ssljax.inputs import labels
 from ssljax.inputs.data import Data
@@ -270,7 +271,7 @@ class _LabeledScorer:
 def _warn_if_renumbered(learner: Learner[Model], classes: Classes, mark: Label) -> None:
     """For a `y` with no unlabeled row. Its numbers are all that an encoder leaves."""
     if (
-        _uses_unlabeled(learner)
+        abilities_of(learner).uses_unlabeled
         and len(classes) > 2
         and classes == tuple(range(len(classes)))
     ):
@@ -282,13 +283,6 @@ def _warn_if_renumbered(learner: Learner[Model], classes: Classes, mark: Label) 
             "is labeled, pass unlabeled=None.",
             stacklevel=3,
         )
-
-
-def _uses_unlabeled(learner: Learner[Model]) -> bool:
-    homes = (kind.__module__ for kind in type(learner).__mro__)
-    if any(home.startswith(("ssljax.semi.", "ssljax.auto.")) for home in homes):
-        return True
-    return any(map(_uses_unlabeled, learner.bases()))
 
 
 def _read_labels(

@@ -3,19 +3,20 @@
 import abc
 import dataclasses
 import functools
-import os
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from ssljax._base import checks, settings
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
+from ssljax._base.types import Count, FilePath, PyTree
 from ssljax._linalg import arrays
 from ssljax._runtime import programs
 from ssljax._runtime.convolutions import with_fast_convolutions
@@ -28,6 +29,7 @@ from ssljax.core.minimize import build_optimizer, take_step_with_aux
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows, target_rows
 from ssljax.estimate.proportions import labeled_proportions
+from ssljax.neural.augment import Augment, augmentation, augmented
 from ssljax.neural.batches import Batch, Sampler, unlabeled_weight
 from ssljax.neural.gradient import Gradient
 from ssljax.neural.network import GradientModel, batch_reader, rows_are_independent
@@ -72,21 +74,21 @@ class Outcome(NamedTuple):
 
     labeled_logits: jax.Array
     unlabeled_logits: jax.Array
-    loss: Any
-    state: Any
-    memory: Any = None
+    loss: Real
+    state: PyTree
+    memory: PyTree = None
     metrics: tuple[jax.Array, ...] = ()
 
 
 class _Carried(NamedTuple):
     network: GradientModel
     average: GradientModel
-    solver_state: Any
-    memory: Any
+    solver_state: optax.OptState
+    memory: PyTree
 
 
 @pytree
-class NetworkLearner(Learner):
+class NetworkLearner(Learner[GradientModel]):
     """Each update descends the base's loss on one batch, plus a loss on a second.
 
     Rows are drawn with replacement, in proportion to their weights. Without unlabeled
@@ -104,7 +106,7 @@ class NetworkLearner(Learner):
     average_decay: Real = settings.real(0.99, at_least=0, below=1)
     progress: bool | None = settings.choice(None, True, False)
 
-    abilities = Abilities(takes_arrays=True, can_shard=True)
+    abilities = Abilities(uses_unlabeled=True, takes_arrays=True, can_shard=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.base, Gradient):
@@ -119,7 +121,7 @@ class NetworkLearner(Learner):
         data: Rows,
         *,
         key: jax.Array | None = None,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: FilePath | None = None,
         save_every: float = 60.0,
         until: int | None = None,
     ) -> NetworkFit[GradientModel]:
@@ -140,7 +142,7 @@ class NetworkLearner(Learner):
         if not programs.is_eager():
             if checkpoint is not None or until is not None:
                 raise TypeError("checkpoint and until work only outside jit and vmap.")
-            return super().fit(data, key=key)  # type: ignore[return-value]
+            return cast(NetworkFit[GradientModel], super().fit(data, key=key))
         if not isinstance(save_every, int | float) or not save_every >= 0:
             raise ValueError(
                 f"save_every must be 0 or more seconds, got {save_every!r}."
@@ -159,7 +161,7 @@ class NetworkLearner(Learner):
             save_every=save_every,
             shown=self.progress,
         )
-        fit: Any = fitting.fit(self, data, key, run)
+        fit = cast(NetworkFit[GradientModel], fitting.fit(self, data, key, run))
         if np.asarray(fit.collapsed) and not has_failed(np.asarray(fit.status)):
             shares = np.asarray(fit.class_shares)
             warnings.warn(
@@ -186,8 +188,6 @@ class NetworkLearner(Learner):
 
     def baseline(self) -> Learner:
         """The same updates, and the same augmentation, on the labeled rows alone."""
-        from ssljax.neural.labels_only import LabelsOnly  # It derives from this class.
-
         return LabelsOnly(
             self.base,
             augment=getattr(self, "augment", None),
@@ -202,11 +202,17 @@ class NetworkLearner(Learner):
 
     @abc.abstractmethod
     def _evaluate(
-        self, network: GradientModel, average: GradientModel, batch: Batch, memory: Any
+        self,
+        network: GradientModel,
+        average: GradientModel,
+        batch: Batch,
+        memory: PyTree,
     ) -> Outcome:
         """Run one batch. The gradient is taken in `network.params`."""
 
-    def _first_memory(self, network: GradientModel, data: Rows, key: jax.Array) -> Any:
+    def _first_memory(
+        self, network: GradientModel, data: Rows, key: jax.Array
+    ) -> PyTree:
         return None
 
     def _second_batch_weight(self, data: Rows) -> jax.Array:
@@ -237,7 +243,11 @@ class NetworkLearner(Learner):
         return before_any_step(Step(carried, metrics), self.updates)
 
     def _advance(
-        self, data: Rows, key: jax.Array, loop: Fit[_Carried], until: Any = None
+        self,
+        data: Rows,
+        key: jax.Array,
+        loop: Fit[_Carried],
+        until: Count | None = None,
     ) -> Fit[_Carried]:
         take = batch_reader(data, dense=True)
         labeled = Sampler.of(jnp.where(data.labeled, data.weight, 0))
@@ -273,7 +283,7 @@ class NetworkLearner(Learner):
         )
         shares = jnp.full(len(targets), 1 / len(targets), targets.dtype)
 
-        def objective(params: Any) -> tuple[jax.Array, tuple[jax.Array, Outcome]]:
+        def objective(params: PyTree) -> tuple[jax.Array, tuple[jax.Array, Outcome]]:
             outcome = self._evaluate(
                 network.replace(params=params), average, batch, memory
             )
@@ -288,7 +298,7 @@ class NetworkLearner(Learner):
         # The random start must not linger in the average.
         decay = jnp.minimum(self.average_decay, number / (number + 9))
 
-        def averaged(old: Any, new: Any) -> Any:
+        def averaged(old: jax.Array, new: jax.Array) -> jax.Array:
             is_real = arrays.is_real(jnp.asarray(new))
             return (new + decay * (old - new)).astype(new.dtype) if is_real else new
 
@@ -316,7 +326,39 @@ class NetworkLearner(Learner):
         )
 
 
-def _key_of_update(key: jax.Array, number: Any) -> jax.Array:
+@pytree
+class LabelsOnly(NetworkLearner):
+    """Train a network on the labeled rows alone, with or without augmentation.
+
+    It has the loop and the labeled batches of `FixMatch` and its kin, so `compare`
+    measures their gain from it. The history's class shares are the labeled batch's.
+
+    Attributes:
+        base: A `Gradient`. The settings of the loop are as in `FixMatch`.
+        augment: `augment(key, row)` returns a changed row; `None` leaves rows alone.
+    """
+
+    _: dataclasses.KW_ONLY
+    augment: Augment | None = augmentation(None)
+
+    abilities = Abilities(takes_arrays=True, can_shard=True)
+
+    def baseline(self) -> "LabelsOnly":
+        return self
+
+    def _evaluate(
+        self,
+        network: GradientModel,
+        average: GradientModel,
+        batch: Batch,
+        memory: PyTree,
+    ) -> Outcome:
+        augment_key, key = jax.random.split(batch.key)
+        output = network.run(augmented(self.augment, augment_key, batch.labeled), key)
+        return Outcome(output.logits, output.logits, 0.0, output.state)
+
+
+def _key_of_update(key: jax.Array, number: Count) -> jax.Array:
     """The first half of the key makes the weights, as it does for the base alone."""
     return jax.random.fold_in(jax.random.split(key)[1], number)
 
