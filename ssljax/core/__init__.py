@@ -8,7 +8,6 @@ from ssljax._base.settings import choice, flag, integer, real
 from ssljax._linalg.matrix import as_matrix, map_entries, to_dense
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.abilities import Abilities, abilities_of
-from ssljax.core.encoders import Block
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.folds import assign_folds, cross_fit
 from ssljax.core.learner import Learner, check_base, supervised_fit
@@ -18,7 +17,6 @@ from ssljax.core.rows import Rows
 
 __all__ = [
     "Abilities",
-    "Block",
     "Fit",
     "JointModel",
     "Learner",
