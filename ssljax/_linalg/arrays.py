@@ -1,23 +1,23 @@
 """Rows held as a pytree of arrays `[n, ...]`, each with its own shape and type."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ssljax._base import checks
-from ssljax._runtime.programs import is_eager
+from ssljax._base.types import Array, PyTree
+from ssljax._runtime.unstable import is_eager
 
 
-def read(x: Any, name: str = "x") -> Any:
+def read(x: PyTree, name: str = "x") -> PyTree:
     """Check the arrays, and narrow 64 bits as JAX would. Those on the host are copied.
 
     A list of numbers, at any depth, is one array. A list of arrays is a pytree.
     """
 
-    def convert(path: Any, leaf: Any) -> Any:
+    def convert(path: jax.tree_util.KeyPath, leaf: object) -> Array:
         return _one_array(leaf, name + jax.tree_util.keystr(path))
 
     x = jax.tree.map_with_path(convert, x, is_leaf=_is_one_array)
@@ -30,14 +30,14 @@ def read(x: Any, name: str = "x") -> Any:
     return x
 
 
-def _is_one_array(node: Any) -> bool:
+def _is_one_array(node: object) -> bool:
     first = node
     while type(first) is list and first:
         first = first[0]
     return node is None or np.isscalar(first)
 
 
-def _one_array(leaf: Any, name: str) -> Any:
+def _one_array(leaf: object, name: str) -> Array:
     array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
     if array.dtype.kind not in "biu" and not is_real(array):
         raise TypeError(
@@ -66,12 +66,12 @@ def _one_array(leaf: Any, name: str) -> Any:
     return array
 
 
-def is_real(array: Any) -> bool:
+def is_real(array: Array) -> bool:
     """Whether an array holds floating-point numbers, of any width."""
     return jnp.issubdtype(array.dtype, jnp.floating)
 
 
-def flatten(x: Any) -> Any:
+def flatten(x: PyTree) -> Array:
     """All of each row's numbers side by side, `[n, d]`, in the working precision."""
     leaves = jax.tree.leaves(x)
     xp = checks.namespace(*leaves) if is_eager() else jnp
@@ -79,7 +79,9 @@ def flatten(x: Any) -> Any:
     return xp.concatenate([part.astype(checks.float_dtype()) for part in parts], 1)
 
 
-def real_part(x: Any, name: str) -> tuple[list[Any], Callable[[Any], Any]]:
+def real_part(
+    x: PyTree, name: str
+) -> tuple[list[jax.Array], Callable[[Iterable[jax.Array]], PyTree]]:
     """The floating-point arrays, and a function that puts others in their places."""
     leaves, tree = jax.tree.flatten(x)
     leaves = list(map(jnp.asarray, leaves))
@@ -89,7 +91,7 @@ def real_part(x: Any, name: str) -> tuple[list[Any], Callable[[Any], Any]]:
             f"{leaves[0].dtype}. Scale images to floats, and embed tokens first."
         )
 
-    def rebuild(reals: Any) -> Any:
+    def rebuild(reals: Iterable[jax.Array]) -> PyTree:
         others = iter(reals)
         return jax.tree.unflatten(
             tree, [next(others) if is_real(a) else a for a in leaves]

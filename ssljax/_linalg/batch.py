@@ -1,13 +1,20 @@
 """Rows to predict, padded on the host so that batches of like size share a program."""
 
-from typing import Any
-
+import jax
 import numpy as np
 
 from ssljax._base.pytree import pytree, static
+from ssljax._base.types import Array, PyTree
 from ssljax._linalg import chunks
 from ssljax._linalg.chunks import Chunks
-from ssljax._linalg.matrix import Features, Matrix, is_sparse, map_views, views
+from ssljax._linalg.matrix import (
+    Features,
+    HostMatrix,
+    Matrix,
+    is_sparse,
+    map_views,
+    views,
+)
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax._runtime import ladder
 
@@ -30,7 +37,7 @@ def row_size(x: Features) -> int:
     return max(_SPARSE_ROW, sum(dense))
 
 
-def padded_dense(x: Any, num_rows: int) -> np.ndarray:
+def padded_dense(x: Array, num_rows: int) -> np.ndarray:
     """Repeat the last row. Zeros could lie far enough from the data to overflow."""
     x = np.asarray(x)
     if num_rows == len(x):
@@ -40,28 +47,28 @@ def padded_dense(x: Any, num_rows: int) -> np.ndarray:
     return longer
 
 
-def pack(x: Features, *, add_rows: bool) -> Any:
+def pack(x: Features, *, add_rows: bool) -> PyTree:
     """Concrete features from `matrix.read`, as arguments for compiled code."""
     num_rows = views(x)[0].shape[0]
     if add_rows:
         num_rows = ladder.rung(num_rows, row_size(x), at_least=4)
 
-    def one(view: Any) -> Any:
-        if not is_sparse(view):
-            return padded_dense(view, num_rows)
+    def one(view: Matrix | HostMatrix) -> np.ndarray | _RowsOnly:
         if isinstance(view, SparseMatrix):
             return _RowsOnly(view.by_row, (num_rows, view.shape[1]))
+        if isinstance(view, jax.Array | np.ndarray):
+            return padded_dense(view, num_rows)
         width = 8 if view.nnz < _FEW_ENTRIES else chunks.best_width(view)
         by_row = chunks.on_ladder(chunks.cut(view, width), read_once=True)
-        return _RowsOnly(by_row, (num_rows, view.shape[1]))
+        return _RowsOnly(Chunks._make(by_row), (num_rows, view.shape[1]))
 
     return map_views(one, x)
 
 
-def unpack(x: Any) -> Features:
+def unpack(x: PyTree) -> Features:
     """The features again, under tracing. XLA drops the columns unless they are read."""
 
-    def one(view: Any) -> Matrix:
+    def one(view: jax.Array | _RowsOnly) -> Matrix:
         if isinstance(view, _RowsOnly):
             return SparseMatrix(view.by_row, chunks.transposed(view.by_row), view.shape)
         return view

@@ -8,7 +8,7 @@ a segment sum over chunks rather than over entries.
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,27 +32,35 @@ class Chunks(NamedTuple):
     owners: jax.Array
 
 
+class HostChunks(NamedTuple):
+    """`Chunks` of NumPy arrays, on their way to a device."""
+
+    values: np.ndarray
+    indices: np.ndarray
+    owners: np.ndarray
+
+
 def from_csr(matrix: scipy.sparse.csr_array) -> Chunks:
     """Cut a canonical CSR matrix into chunks, on the host, and put them on a device."""
-    return jax.device_put(on_ladder(cut(matrix, best_width(matrix))))
+    return Chunks(*jax.device_put(on_ladder(cut(matrix, best_width(matrix)))))
 
 
-def on_ladder(chunks: Chunks, *, read_once: bool = False) -> Chunks:
-    """Pad NumPy chunks to a common count; a coarser one if they are read only once."""
+def on_ladder(chunks: HostChunks, *, read_once: bool = False) -> HostChunks:
+    """Pad chunks to a common count; a coarser one if they are read only once."""
     count, width = chunks.values.shape
     return padded(chunks, ladder.rung(count, 1 if read_once else width, at_least=64))
 
 
-def padded(chunks: Any, count: int) -> Chunks:
-    """Extend NumPy chunks to `count`, with copies of the last that hold no value."""
+def padded(chunks: HostChunks, count: int) -> HostChunks:
+    """Extend chunks to `count`, with copies of the last that hold no value."""
 
-    def extend(array: np.ndarray, fill: Any) -> Any:
+    def extend(array: np.ndarray, fill: np.typing.ArrayLike) -> np.ndarray:
         longer = np.empty((count, *array.shape[1:]), array.dtype)
         longer[: len(array)], longer[len(array) :] = array, fill
         return longer
 
     values, indices, owners = chunks
-    return Chunks(
+    return HostChunks(
         extend(values, 0), extend(indices, indices[-1]), extend(owners, owners[-1])
     )
 
@@ -63,11 +71,11 @@ def best_width(matrix: scipy.sparse.csr_array) -> int:
     return 16 if mean_length >= 128 else 8 if mean_length >= 6 else 4
 
 
-def cut(matrix: scipy.sparse.csr_array, width: int) -> Chunks:
-    """Chunks of NumPy arrays."""
+def cut(matrix: scipy.sparse.csr_array, width: int) -> HostChunks:
+    """Cut a canonical CSR matrix into chunks of this width."""
     if not matrix.nnz:  # XLA cannot slice an empty array.
         zeros = np.zeros((1, width), np.int32)
-        return Chunks(zeros.astype(matrix.dtype), zeros, zeros[:, 0])  # type: ignore[arg-type]
+        return HostChunks(zeros.astype(matrix.dtype), zeros, zeros[:, 0])
 
     lengths = np.diff(matrix.indptr)
     counts = -(-lengths // width)
@@ -83,7 +91,7 @@ def cut(matrix: scipy.sparse.csr_array, width: int) -> Chunks:
     # Padding repeats a column of its own row, so that a non-finite number in the
     # dense operand reaches only the rows that use it.
     indices = np.where(is_entry, indices, indices[:, :1])
-    return Chunks(values, indices, owners)  # type: ignore[arg-type]
+    return HostChunks(values, indices, owners)
 
 
 def from_dense(matrix: jax.Array, width: int) -> Chunks:
@@ -110,7 +118,7 @@ def merge(parts: Sequence[Chunks]) -> Chunks:
         for part in parts
     ]
     pooled = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *narrowed)
-    # Within a row, padding goes last, where `Rows` can skip it.
+    # Within a row, padding goes last, where `MatrixRows` can skip it.
     order = jnp.lexsort((~pooled.values.any(1), pooled.owners))
     return jax.tree.map(operator.itemgetter(order), pooled)
 
@@ -140,7 +148,7 @@ def sum_by_row(chunks: Chunks, per_chunk: jax.Array, num_rows: int) -> jax.Array
     )
 
 
-def gather(array: jax.Array, indices: Any) -> jax.Array:
+def gather(array: jax.Array, indices: jax.Array | tuple[jax.Array, ...]) -> jax.Array:
     """`array[indices]` without the bounds handling, for indices known to be valid."""
     if isinstance(indices, tuple):
         at = array.at[indices]

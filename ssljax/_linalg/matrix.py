@@ -2,28 +2,35 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jax.experimental.sparse import BCOO, BCSR
 
 from ssljax._base import checks
 from ssljax._base.numerics import safe_divide
+from ssljax._base.types import PyTree
 from ssljax._linalg import chunks
 from ssljax._linalg.sparse import SparseMatrix, canonical
-from ssljax._runtime.programs import is_eager
+from ssljax._runtime.unstable import is_eager, is_jax_sparse
 
-Matrix = jax.Array | SparseMatrix
+Matrix: TypeAlias = jax.Array | SparseMatrix
 """Both kinds support `x @ w`, `x.T`, `x.sum(axis)`, `x.shape` and `x.dtype`."""
 
-Features = Any
-"""A `Matrix`, or a tuple of them: views of the same rows."""
+HostMatrix: TypeAlias = np.ndarray | scipy.sparse.csr_array
+
+Features: TypeAlias = Any
+"""A `Matrix`, a tuple of them that are views of the same rows, or a network's arrays.
+
+Which of these a learner gets follows from its abilities, where no type checker looks.
+"""
+
+V = TypeVar("V")
 
 
-def as_matrix(x: Any, *, name: str = "x") -> Features:
+def as_matrix(x: object, *, name: str = "x") -> Features:
     """Convert features to the form that compiled code takes, and check them.
 
     Args:
@@ -42,7 +49,7 @@ def as_matrix(x: Any, *, name: str = "x") -> Features:
     return map_views(to_device, read(x, name))
 
 
-def read(x: Any, name: str = "x") -> Features:
+def read(x: object, name: str = "x") -> Features:
     """The checks of `as_matrix`. What was on the host stays there, as NumPy or CSR."""
     if not isinstance(x, tuple):
         return _one_matrix(x, name)
@@ -56,8 +63,8 @@ def read(x: Any, name: str = "x") -> Features:
     return blocks
 
 
-def _one_matrix(x: Any, name: str) -> Any:
-    if isinstance(x, BCOO | BCSR):
+def _one_matrix(x: Any, name: str) -> Matrix | HostMatrix:
+    if is_jax_sparse(x):
         x = _jax_sparse_to_scipy(x, name)
     elif hasattr(type(x), "sparse") and hasattr(x, "sparse"):
         # A pandas frame whose columns are all sparse.
@@ -86,22 +93,22 @@ def _one_matrix(x: Any, name: str) -> Any:
     return x
 
 
-def to_device(x: Any) -> Matrix:
+def to_device(x: Matrix | HostMatrix) -> Matrix:
     """One matrix from `read` or `to_host`, in the form that compiled code takes."""
     if scipy.sparse.issparse(x):
         with jax.ensure_compile_time_eval():
-            return SparseMatrix._from_canonical(x)
+            return SparseMatrix.from_canonical(x)
     return x if isinstance(x, SparseMatrix) else checks.on_device(x)
 
 
-def _jax_sparse_to_scipy(x: BCOO | BCSR, name: str) -> scipy.sparse.coo_array:
+def _jax_sparse_to_scipy(x: Any, name: str) -> scipy.sparse.coo_array:
     if checks.is_traced(x):
         raise TypeError(
             f"{name} is a traced {type(x).__name__}, whose layout cannot be read. Call "
             "ssljax.as_matrix on it outside jit or vmap, and pass the result in."
         )
     with jax.ensure_compile_time_eval():
-        coo = x.to_bcoo() if isinstance(x, BCSR) else x
+        coo = x.to_bcoo() if hasattr(x, "to_bcoo") else x
         coo = coo.update_layout(n_batch=0, n_dense=0)
     indices = np.asarray(coo.indices)
     is_entry = (indices < coo.shape).all(1)  # JAX pads with indices out of range.
@@ -119,29 +126,29 @@ def widths(x: Features) -> tuple[int, ...]:
     return tuple(view.shape[-1] for view in views(x))
 
 
-def map_views(function: Callable[[Any], Any], x: Features) -> Features:
+def map_views(function: Callable[[V], object], x: V | tuple[V, ...]) -> Features:
     """Apply a function to one matrix, or to each view."""
     return tuple(map(function, x)) if isinstance(x, tuple) else function(x)
 
 
-def is_sparse(x: Any) -> bool:
+def is_sparse(x: object) -> bool:
     """Whether this is a sparse matrix, on the host or on a device."""
     return isinstance(x, SparseMatrix) or scipy.sparse.issparse(x)
 
 
-def num_rows(x: Any) -> int:
+def num_rows(x: PyTree) -> int:
     """Of a matrix, of views, or of any pytree of arrays."""
     return jax.tree.leaves(x, is_leaf=lambda node: hasattr(node, "shape"))[0].shape[0]
 
 
-def finite_requirements(x: Any) -> Iterator[checks.Requirement]:
+def finite_requirements(x: PyTree) -> Iterator[checks.Requirement]:
     """No matrix or array in `x` holds a NaN or an infinity."""
     for values in map(stored_values, jax.tree.leaves(x, is_leaf=is_sparse)):
         if jnp.issubdtype(values.dtype, jnp.floating):
             yield checks.finite("x", values)
 
 
-def to_host(x: Matrix) -> Any:
+def to_host(x: Matrix | np.ndarray) -> HostMatrix:
     """A NumPy array or a SciPy CSR array with the same entries."""
     return x.to_scipy() if isinstance(x, SparseMatrix) else np.asarray(x)
 
@@ -203,8 +210,9 @@ def side_by_side(x: Features) -> Matrix:
         return blocks[0]
     if is_eager() and not checks.is_traced(blocks):
         return _join_on_host("hstack", blocks)
-    if not any(isinstance(block, SparseMatrix) for block in blocks):
-        return jnp.hstack(blocks)  # type: ignore[arg-type]
+    dense = [block for block in blocks if not isinstance(block, SparseMatrix)]
+    if len(dense) == len(blocks):
+        return jnp.hstack(dense)
 
     starts = [0, *itertools.accumulate(block.shape[1] for block in blocks)]
     by_row, by_column = [], []

@@ -2,13 +2,13 @@
 
 import dataclasses
 import itertools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ssljax._base import checks
+from ssljax._base.types import Array
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax._runtime import ladder
@@ -17,7 +17,7 @@ FEWEST_COLUMNS = 4096
 """Below this width, unused columns cost too little to matter."""
 
 
-def columns_in_use(x: Any) -> np.ndarray | None:
+def columns_in_use(x: object) -> np.ndarray | None:
     """Ascending columns that hold every entry; `None` unless they are few."""
     if type(x) is not SparseMatrix or x.shape[1] < FEWEST_COLUMNS:
         return None
@@ -34,14 +34,14 @@ def columns_in_use(x: Any) -> np.ndarray | None:
     return np.flatnonzero(is_kept).astype(np.int32)
 
 
-def narrow(x: Matrix, columns: Any) -> Matrix:
+def narrow(x: Matrix, columns: Array) -> Matrix:
     """The given columns, which must ascend. Works under tracing."""
     if not isinstance(x, SparseMatrix):
         return x[:, columns]
     xp = checks.namespace(columns, *jax.tree.leaves(x))
     columns = xp.asarray(columns)
 
-    def renumber(values: Any, old: Any) -> tuple[Any, Any]:
+    def renumber(values: jax.Array, old: jax.Array) -> tuple[jax.Array, jax.Array]:
         new = xp.minimum(xp.searchsorted(columns, xp.asarray(old)), len(columns) - 1)
         is_kept = (columns[new] == xp.asarray(old)).reshape(len(values), -1)
         return xp.where(is_kept, values, 0), new.astype(np.int32)
@@ -69,13 +69,13 @@ def widen(x: SparseMatrix, columns: np.ndarray, width: int) -> SparseMatrix:
     )
 
 
-def old_numbers(numbers: Any, columns: np.ndarray) -> Any:
+def old_numbers(numbers: Array, columns: np.ndarray) -> jax.Array:
     """What narrow columns were called before. -1 stays."""
     xp = checks.namespace(numbers)
     return checks.on_device(xp.append(columns, np.int32(-1))[xp.asarray(numbers)])
 
 
-def spread(array: Any, columns: np.ndarray, width: int) -> jax.Array:
+def spread(array: Array, columns: np.ndarray, width: int) -> jax.Array:
     """An array with a row for each narrow column, and now zeros for the others."""
     shape = width, *array.shape[1:]
     if checks.is_traced(array):

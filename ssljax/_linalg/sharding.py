@@ -7,24 +7,25 @@ row's chunks sit on the device that owns the row, so the sparse product says so.
 import hashlib
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import chunks
-from ssljax._linalg.chunks import Chunks
+from ssljax._linalg.chunks import Chunks, HostChunks
 from ssljax._linalg.sparse import SparseMatrix, checked_product
 from ssljax._linalg.sparse_product import product
 
+T = TypeVar("T")
 
-def automatic(mesh: Any) -> Mesh:
+
+def automatic(mesh: object) -> Mesh:
     """The same devices and names, with the compiler choosing how values are sharded."""
     if not isinstance(mesh, Mesh):
         raise TypeError(
@@ -45,14 +46,14 @@ def replicated(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
 
 
-def using(mesh: Mesh) -> AbstractContextManager[Any]:
+def using(mesh: Mesh) -> AbstractContextManager[object]:
     """A context in which `mesh` takes the place of any that the caller has set."""
     if jax.sharding.get_abstract_mesh().empty:
         return nullcontext()
     return jax.sharding.use_abstract_mesh(mesh.abstract_mesh)
 
 
-def local_copy(tree: Any) -> Any:
+def local_copy(tree: T) -> T:
     """Replicated arrays as ordinary ones, which belong to no mesh."""
     return jax.device_put(jax.device_get(tree))
 
@@ -95,7 +96,7 @@ class Layout(NamedTuple):
         own = sorted(map(devices.index, self.mesh.local_devices))
         return [place * self.per_device for place in own]
 
-    def place(self, rows: Any) -> jax.Array:
+    def place(self, rows: np.typing.ArrayLike) -> jax.Array:
         """Pad this process's `[n, ...]` with zeros, and put it on its devices."""
         rows = np.asarray(rows)
         missing = self.per_device * len(self.first_rows) - len(rows)
@@ -117,14 +118,16 @@ class Layout(NamedTuple):
             for part, start in zip(by_column, starts, strict=True)
         ]
         first, second = (
-            jax.tree.map(lambda *arrays: self._assemble(np.concatenate(arrays)), *parts)
+            Chunks(
+                *(self._assemble(np.concatenate(a)) for a in zip(*parts, strict=True))
+            )
             for parts in (by_row, by_column)
         )
         return ShardedMatrix(
             first, second, (self.padded_rows, rows.shape[1]), self.mesh
         )
 
-    def _cut(self, blocks: list[scipy.sparse.csr_array]) -> list[Chunks]:
+    def _cut(self, blocks: list[scipy.sparse.csr_array]) -> list[HostChunks]:
         """Chunks of one width and one count on every device of every process."""
         width = int(from_each_process(self.mesh, [chunks.best_width(blocks[0])]).min())
         parts = [chunks.cut(block, width) for block in blocks]
@@ -139,26 +142,31 @@ class Layout(NamedTuple):
         )
 
 
-def from_each_process(mesh: Mesh, numbers: Any) -> np.ndarray:
+def from_each_process(mesh: Mesh, numbers: np.typing.ArrayLike) -> np.ndarray:
     """The integers that each process passes, `[processes, len(numbers)]`."""
     own = np.asarray(numbers, np.int32)
     if not mesh.is_multi_process:
         return own[None]
-    if (
-        len({device.process_index for device in mesh.devices.flat})
-        < jax.process_count()
-    ):
+    owners = [device.process_index for device in mesh.devices.flat]
+    processes, first_devices = np.unique(owners, return_index=True)
+    if len(processes) < jax.process_count():
         raise ValueError(
             "mesh must have devices of this process alone, or of them all."
         )
     with jax.set_mesh(None):
-        return np.asarray(multihost_utils.process_allgather(own))
+        spread = jax.make_array_from_process_local_data(
+            along_all_axes(mesh),
+            np.tile(own, (len(mesh.local_devices), 1)),
+            (mesh.size, len(own)),
+        )
+        gathered = jax.jit(jnp.copy, out_shardings=replicated(mesh))(spread)
+    return np.asarray(gathered)[first_devices]
 
 
-def check_parts(mesh: Mesh, form: bytes, *rows: Any) -> None:
+def check_parts(mesh: Mesh, form: bytes, *rows: np.typing.ArrayLike) -> None:
     """Require that the processes hold different rows of one form."""
 
-    def count_distinct(contents: Iterable[Any]) -> int:
+    def count_distinct(contents: Iterable[bytes | memoryview]) -> int:
         digest = hashlib.sha256()
         for part in contents:
             digest.update(part)
@@ -170,7 +178,10 @@ def check_parts(mesh: Mesh, form: bytes, *rows: Any) -> None:
             "The processes' data differ in their classes, columns or kind. Use one "
             "vocabulary, and pass the same classes= to Data.from_labels in each."
         )
-    if count_distinct(map(np.ascontiguousarray, rows)) < jax.process_count():
+    if (
+        count_distinct(np.ascontiguousarray(part).data for part in rows)
+        < jax.process_count()
+    ):
         raise ValueError(
             "Two processes hold the same rows, which would count twice. Give each its "
             "own, as x[jax.process_index() :: jax.process_count()] does."

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -38,12 +38,15 @@ class SparseMatrix:
     __array_ufunc__ = None  # Makes NumPy hand `array @ x` to __rmatmul__.
 
     @classmethod
-    def from_scipy(cls, matrix: Any) -> "SparseMatrix":
+    def from_scipy(
+        cls, matrix: scipy.sparse.sparray | scipy.sparse.spmatrix
+    ) -> "SparseMatrix":
         """Convert any SciPy sparse format, adding up duplicate entries."""
-        return cls._from_canonical(canonical(matrix))
+        return cls.from_canonical(canonical(matrix))
 
     @classmethod
-    def _from_canonical(cls, by_row: Any) -> "SparseMatrix":
+    def from_canonical(cls, by_row: scipy.sparse.csr_array) -> "SparseMatrix":
+        """Convert CSR that is sorted and has no duplicate or zero, without checks."""
         by_column = by_row.T.tocsr()
         return cls(chunks.from_csr(by_row), chunks.from_csr(by_column), by_row.shape)
 
@@ -117,7 +120,9 @@ class SparseMatrix:
         return f"SparseMatrix(shape={self.shape})"
 
 
-def canonical(matrix: Any) -> Any:
+def canonical(
+    matrix: scipy.sparse.sparray | scipy.sparse.spmatrix,
+) -> scipy.sparse.csr_array:
     """CSR in the working precision: columns ascending, none twice, no stored zero."""
     if max(*matrix.shape, matrix.nnz) >= 2**31:
         raise ValueError(
@@ -138,8 +143,16 @@ def canonical(matrix: Any) -> Any:
     return rows
 
 
+class _Operand(Protocol):
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+
 def checked_product(
-    sparse: Any, dense: ArrayLike, multiply: Callable[[jax.Array], jax.Array]
+    sparse: _Operand, dense: ArrayLike, multiply: Callable[[jax.Array], jax.Array]
 ) -> jax.Array:
     """`sparse @ dense` for a vector or a matrix, given `multiply` for matrices."""
     dense = jnp.asarray(dense)

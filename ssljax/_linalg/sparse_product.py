@@ -1,4 +1,4 @@
-"""The sparse product as a JAX primitive, with its own transpose and batching rules.
+"""The sparse product, with its own transpose and batching rules.
 
 Left to itself, JAX would transpose the gathers into per-entry scatters, and batch
 them into one product too wide for a CPU's cache. Both are several times slower.
@@ -7,23 +7,18 @@ them into one product too wide for a CPU's cache. Both are several times slower.
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
 from ssljax._linalg import chunks
 from ssljax._linalg.chunks import Chunks
+from ssljax._runtime.primitives import LinearMap
 from ssljax._runtime.programs import compiled
 
 # On a CPU, lanes share a pass over the matrix only up to this many dense columns.
 _CPU_COLUMNS_PER_PASS = 32
-
-# Operands: dense [..., columns, k], then the three arrays of each orientation.
-_product = Primitive("ssljax_sparse_product")
 
 
 def product(rows: Chunks, columns: Chunks, dense: jax.Array, size: int) -> jax.Array:
@@ -32,21 +27,14 @@ def product(rows: Chunks, columns: Chunks, dense: jax.Array, size: int) -> jax.A
 
 
 def _bind(*operands: jax.Array, size: int) -> jax.Array:
-    """Apply the primitive to operands that agree in how they lie on a mesh."""
+    """The product, wherever on a mesh the operands lie."""
     types = [jax.typeof(operand) for operand in operands]
     if any(any(kind.sharding.spec) for kind in types):
         *lanes, _, k = types[0].sharding.spec
         spec = PartitionSpec(*lanes, None, k)
         specs = spec, *[PartitionSpec()] * (len(operands) - 1)
         return _on_each_device(*operands, size=size, specs=specs, result=spec)
-    # Inside a shard_map, what is the same on all devices is marked as differing.
-    varying = [kind.manual_axis_type.varying for kind in types]
-    if axes := frozenset().union(*varying):
-        operands = tuple(
-            jax.lax.pcast(operand, tuple(sorted(axes - own)), to="varying")
-            for operand, own in zip(operands, varying, strict=True)
-        )
-    return _product.bind(*operands, size=size)
+    return _product(*operands, size=size)
 
 
 def _bind_each(*operands: jax.Array, size: int, batched: tuple[int, ...]) -> jax.Array:
@@ -59,7 +47,7 @@ def _bind_each(*operands: jax.Array, size: int, batched: tuple[int, ...]) -> jax
     return jax.lax.map(one, {i: operands[i] for i in batched}) if batched else one({})
 
 
-@functools.partial(compiled, work=None)  # Only a jit finds the devices in its operands.
+@compiled(work=None)  # Only a jit finds the devices in its operands.
 def _on_each_device(
     *operands: jax.Array,
     size: int,
@@ -114,41 +102,20 @@ def _lanes_in_sequence(dense: jax.Array, *arrays: jax.Array, size: int) -> jax.A
     return result.reshape(*lanes, size, k)
 
 
-@functools.partial(compiled, work=None)
-def _evaluate(*operands: jax.Array, size: int) -> jax.Array:
-    return _product.bind(*operands, size=size)
-
-
-def _impl(*operands: jax.Array, size: int) -> jax.Array:
-    with jax.disable_jit(False):  # Otherwise this would call itself forever.
-        return _evaluate(*operands, size=size)
-
-
-def _abstract_eval(dense: Any, *arrays: Any, size: int) -> Any:
-    shape = (*dense.shape[:-2], size, dense.shape[-1])
-    return dense.update(shape=shape, weak_type=False)
-
-
-def _dense_jvp(tangent: Any, dense: Any, *arrays: Any, size: int) -> jax.Array:
-    return _product.bind(tangent, *arrays, size=size)
-
-
-def _values_jvp(tangent: Any, dense: Any, *arrays: Any, size: int) -> jax.Array:
+def _values_jvp(
+    tangent: jax.Array, dense: jax.Array, *arrays: jax.Array, size: int
+) -> jax.Array:
     return _lanes_as_columns(dense, tangent, *arrays[1:], size=size)
 
 
-def _transpose(cotangent: Any, dense: Any, *arrays: Any, size: int) -> list[Any]:
-    flipped = _product.bind(
-        ad.instantiate_zeros(cotangent),
-        *arrays[3:],
-        *arrays[:3],
-        size=dense.aval.shape[-2],
-    )
-    return [flipped, *[None] * len(arrays)]
+def _transpose(
+    cotangent: jax.Array, shape: tuple[int, ...], *arrays: jax.Array, size: int
+) -> jax.Array:
+    return _product(cotangent, *arrays[3:], *arrays[:3], size=shape[-2])
 
 
 def _batch(
-    _: Any, operands: Sequence[jax.Array], axes: Sequence[int | None], *, size: int
+    operands: Sequence[jax.Array], axes: Sequence[int | None], *, size: int
 ) -> tuple[jax.Array, int | None]:
     batched = tuple(i for i, axis in enumerate(axes) if axis is not None)
     operands = [
@@ -166,15 +133,14 @@ def _batch(
     ), 0
 
 
-_product.def_impl(_impl)
-_product.def_abstract_eval(_abstract_eval)
-# The result reads the row orientation alone, so the other has no derivative.
-ad.defjvp(_product, _dense_jvp, _values_jvp, *[None] * 5)
-ad.primitive_transposes[_product] = _transpose
-batching.fancy_primitive_batchers[_product] = _batch
-mlir.register_lowering(
-    _product, mlir.lower_fun(_lanes_as_columns, multiple_results=False)
-)
-mlir.register_lowering(
-    _product, mlir.lower_fun(_lanes_in_sequence, multiple_results=False), "cpu"
+# Operands: dense [..., columns, k], then the three arrays of each orientation.
+_product = LinearMap(
+    name="ssljax_sparse_product",
+    apply=_lanes_as_columns,
+    apply_on_cpu=_lanes_in_sequence,
+    shape=lambda shape, size: (*shape[:-2], size, shape[-1]),
+    transpose=_transpose,
+    # The result reads the row orientation alone, so the other has no derivative.
+    other_jvps=(_values_jvp, *[None] * 5),
+    batch=_batch,
 )

@@ -1,6 +1,6 @@
 """Truncated singular value decomposition of a dense or sparse matrix."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ class SVD(NamedTuple):
 
 
 def truncated_svd(
-    x: Any,
+    x: object,
     rank: int,
     *,
     key: jax.Array | None = None,
@@ -47,7 +47,7 @@ def truncated_svd(
     sparse one is never made dense. Works under `jit` and `vmap`.
 
     Args:
-        x: Anything that `as_matrix` takes, `[n, d]`. Views count side by side.
+        x: objectthing that `as_matrix` takes, `[n, d]`. Views count side by side.
         rank: How many triplets to return, at most `min(n, d)`.
         key: The source of :math:`\Omega`; a fixed key by default.
         iterations: :math:`q`. Each costs two products with `x`. The slower the
@@ -83,7 +83,7 @@ def truncated_svd(
 def _decompose(
     x: Matrix, key: jax.Array, *, rank: int, width: int, iterations: int
 ) -> SVD:
-    def next_image(_: int, image: jax.Array) -> jax.Array:
+    def next_image(_: jax.Array, image: jax.Array) -> jax.Array:
         return _multiply(x, basis_from(image))
 
     def basis_from(image: jax.Array) -> jax.Array:

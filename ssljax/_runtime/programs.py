@@ -10,29 +10,30 @@ import contextvars
 import functools
 import gc
 import threading
-import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import ParamSpec, TypeVar, overload
 
 import jax
-import jax.extend.core
 
-from ssljax._runtime import interrupts
-from ssljax._runtime.callbacks import Traced
+from ssljax._base import checks
+from ssljax._runtime import interrupts, unstable
+from ssljax._runtime.unstable import is_eager
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 SMALL = 2**21
 """The most multiplications in one pass over a problem that counts as small."""
 
-# These compile about four times as fast, and run about three times as slowly. XLA's
-# options come and go, so one that it refuses is dropped.
-_QUICK: dict[str, Any] = {
+# These compile about four times as fast, and run about three times as slowly.
+_QUICK: dict[str, int | str] = {
     "xla_backend_optimization_level": 0,
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_parallel_codegen_split_count": 1,
 }
 # XLA sizes a lookup by the whole table, and hands even the smallest to other threads.
-_ONE_THREAD: dict[str, Any] = {
+_ONE_THREAD: dict[str, int | str] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
@@ -43,31 +44,22 @@ _FEWEST_PROGRAMS = 16
 MOST_MAPS = 30_000
 _MAPS = Path("/proc/self/maps")
 
-_kept: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
-_with_callbacks: weakref.WeakSet[Any] = weakref.WeakSet()
+_kept: collections.OrderedDict[Hashable, jax.stages.Wrapped] = collections.OrderedDict()
 _lock = threading.Lock()
 _repeats = contextvars.ContextVar("repeats", default=1.0)
 
-with jax.ensure_compile_time_eval():
-    _EAGER = jax.extend.core.get_opaque_trace_state()
 
-
-def is_eager() -> bool:
-    """Whether the caller runs outside every JAX transformation."""
-    return jax.extend.core.get_opaque_trace_state() == _EAGER
-
-
-def size_of(tree: Any) -> int:
+def size_of(tree: object) -> int:
     """How many numbers a pytree holds."""
     return sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(tree))
 
 
-def one_pass(*arguments: Any, **_: Any) -> float:
+def one_pass(*arguments: object, **_: object) -> float:
     """The `work` of a function that reads its arguments about once."""
     return size_of(arguments)
 
 
-def many_passes(*arguments: Any, **_: Any) -> float:
+def many_passes(*arguments: object, **_: object) -> float:
     """The `work` of a function that reads them often, or in pairs."""
     return 16 * size_of(arguments)
 
@@ -82,89 +74,82 @@ def repeated(times: int) -> Iterator[None]:
         _repeats.reset(token)
 
 
+@overload
 def compiled(
-    function: Callable[..., Any],
+    function: Callable[P, T],
+    *,
+    work: Callable[..., float] | None = ...,
+    tiny_steps: bool = ...,
+) -> Callable[P, T]: ...
+
+
+@overload
+def compiled(
+    *, work: Callable[..., float] | None = ..., tiny_steps: bool = ...
+) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
+
+
+def compiled(
+    function: Callable[..., object] | None = None,
     *,
     work: Callable[..., float] | None = many_passes,
     tiny_steps: bool = False,
-) -> Callable[..., Any]:
+) -> Callable[..., object]:
     """Like `jax.jit`. Positional arguments are traced, and keywords are static.
 
     On a CPU an outermost call waits for its result, and Ctrl-C ends its loops.
 
     Args:
-        function: A pure function.
+        function: A pure function. Without it, the result is a decorator.
         work: Takes the same arguments, and estimates from their shapes how large the
             problem is. Up to `SMALL` it is compiled quickly; with `None`, never.
         tiny_steps: It is a loop of steps too short to share among a CPU's threads.
     """
+    if function is None:
+        return functools.partial(compiled, work=work, tiny_steps=tiny_steps)
 
     @functools.wraps(function)
-    def call(*arguments: Any, **static: Any) -> Any:
+    def call(*arguments: object, **static: Hashable) -> object:
         leaves, tree = jax.tree.flatten(arguments)
-        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
         # Only an outermost jit takes options.
-        takes_options = (
-            is_eager()
-            # Without jit, XLA gets no chance to refuse an option.
-            and not jax.config.jax_disable_jit  # type: ignore[attr-defined]
-            and jax.default_backend() == "cpu"
-        )
-        is_quick = (
-            takes_options
-            and work is not None
+        is_outermost = is_eager(leaves) and jax.default_backend() == "cpu"
+        options = _ONE_THREAD if is_outermost and tiny_steps else {}
+        if (
+            is_outermost
+            and work
             and work(*arguments, **static) * _repeats.get() <= SMALL
-        )
-        is_serial = takes_options and tiny_steps
-        key = call, tree, shapes, tuple(static.items()), is_quick, is_serial
+        ):
+            options = _QUICK
 
-        def run(program: Callable[..., Any], *, is_new: bool = False) -> Any:
-            calls_host, before = program in _with_callbacks, Traced.count
-            Traced.count += calls_host  # For a caller, as JAX may not trace it again.
-            if _can_interrupt(leaves):
-                may_call = calls_host or is_new
-                result = interrupts.run(program, *leaves, calls_host=may_call)
-            else:
-                result = program(interrupts.watched(), *leaves)
-            if Traced.count != before:
-                _with_callbacks.add(program)
-            return result
-
-        if (program := _find(key)) is not None:
-            return run(program)
-
-        def flat(flag: Any, *leaves: Any) -> Any:
+        def flat(flag: jax.Array | None, *leaves: jax.Array) -> object:
             with interrupts.watching(flag):
                 return function(*jax.tree.unflatten(tree, leaves), **static)
 
         flat.__name__ = function.__name__
-        _make_room()
-        options = _QUICK if is_quick else _ONE_THREAD if is_serial else {}
-        program, result = _first_call(
-            flat, functools.partial(run, is_new=True), options
-        )
-        with _lock:
-            _kept[key] = program
-        return result
+        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+        key = call, tree, shapes, tuple(static.items()), tuple(options)
+        program = _find(key) or _keep(key, flat, options)
+        if is_outermost and _is_on_one_device(leaves):
+            return interrupts.run(program, *leaves)
+        return program(interrupts.watched(), *leaves)
 
     return call
 
 
-def _can_interrupt(leaves: list[Any]) -> bool:
-    # Devices that saw the flag at different steps would wait for each other.
+def _is_on_one_device(leaves: Sequence[object]) -> bool:
+    """Devices that saw the flag at different steps would wait for each other."""
     return (
-        is_eager()
-        and jax.default_backend() == "cpu"
-        and jax.sharding.get_abstract_mesh().empty
+        jax.sharding.get_abstract_mesh().empty
+        and not checks.is_traced(leaves)
         and all(
-            not isinstance(leaf, jax.core.Tracer) and leaf.sharding.num_devices == 1
+            leaf.sharding.num_devices == 1
             for leaf in leaves
             if isinstance(leaf, jax.Array)
         )
     )
 
 
-def _find(key: Hashable) -> Any:
+def _find(key: Hashable) -> jax.stages.Wrapped | None:
     with _lock:
         program = _kept.get(key)
         if program is not None:
@@ -172,19 +157,26 @@ def _find(key: Hashable) -> Any:
         return program
 
 
-def _first_call(
-    function: Callable[..., Any], run: Callable[[Any], Any], options: dict[str, Any]
-) -> tuple[Any, Any]:
-    while True:
-        tried = dict(options)
-        program = jax.jit(function, compiler_options=tried or None)
-        try:
-            return program, run(program)
-        except jax.errors.JaxRuntimeError as error:
-            refused = [name for name in tried if name in str(error)]
-            if not refused:
-                raise
-            options.pop(refused[0], None)
+def _keep(
+    key: Hashable, function: Callable[..., object], options: Mapping[str, int | str]
+) -> jax.stages.Wrapped:
+    known = {name: value for name, value in options.items() if _xla_takes(name, value)}
+    program = jax.jit(function, compiler_options=known or None)
+    _make_room()
+    with _lock:
+        return _kept.setdefault(key, program)
+
+
+@functools.cache
+def _xla_takes(name: str, value: int | str) -> bool:
+    """XLA's options come and go, so each is first tried on an empty program."""
+    try:
+        unstable.in_isolation(
+            lambda: jax.jit(lambda: None).lower().compile({name: value})
+        )
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 def _make_room() -> None:

@@ -123,7 +123,7 @@ def prepare(learner: Declares, data: Rows) -> Rows:
 
 def _may_pad(learner: Trainable[M], data: Rows) -> bool:
     return (
-        programs.is_eager()
+        programs.is_eager(learner, data)
         and data.layout is None
         and not keeps_shapes(data.encoder)
         and np.ndim(data.weight) == 1

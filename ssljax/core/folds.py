@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ssljax._base.keys import row_uniform
+from ssljax._runtime.interrupts import interruptible
 from ssljax.core.fit import has_failed
 from ssljax.core.learner import Learner
 from ssljax.core.rows import Rows
@@ -85,5 +86,7 @@ def cross_fit(
         return log_proba, has_failed(fit.status)
 
     start = jnp.full_like(data.targets, -jnp.inf)
-    log_proba, failed = jax.lax.scan(one_fold, start, jnp.arange(num_folds))
+    log_proba, failed = jax.lax.scan(
+        interruptible(one_fold), start, jnp.arange(num_folds)
+    )
     return CrossFitted(log_proba, folds, failed.any())

@@ -68,10 +68,12 @@ def iterate(
 
     limit = max_steps if until is None else jnp.minimum(until, max_steps)
 
+    @interrupts.interruptible
     def is_running(fit: Fit[S]) -> jax.Array:
         has_steps = (fit.num_steps < limit) & interrupts.may_go_on(fit.num_steps)
         return (fit.status == Status.MAX_STEPS) & has_steps
 
+    @interrupts.interruptible
     def advance(fit: Fit[S]) -> Fit[S]:
         number = fit.num_steps + 1
         outcome = step(fit.model, number)

@@ -20,7 +20,6 @@ from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import at_full_precision, materialize, safe_divide
 from ssljax._base.settings import Proportions, Real, stacked
-from ssljax._runtime import interrupts
 from ssljax.core.loop import Step, iterate
 from ssljax.core.rows import Rows
 
@@ -157,8 +156,7 @@ def _solve(
         return Step((held, softness, is_sharpening | ~repeat), {}, converged=done)
 
     first = Held(logits + start, start), jnp.ones((), logits.dtype), jnp.array(False)
-    with interrupts.watching(None):
-        return iterate(stage, Step(first, {}), max_steps=_MOST_STAGES).model[0]
+    return iterate(stage, Step(first, {}), max_steps=_MOST_STAGES).model[0]
 
 
 @_solve.defjvp

@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 from ssljax._base import checks
 from ssljax._base.types import Array, Flag, PyTree
 from ssljax._linalg import sharding
+from ssljax._runtime.interrupts import interruptible
 from ssljax._runtime.programs import compiled
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.fitting import as_working_type, check_data, check_fit, checked_fit
@@ -44,7 +45,7 @@ def _fit_batch(
     learners: Learner, data: Rows, key: jax.Array, valid: Flag
 ) -> Fit[Model]:
     axes = 0, None, 0 if key.ndim else None, 0
-    return jax.vmap(checked_fit, axes)(learners, data, key, valid)
+    return jax.vmap(interruptible(checked_fit), axes)(learners, data, key, valid)
 
 
 def sweep(

@@ -139,7 +139,7 @@ class NetworkLearner(Learner[GradientModel]):
         Warns:
             RuntimeWarning: If the fit has `collapsed`; not under tracing.
         """
-        if not programs.is_eager():
+        if not programs.is_eager(self, data, key):
             if checkpoint is not None or until is not None:
                 raise TypeError("checkpoint and until work only outside jit and vmap.")
             return cast(NetworkFit[GradientModel], super().fit(data, key=key))

@@ -16,6 +16,7 @@ from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree
 from ssljax._base.types import Flag
 from ssljax._linalg.matrix import Features
+from ssljax._runtime.interrupts import interruptible
 from ssljax.core.abilities import Abilities, abilities_of
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.learner import Learner
@@ -276,7 +277,9 @@ class TriTraining(IterativeLearner[_Round, VotingModel]):
             else entries
             for entries in arguments
         ]
-        lanes, flags = jax.lax.map(lambda args: function(self.base, *args), stacked)
+        lanes, flags = jax.lax.map(
+            interruptible(lambda args: function(self.base, *args)), stacked
+        )
         return [jax.tree.map(itemgetter(i), lanes) for i in range(3)], flags.any()
 
     def _offers(self, members: list[_Member], data: Rows) -> tuple[_Lesson, jax.Array]:

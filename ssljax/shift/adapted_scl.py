@@ -16,6 +16,7 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix, narrowing
 from ssljax._linalg.matrix import Matrix
+from ssljax._runtime.interrupts import interruptible
 from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
@@ -142,7 +143,7 @@ class AdaptedSCL(ShiftLearner):
             data.x, ~is_pivot & (shared | (not self.shared_only))
         )
         heirs, shares, failed = jax.lax.map(
-            lambda pivot: self._heirs(domains, rest, pivot, key), pivots
+            interruptible(lambda pivot: self._heirs(domains, rest, pivot, key)), pivots
         )
         inherited = shares[:, :, None] * weights[pivots][:, None]
         weights = (weights * is_pivot[:, None]).at[heirs].add(inherited)

@@ -10,6 +10,7 @@ import numpy as np
 from ssljax._base import checks
 from ssljax._base.numerics import full_precision, safe_divide
 from ssljax._linalg import matrix
+from ssljax._runtime.interrupts import interruptible
 from ssljax._runtime.programs import compiled
 from ssljax.core.fitting import as_working_type, check_data, check_fit
 from ssljax.core.folds import cross_fit
@@ -119,7 +120,9 @@ def _measure(data: Rows, scaling: Any, key: jax.Array) -> _Evidence:
         if isinstance(scaling, Standardize):  # Squares show a change in spread.
             features = jnp.hstack([x, Standardize.of(x * x, data.weight)(x * x)])
         accuracies, log_odds = jax.lax.map(
-            lambda source: _tell_apart(Domains(features, source, raw.target), key),
+            interruptible(
+                lambda source: _tell_apart(Domains(features, source, raw.target), key)
+            ),
             jnp.stack([raw.source, rebalanced]),
         )
         shares = jnp.stack(raw.shares)

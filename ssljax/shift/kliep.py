@@ -10,6 +10,7 @@ from ssljax._base import settings
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
+from ssljax._runtime.interrupts import interruptible
 from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
@@ -102,7 +103,7 @@ class KLIEP(WeightEstimator):
             return target_share @ jnp.log(ratio / (source_share @ ratio + _TINY))
 
         variances = widest * jnp.array(_NARROWINGS)
-        scores = jax.lax.map(likelihood, variances)
+        scores = jax.lax.map(interruptible(likelihood), variances)
         return variances[jnp.argmax(scores >= scores.max() - self.tol)]
 
     def _solve(

@@ -15,6 +15,7 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features
+from ssljax._runtime.interrupts import interruptible
 from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, M
 from ssljax.core.folds import cross_fit
@@ -68,7 +69,9 @@ class SubspaceEnsemble(Model):
     may_pad = True
 
     def logits(self, x: Features) -> jax.Array:
-        each = jax.lax.map(lambda m: jax.nn.log_softmax(m.logits(x)), self.members)
+        each = jax.lax.map(
+            interruptible(lambda m: jax.nn.log_softmax(m.logits(x))), self.members
+        )
         # A member's hard "no" would otherwise be a veto, and all classes could get one.
         floor = jnp.log(jnp.finfo(each.dtype).tiny)
         mean = jnp.where(jnp.isneginf(each), floor, each).mean(0)
@@ -167,6 +170,7 @@ class SubspaceSelection(ShiftLearner):
         def candidate(number: jax.Array) -> jax.Array:
             return _random_mask(mask_key, number, data, self.drop) | (number == 0)
 
+        @interruptible
         def score(number: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
             mask = candidate(number)
             held = cross_fit(self.base, _masked(source, mask), fold_key, self.folds)
@@ -255,7 +259,7 @@ class RandomSubspaces(Learner):
             mask = _random_mask(jax.random.fold_in(key, 1), number, data, self.drop)
             return _train_in(self.base, mask, data, key).replace(targets=None)
 
-        fits = jax.lax.map(member, jnp.arange(self.members))
+        fits = jax.lax.map(interruptible(member), jnp.arange(self.members))
         members = fits.model
         model: Model = SubspaceEnsemble(members, schema=data.schema)
         if type(members.base) is LinearModel:

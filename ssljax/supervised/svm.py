@@ -14,6 +14,7 @@ from ssljax._base.settings import Real
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax._runtime.derivatives import lane_by_lane
+from ssljax._runtime.interrupts import interruptible
 from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
@@ -163,7 +164,11 @@ class LinearSVM(Learner):
             stalled = fits.status == Status.MAX_STEPS
             return jax.lax.cond(
                 stalled.any(),
-                lambda: jax.vmap(_better)(fits, newton(costs * stalled[:, None, None])),
+                interruptible(
+                    lambda: jax.vmap(_better)(
+                        fits, newton(costs * stalled[:, None, None])
+                    )
+                ),
                 lambda: fits,
             )
         return fits

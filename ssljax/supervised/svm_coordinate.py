@@ -20,6 +20,7 @@ from ssljax._base.settings import Real
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.rows import MatrixRows, item, with_item
+from ssljax._runtime.interrupts import interruptible
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
 from ssljax.supervised.visits import Visits
@@ -86,7 +87,9 @@ def coordinate_descent(
         scale=scale,
         cap=cap,
     )
-    return jax.lax.map(lambda cost: _descend(problem, cost, **options), costs)
+    return jax.lax.map(
+        interruptible(lambda cost: _descend(problem, cost, **options)), costs
+    )
 
 
 def _descend(

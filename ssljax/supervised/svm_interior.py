@@ -24,6 +24,7 @@ from ssljax._base.numerics import safe_divide
 from ssljax._base.settings import Real
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.rows import MatrixRows, item, with_item
+from ssljax._runtime.interrupts import interruptible
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
 from ssljax.supervised.visits import Visits
@@ -122,7 +123,7 @@ def interior_point(x: Matrix, costs: jax.Array, **options: Any) -> Fit[jax.Array
         fit = _follow_path(fold, cost, order.shape, len(mean), **options)
         return fit.replace(model=fit.model.at[-1].add(-mean @ fit.model[:-1]))
 
-    return jax.lax.map(solve, costs)
+    return jax.lax.map(interruptible(solve), costs)
 
 
 def _follow_path(

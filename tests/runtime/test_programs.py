@@ -126,27 +126,34 @@ def test_old_programs_give_back_their_memory_maps(limit, monkeypatch, request):
     assert growth(range(12, 32)) < unbounded / 2
 
 
-def test_tiny_steps_get_their_options_only_in_an_outermost_call(monkeypatch):
-    options = programs._ONE_THREAD | {"xla_no_such_option": True}
-    monkeypatch.setattr(programs, "_ONE_THREAD", options)
+@pytest.fixture
+def options(monkeypatch):
+    """The options of each program that the library has made."""
+
+    def spy(function, jit=jax.jit, **keywords):
+        if "compiler_options" in keywords:
+            given.append(keywords["compiler_options"])
+        return jit(function, **keywords)
+
+    given = []
+    monkeypatch.setattr(jax, "jit", spy)
+    return given
+
+
+def test_tiny_steps_get_their_options_only_in_an_outermost_call(options):
     total = programs.compiled(jnp.sum, work=None, tiny_steps=True)
     x = np.arange(5, dtype=np.float32)
-    assert jax.jit(total)(x) == 10
-    assert "xla_no_such_option" in options
-    assert total(x) == 10
-    assert "xla_no_such_option" not in options
+    assert jax.jit(total)(x) == total(x) == 10
+    assert options[0] is None
+    assert "xla_disable_hlo_passes" in options[1]
     assert jax.jit(lambda x: total(x) + 1)(x) == 11
 
 
-def test_an_option_that_xla_lacks_is_dropped(monkeypatch):
-    monkeypatch.setattr(programs, "_QUICK", {"xla_no_such_option": True})
-    assert programs.compiled(lambda x: x + 1)(np.float32(1)) == 2
-    assert programs._QUICK == {}
-
-
-def test_a_call_without_jit_keeps_no_untried_option(monkeypatch):
-    monkeypatch.setattr(programs, "_QUICK", {"xla_no_such_option": True})
+def test_an_option_that_xla_lacks_is_dropped(monkeypatch, options):
+    known = {"xla_backend_optimization_level": 0}
+    monkeypatch.setattr(programs, "_QUICK", {"xla_no_such_option": True} | known)
     add = programs.compiled(lambda x: x + 1)
     with jax.disable_jit():
-        add(np.float32(1))
+        assert add(np.float32(1)) == 2
     assert add(np.float32(1)) == 2
+    assert options == [known]
