@@ -10,13 +10,16 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 import threadpoolctl
 
-Search = Callable[[Any], tuple[np.ndarray, np.ndarray]]
+from ssljax._linalg.matrix import HostMatrix, Matrix, to_host
+
+Found = tuple[np.ndarray, np.ndarray]
+Search = Callable[[HostMatrix], Found]
+Method = Callable[[HostMatrix, int], Search]
 
 RECALL = 0.97
 """What the index is set to reach on a sample, so that all rows get 0.95 or more."""
@@ -39,17 +42,17 @@ _blas_lock = threading.Lock()
 
 
 def run(
-    prepare: Callable[[Any, int], Search],
+    prepare: Method,
     k: int,
     skip_self: bool,
-    queries: Any,
-    points: Any,
+    queries: Matrix | np.ndarray,
+    points: Matrix | np.ndarray,
     wanted: np.ndarray,
     among: np.ndarray,
-    flag: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+    flag: np.ndarray | None,
+) -> Found:
     """As the compiled searches. It stops early once `flag` is raised."""
-    queries, points = (_on_host(x) for x in (queries, points))
+    queries, points = to_host(queries), to_host(points)
     indices = np.zeros((queries.shape[0], k), np.int32)
     squares = np.full(indices.shape, np.inf, points.dtype)
     rows, eligible = (
@@ -61,7 +64,7 @@ def run(
     search = prepare(points[eligible], min(k + skip_self, len(eligible)))
 
     def one_block(block: np.ndarray) -> None:
-        if flag.any():
+        if flag is not None and flag.any():
             return
         places, found = search(queries[block])
         numbers = eligible[places]
@@ -92,7 +95,7 @@ def by_tree(points: np.ndarray, k: int) -> Search:
 
     tree = KDTree(points, balanced_tree=False, compact_nodes=False)
 
-    def search(queries: np.ndarray, count: int = k + 1) -> Any:
+    def search(queries: np.ndarray, count: int = k + 1) -> Found:
         count = min(count, len(points))
         distances, places = tree.query(queries, range(1, count + 1))
         places[np.isinf(distances)] = 0  # SciPy gives these a number past the end.
@@ -143,7 +146,7 @@ def by_index(points: np.ndarray, k: int) -> Search:
     )
     is_quicker = index.nprobe * _SCAN_COST < cells
 
-    def search(queries: np.ndarray) -> Any:
+    def search(queries: np.ndarray) -> Found:
         faiss.omp_set_num_threads(1)  # For this thread, of which each core has one.
         centered = (queries - center).astype(np.float32)
         places = index.search(centered, k)[1] if is_quicker else among_all(centered)
@@ -168,7 +171,7 @@ def by_products(points: scipy.sparse.csr_array, k: int) -> Search:
     length = points[:1].power(2).sum()
     count = min(k + 5, size)
 
-    def search(queries: scipy.sparse.csr_array) -> Any:
+    def search(queries: scipy.sparse.csr_array) -> Found:
         scores = (queries[:, rare] @ sparse).toarray()
         scores += queries[:, common].toarray() @ dense
         places = _largest(scores, count)
@@ -215,13 +218,9 @@ def _serial_blas() -> Iterator[None]:
         yield
 
 
-def _is_finite(x: Any) -> np.ndarray:
+def _is_finite(x: HostMatrix) -> np.ndarray:
     with np.errstate(over="ignore"):
         return np.isfinite(abs(x).sum(1))
-
-
-def _on_host(x: Any) -> Any:
-    return x if isinstance(x, np.ndarray) else x.to_scipy()
 
 
 def _cores() -> int:

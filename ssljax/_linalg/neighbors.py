@@ -4,13 +4,14 @@ A matrix product screens the points for a few more candidates than were asked fo
 sums of squared differences put the candidates in order. Where rounding in the screen
 could have hidden a nearer point, that query is measured against every point.
 
-On a CPU, and where the user passed concrete arrays, `host_search` takes the problems at
-which it is quicker.
+On a CPU, `host_search` takes the problems at which it is quicker.
 """
 
 import functools
 import math
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +43,8 @@ _FLOATS_PER_BLOCK = 2**24
 _SCREEN_ERROR = 4e-6
 # Squared distances that differ by less than this share count as tied.
 _TIE = 1e-4
+
+_Pair = tuple[jax.Array, jax.Array]
 
 
 class Neighbors(NamedTuple):
@@ -82,7 +85,7 @@ def nearest(
         among: Which points are eligible, `[n]`; all by default.
         skip_self: Keep point `i` from being a neighbor of query `i`.
         exact: If `False`, a large search of dense points among themselves may use an
-            index that finds 95% of the neighbors or more.
+            index that finds 95% of the neighbors or more. That needs Faiss.
 
     Examples:
         >>> x = jnp.array([[0.0], [1.0], [9.0]])
@@ -92,11 +95,19 @@ def nearest(
     """
     if metric not in METRICS:
         raise ValueError(f"metric must be one of {METRICS}, got {metric!r}.")
-    options = {"k": k, "metric": metric, "skip_self": skip_self, "exact": exact}
-    return _nearest(queries, points, wanted, among, **options)
+    return _nearest(
+        queries,
+        points,
+        wanted,
+        among,
+        k=k,
+        metric=metric,
+        skip_self=skip_self,
+        exact=exact,
+    )
 
 
-@functools.partial(compiled, work=None)
+@compiled(work=None)
 def _nearest(
     queries: Matrix,
     points: Matrix,
@@ -121,15 +132,15 @@ def _nearest(
         matrix.map_entries(lambda values, _, __: values * scale, x)
         for x in (queries, points)
     )
-    is_small = queries.shape[0] * math.prod(points.shape) <= _SMALL_PROBLEM
-    options: Any = {"k": min(k, points.shape[0]), "skip_self": skip_self}
-    search: Any = functools.partial(_search_all_pairs, **options)
+    search: Callable[..., _Pair]
+    k = min(k, points.shape[0])
     if method := _host_method(queries, points, metric, exact):
-        search = functools.partial(_search_on_host, method, **options)
-    elif not is_small:  # Side by side, lanes would copy their buffers at every step.
-        search = jax.custom_batching.sequential_vmap(
-            functools.partial(_search_in_blocks, **options)
-        )
+        search = functools.partial(_search_on_host, method, k=k, skip_self=skip_self)
+    elif queries.shape[0] * math.prod(points.shape) <= _SMALL_PROBLEM:
+        search = functools.partial(_search_all_pairs, k=k, skip_self=skip_self)
+    else:  # Side by side, lanes would copy their buffers at every step.
+        search = functools.partial(_search_in_blocks, k=k, skip_self=skip_self)
+        search = jax.custom_batching.sequential_vmap(interrupts.interruptible(search))
     with full_precision():
         indices, squares = search(queries, points, wanted, among)
     # Between unit vectors, 1 - cosine is half the squared distance.
@@ -139,13 +150,14 @@ def _nearest(
     return Neighbors(jnp.where(found, indices, 0), jnp.where(found, distances, jnp.inf))
 
 
-def _host_method(queries: Matrix, points: Matrix, metric: str, exact: bool) -> Any:
+def _host_method(
+    queries: Matrix, points: Matrix, metric: str, exact: bool
+) -> host_search.Method | None:
     """The function of `host_search` that suits, or `None`."""
     (count, width), size = queries.shape, points.shape[0]
     kinds = {isinstance(x, SparseMatrix) for x in (queries, points)}
-    # Only the library's own call on concrete arrays, on one CPU, watches a flag.
     if (
-        interrupts.watched() is None
+        jax.default_backend() != "cpu"
         or count * size < _PAIRS_FOR_HOST
         or kinds == {True, False}
     ):
@@ -154,17 +166,36 @@ def _host_method(queries: Matrix, points: Matrix, metric: str, exact: bool) -> A
         return host_search.by_products if metric == "cosine" else None
     if width <= _MOST_TREE_COLUMNS:
         return host_search.by_tree
-    return None if exact or size <= MOST_EXACT_ROWS else host_search.by_index
+    if exact or size <= MOST_EXACT_ROWS or not _find_faiss():
+        return None
+    return host_search.by_index
+
+
+@functools.cache
+def _find_faiss() -> bool:
+    """Whether the index can be used. If not, it says so, once."""
+    try:
+        import faiss  # noqa: F401
+    except ImportError:
+        warnings.warn(
+            f"The neighbors of over {MOST_EXACT_ROWS:,} rows are being found exactly, "
+            "in a time that grows with the square of the rows. An approximate index "
+            "can be many times faster: pip install 'ssljax[faiss]'. To keep the exact "
+            "search without this warning, pass exact=True.",
+            stacklevel=1,
+        )
+        return False
+    return True
 
 
 def _search_on_host(
-    method: Any,
+    method: host_search.Method,
     queries: Matrix,
     points: Matrix,
     *masks: jax.Array,
     k: int,
     skip_self: bool,
-) -> tuple[jax.Array, jax.Array]:
+) -> _Pair:
     like = tuple(
         jax.ShapeDtypeStruct((queries.shape[0], k), dtype)
         for dtype in (jnp.int32, points.dtype)
@@ -217,18 +248,16 @@ class _Screen:
             points = points - self.center
         self.rows, self.norms = MatrixRows.of(points), _squared_norms(points)
 
-    def buffers(self, block: int) -> tuple[jax.Array, jax.Array]:
+    def buffers(self, block: int) -> _Pair:
         """Room for the scores and their group minima, to be reused for each block."""
         shape = len(self.order) // self.group, self.group, block
         scores = jnp.full(shape, jnp.inf, jnp.float32)  # top_k is slow in float64.
         return scores, scores[:, 0]
 
-    def score(
-        self, columns: jax.Array, buffers: tuple[jax.Array, ...]
-    ) -> tuple[jax.Array, ...]:
+    def score(self, columns: jax.Array, buffers: _Pair) -> _Pair:
         """Fill the buffers for centered queries, `[d, b]`."""
 
-        def one_tile(number: jax.Array, buffers: tuple[jax.Array, ...]) -> tuple:
+        def one_tile(number: jax.Array, buffers: _Pair) -> _Pair:
             start = number * self.tile
             rows = jax.lax.dynamic_slice_in_dim(self.order, start, self.tile)
             is_point = start + jnp.arange(self.tile) < self.count
@@ -236,14 +265,17 @@ class _Screen:
             scores = gather(self.norms, rows)[:, None] - 2 * products
             scores = jnp.where(is_point[:, None], scores, jnp.inf)
             scores = scores.astype(jnp.float32).reshape(-1, *buffers[0].shape[1:])
-            return tuple(
-                jax.lax.dynamic_update_slice_in_dim(old, new, number * len(new), 0)
-                for old, new in zip(buffers, (scores, scores.min(1)), strict=True)
-            )
+
+            def write(old: jax.Array, new: jax.Array) -> jax.Array:
+                return jax.lax.dynamic_update_slice_in_dim(
+                    old, new, number * len(new), 0
+                )
+
+            return write(buffers[0], scores), write(buffers[1], scores.min(1))
 
         return jax.lax.fori_loop(0, -(-self.count // self.tile), one_tile, buffers)
 
-    def best(self, scores: jax.Array, minima: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def best(self, scores: jax.Array, minima: jax.Array) -> _Pair:
         """The candidates' places in `order`, `[b, c]`, and the worst score, `[b]`."""
         _, groups = jax.lax.top_k(-minima.T, min(self.candidates, len(minima)))
         members = jnp.sort(groups)[:, :, None] * self.group + jnp.arange(self.group)
@@ -262,7 +294,7 @@ def _search_all_pairs(
     *,
     k: int,
     skip_self: bool,
-) -> tuple[jax.Array, jax.Array]:
+) -> _Pair:
     """Return row numbers and squared distances, each `[m, k]`."""
     queries, points = matrix.to_dense(queries), matrix.to_dense(points)
     squares = jnp.square(queries[:, None] - points).sum(-1)
@@ -280,7 +312,7 @@ def _search_in_blocks(
     *,
     k: int,
     skip_self: bool,
-) -> tuple[jax.Array, jax.Array]:
+) -> _Pair:
     """The result of `_search_all_pairs` for the wanted queries."""
     (num_queries, width), size = queries.shape, points.shape[0]
     candidates = min(k + skip_self + _SPARE_CANDIDATES, size)
@@ -296,9 +328,7 @@ def _search_in_blocks(
     query_order, query_rows = _first(wanted, block), MatrixRows.of(queries)
     point_rows, query_norms = MatrixRows.of(points), _squared_norms(queries)
 
-    def measure(
-        numbers: jax.Array, columns: jax.Array, places: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
+    def measure(numbers: jax.Array, columns: jax.Array, places: jax.Array) -> _Pair:
         chosen = gather(screen.order, places)
         batch = query_rows.take(numbers)
         squares = squared_distances(batch, columns, point_rows, chosen)
@@ -308,7 +338,7 @@ def _search_in_blocks(
         negated, best = jax.lax.top_k(jnp.where(eligible, -squares, -jnp.inf), k)
         return jnp.take_along_axis(chosen, best, 1).astype(jnp.int32), -negated
 
-    def one_block(number: jax.Array, state: tuple) -> tuple:
+    def one_block(number: jax.Array, state: tuple[_Pair, _Pair]) -> tuple[_Pair, _Pair]:
         results, buffers = state
         numbers = jax.lax.dynamic_slice_in_dim(query_order, number * block, block)
         columns = _as_columns(query_rows.take(numbers))
@@ -326,7 +356,7 @@ def _search_in_blocks(
         in_doubt &= (radius > 0) & (number * block + jnp.arange(block) < wanted.sum())
         doubtful = _first(in_doubt, 1)
 
-        def remeasure(turn: jax.Array, found: tuple) -> tuple:
+        def remeasure(turn: jax.Array, found: _Pair) -> _Pair:
             i = doubtful[turn]
             exact = measure(
                 numbers[i, None], columns[:, i, None], jnp.arange(size)[None]

@@ -1,6 +1,8 @@
 """The searches that run on the host, against brute force."""
 
 import concurrent.futures
+import functools
+import sys
 import threading
 
 import jax
@@ -125,22 +127,73 @@ def test_a_raised_flag_stops_the_search():
     assert np.isinf(search(host_search.by_tree, CLOUD, flag=DOWN + 1)[1]).all()
 
 
-def test_only_concrete_rows_go_to_the_host_and_only_graphs_to_the_index(monkeypatch):
+@pytest.fixture
+def used(monkeypatch):
+    """The host's methods that ran, with every search counted as large."""
+
     def spy(method, *arguments, run=host_search.run):
-        used.append(method.__name__)
+        names.append(method.__name__)
         return run(method, *arguments)
 
-    used, x = [], RANDOM.normal(size=(53, 9))
+    names = []
     monkeypatch.setattr(host_search, "run", spy)
     monkeypatch.setattr(neighbors, "_PAIRS_FOR_HOST", 0)
     monkeypatch.setattr(neighbors, "MOST_EXACT_ROWS", 0)
+    return names
+
+
+def test_the_problem_alone_picks_the_method(used):
+    x = RANDOM.normal(size=(53, 9))
     jitter = RANDOM.uniform(1, 2, (53, 300))  # Rounding would break ties.
     words = ssljax.as_matrix(scipy.sparse.csr_array(WORDS[:53] * jitter))
-    for rows, metric in (x[:, :2], "euclidean"), (x, "euclidean"), (words, "cosine"):
-        eager = ssljax.neighbor_graph(rows, metric=metric)
-        traced = jax.jit(lambda a, m=metric: ssljax.neighbor_graph(a, metric=m))(rows)
-        np.testing.assert_allclose(eager.todense(), traced.todense(), atol=1e-4)
-    assert used == ["by_tree", "by_index", "by_products"]
+    for rows, metric, method in [
+        (x[:, :2], "euclidean", "by_tree"),
+        (x, "euclidean", "by_index"),
+        (words, "cosine", "by_products"),
+    ]:
+        graph = functools.partial(ssljax.neighbor_graph, metric=metric)
+        eager, traced = graph(rows).to_scipy(), jax.jit(graph)(rows).to_scipy()
+        np.testing.assert_allclose(eager.toarray(), traced.toarray(), atol=1e-4)
+        assert used == [method] * 2
+        used.clear()
     ssljax.neighbor_graph(x, exact=True)
     neighbors.nearest(x, x, 2)
-    assert len(used) == 3
+    assert not used
+
+
+@pytest.mark.parametrize("how", ["vmap", "grad", "Auto", "Explicit", "shard_map"])
+def test_the_host_serves_transformed_and_sharded_searches(how, used):
+    def distances(queries):
+        return neighbors.nearest(queries, CLOUD[:51], 1).distances[:, 0]
+
+    queries, rows = CLOUD[-8:], jax.P("rows")
+    kind = jax.sharding.AxisType["Explicit" if how == "Explicit" else "Auto"]
+    mesh = jax.make_mesh((4,), ("rows",), (kind,))
+    if how == "vmap":
+        found = jax.vmap(distances)(queries.reshape(2, 4, 3)).ravel()
+    elif how == "grad":
+        found = jax.grad(lambda w: w @ distances(w[:, None] * queries))(np.ones(8))
+    elif how == "shard_map":
+        each = jax.shard_map(distances, mesh=mesh, in_specs=rows, out_specs=rows)
+        found = jax.jit(each)(queries)
+    else:
+        found = distances(jax.device_put(queries, jax.NamedSharding(mesh, rows)))
+    np.testing.assert_allclose(found, cdist(queries, CLOUD[:51]).min(1), rtol=1e-5)
+    assert set(used) == {"by_tree"}
+
+
+def test_without_faiss_the_search_is_exact_and_says_so_once(used, monkeypatch, request):
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    neighbors._find_faiss.cache_clear()
+    request.addfinalizer(neighbors._find_faiss.cache_clear)
+    x = RANDOM.normal(size=(47, 9)).astype(np.float32)
+
+    def search(x, exact=False):
+        return neighbors.nearest(x, x, K, skip_self=True, exact=exact).indices
+
+    jax.eval_shape(lambda: (search(x, exact=True), search(x[:, :2])))  # No warning.
+    with pytest.warns(UserWarning, match=r"pip install 'ssljax\[faiss\]'") as said:
+        found, _ = search(x), jax.eval_shape(search, x[1:])
+    assert len(said) == 1
+    assert not used
+    np.testing.assert_array_equal(found, brute_force(x)[1])
