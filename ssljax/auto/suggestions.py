@@ -115,7 +115,7 @@ def _without_copies(
     """The rows that equal no earlier or labeled one, and the rest."""
     if data.graph is not None:  # Nodes with the same features still differ.
         return rows, rows[:0]
-    keys, first = sampling.row_keys(data.x, data), dict[bytes, int]()
+    keys, first = sampling.row_identities(data.x, data.encoder), dict[bytes, int]()
     for row in *labeled, *rows:
         first.setdefault(keys[row], row)
     is_first = np.array([first[keys[row]] == row for row in rows])
