@@ -52,7 +52,9 @@ def audit(options: Options) -> list[str]:
     if options.plot:
         from matplotlib.figure import Figure
 
-        plot.save(options.plot, found.plot(Figure(layout="constrained").add_subplot()))
+        figure = Figure(layout="constrained")
+        found.plot(figure.add_subplot())
+        plot.save(options.plot, figure)
     if options.out or options.plot:
         lines.append(predictions.wrote(options.out, options.plot))
     return lines

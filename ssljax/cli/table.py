@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -58,7 +58,8 @@ def read_data(
     if "-1" in meant and not (classes or meant == {"-1", "1"}):
         message = "-1 counts as a class. If it means 'no label', pass --unlabeled -1."
         warnings.warn(message, stacklevel=2)
-    kinds = {n: "ignore" for n in _earlier_answers(table) if n != name}
+    answers = [n for n in _earlier_answers(table) if n != name]
+    kinds: dict[Hashable, str] = dict.fromkeys(answers, "ignore")
     kinds |= {source.names[source.position(n)]: kind for n, kind in options.kinds}
     return Data.from_table(
         table,

@@ -226,7 +226,7 @@ class _LabeledScorer:
         X: _Features,
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
-        **metadata: object,
+        **metadata: ArrayLike,
     ) -> float:
         x, given, sample_weight = indexable(X, y, sample_weight)
         y, labeled = _read_labels(given, len(given), self.unlabeled)
