@@ -27,8 +27,8 @@ from ssljax.shift.adapted_scl import AdaptedSCLModel
 from ssljax.shift.label_shift import PriorShiftModel
 from ssljax.shift.scl import SCLModel
 from ssljax.shift.subspaces import SubspaceEnsemble, SubspaceModel
+from ssljax.structured.attributes import Lexicon
 from ssljax.structured.features import Features
-from ssljax.structured.lexicons import Lexicon
 from ssljax.structured.parser import ParserModel
 from ssljax.structured.tagger import TaggerModel
 from ssljax.supervised.decision_list import DecisionListModel

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from ssljax.structured.lengths import sentence_sums
+from ssljax.structured.sentences import sentence_sums
 
 
 class Gain(NamedTuple):

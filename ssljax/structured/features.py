@@ -1,21 +1,35 @@
-"""The features of a tagger or a parser: templates, and the attributes they read."""
+"""The features of a tagger or a parser: templates, and their hashing on the host."""
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import NamedTuple, Self, TypeVar
 
+import jax
 import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.pytree import Record
 from ssljax.embeddings.vectors import WordVectors
-from ssljax.structured.attributes import BUILT_IN, normal_form
-from ssljax.structured.hashing import hash_attributes, hash_values
-from ssljax.structured.lengths import distinct, flatten, lengths_of
-from ssljax.structured.lexicons import Lexicon
-from ssljax.structured.sentences import Tokens
-from ssljax.structured.templates import Template, hash_templates, parse
+from ssljax.structured.attributes import BUILT_IN, Lexicon, hash_attributes, hash_values
+from ssljax.structured.sentences import (
+    Labels,
+    Tokens,
+    distinct,
+    distinct_words,
+    flat_labels,
+    flatten,
+    lengths_of,
+    starts_of,
+)
+
+Bits = TypeVar("Bits", np.ndarray, jax.Array)
+
+_ARC_TERMS = "direction", "distance", "tag[between]"
+_WORD_TERM = re.compile(r"(\w+)\[(?:([hd])([+-]\d{1,3})?|([+-]?\d{1,3}))\]")
+_BEFORE, _AFTER = np.uint32(1), np.uint32(2)  # The attributes of no word.
+_ODD = np.uint32(0x9E3779B1), np.uint32(0x85EBCA6B)
 
 _TAGGING = (
     "bias",
@@ -59,6 +73,51 @@ _PARSING = (
 )
 
 
+class Term(NamedTuple):
+    """An attribute of the word at `offset` from the `anchor`: "h", "d" or ""."""
+
+    attribute: str
+    anchor: str
+    offset: int
+
+
+class Template(NamedTuple):
+    """A conjunction of attributes of words, and of `_ARC_TERMS`."""
+
+    text: str
+    terms: tuple[Term, ...]
+    arc_terms: frozenset[str]
+
+    @property
+    def counts_tags(self) -> bool:
+        """Whether it gives a feature for each tag within an arc."""
+        return "tag[between]" in self.arc_terms
+
+    @property
+    def anchors(self) -> set[str]:
+        """What its terms count from. Those of an arc count from both its ends."""
+        return {term.anchor for term in self.terms} | {*"hd" * bool(self.arc_terms)}
+
+
+@functools.lru_cache(4096)
+def _parse(text: str) -> Template:
+    """Read a template such as `"lower[-1]"` or `"tag[h] tag[d+1] distance"`."""
+    terms, parts = [], text.split()
+    for part in parts:
+        if match := _WORD_TERM.fullmatch(part):
+            name, anchor, shift, offset = match.groups()
+            terms.append(Term(name, anchor or "", int(shift or offset or 0)))
+        elif part not in (*_ARC_TERMS, "bias"):
+            raise ValueError(
+                f"The template {text!r:.80} has the term {part!r:.40}. Write terms "
+                "such as suffix3[0] or lower[-1] for a tagger, and tag[h], lower[d+1], "
+                f"{', '.join(_ARC_TERMS)} for a parser, with spaces between them."
+            )
+    if not parts:
+        raise ValueError('A template is empty. The constant feature is "bias".')
+    return Template(" ".join(parts), tuple(terms), frozenset(parts) & {*_ARC_TERMS})
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Features(Record):
     """Templates, each of which gives a word or an arc one hashed feature.
@@ -90,7 +149,7 @@ class Features(Record):
     templates: Sequence[str]
     _: dataclasses.KW_ONLY
     lexicons: tuple[Lexicon, ...] = ()
-    functions: Mapping[str, Callable[[str], Any]] = dataclasses.field(
+    functions: Mapping[str, Callable[[str], object]] = dataclasses.field(
         default_factory=dict, hash=False
     )
 
@@ -102,9 +161,10 @@ class Features(Record):
                 'templates must be a list of one or more strings, like ["lower[0]"]; '
                 f"got {given!r:.60}."
             )
-        texts = dict.fromkeys(parse(text).text for text in given)
+        texts = dict.fromkeys(_parse(text).text for text in given)
         vars(self)["templates"] = tuple(texts)
-        if repeated := {name for name in self._names if self._names.count(name) > 1}:
+        names = _attribute_names(self)
+        if repeated := {name for name in names if names.count(name) > 1}:
             raise ValueError(
                 f"There is already an attribute {min(repeated)!r}. Choose another name."
             )
@@ -120,7 +180,9 @@ class Features(Record):
         return cls(_PARSING)
 
     def add(
-        self, *templates: str, **attributes: Mapping[str, Any] | Callable[[str], Any]
+        self,
+        *templates: str,
+        **attributes: Mapping[str, object] | Callable[[str], object],
     ) -> Self:
         """These features and more.
 
@@ -165,8 +227,10 @@ class Features(Record):
         if not sizes:
             raise ValueError("sizes is empty. Pass one or more numbers of clusters.")
         forms = ["{0}[-1]", "{0}[0]", "{0}[1]"]
-        if self._is_for_arcs:
-            forms = ["{0}[h] {0}[d] direction", *self._with_tags]
+        if is_for_arcs(self):
+            forms = ["{0}[h] {0}[d] direction"]
+            if reads_tags(self):
+                forms += ["{0}[h] tag[d] direction", "tag[h] {0}[d] direction"]
         return self._with(Lexicon.of_clusters(name, vectors, sizes), forms)
 
     def add_vectors(self, vectors: WordVectors, *, name: str = "vector") -> Self:
@@ -180,7 +244,7 @@ class Features(Record):
             vectors: From `ssljax.embeddings`.
             name: With a dimension, it names an attribute, such as `vector0`.
         """
-        forms = ["{0}[h] {0}[d] direction"] if self._is_for_arcs else ["{0}[0]"]
+        forms = ["{0}[h] {0}[d] direction"] if is_for_arcs(self) else ["{0}[0]"]
         return self._with(Lexicon.of_signs(name, vectors), forms)
 
     def __repr__(self) -> str:
@@ -192,71 +256,106 @@ class Features(Record):
             templates=(*self.templates, *added), lexicons=(*self.lexicons, lexicon)
         )
 
-    @property
-    def _with_tags(self) -> list[str]:
-        forms = ["{0}[h] tag[d] direction", "tag[h] {0}[d] direction"]
-        return forms if self._reads_tags else []
 
-    @property
-    def _parsed(self) -> list[Template]:
-        """Those with `tag[between]` come last."""
-        parsed = map(parse, self.templates)
-        return sorted(parsed, key=lambda template: template.counts_tags)
+def parsed(features: Features) -> list[Template]:
+    """The templates in the order of their hashes: those with `tag[between]` last."""
+    return sorted(map(_parse, features.templates), key=lambda each: each.counts_tags)
 
-    @property
-    def _names(self) -> list[str]:
-        tables = flatten(lexicon.names for lexicon in self.lexicons)
-        return ["tag", *BUILT_IN, *tables, *self.functions]
 
-    @property
-    def _used(self) -> set[str]:
-        return {term.attribute for each in self._parsed for term in each.terms}
+def is_for_arcs(features: Features) -> bool:
+    """Whether any template is a parser's."""
+    return any(each.anchors - {""} for each in parsed(features))
 
-    @property
-    def _is_for_arcs(self) -> bool:
-        return any(each.anchors - {""} for each in self._parsed)
 
-    @property
-    def _reads_tags(self) -> bool:
-        return "tag" in self._used or self._parsed[-1].counts_tags
+def counts_tags(features: Features) -> bool:
+    """Whether any template has `tag[between]`."""
+    return any(each.counts_tags for each in parsed(features))
 
-    def _check_attributes(self) -> None:
-        if unknown := sorted(self._used - {*self._names}):
-            name = unknown[0]
+
+def reads_tags(features: Features) -> bool:
+    """Whether the words must have tags."""
+    return "tag" in _attributes_read(features) or counts_tags(features)
+
+
+def check_attributes(features: Features) -> None:
+    """Refuse an attribute that is read but not given, or given but never read."""
+    _check_all_given(features)
+    read, tables = _attributes_read(features), (t.names for t in features.lexicons)
+    for names in (*tables, *zip(features.functions)):
+        if read.isdisjoint(names):
+            name, place = names[0], "d" if is_for_arcs(features) else 0
             raise ValueError(
-                f"A template reads the unknown attribute {name!r}. Give it with "
-                f"features.add({name}=...), or for a saved model with "
-                f"ssljax.load(path, attributes={{{name!r}: function}})."
+                f"No template reads the attribute {name!r}. Add one, as in "
+                f'features.add("{name}[{place}]").'
             )
 
-    def _check_all_read(self) -> None:
-        tables = (lexicon.names for lexicon in self.lexicons)
-        for names in (*tables, *zip(self.functions)):
-            if self._used.isdisjoint(names):
-                name, place = names[0], "d" if self._is_for_arcs else 0
-                raise ValueError(
-                    f"No template reads the attribute {name!r}. Add one, as in "
-                    f'features.add("{name}[{place}]").'
-                )
 
-    def _hash(
-        self, tokens: Tokens, tags: Any, anchors: Sequence[str]
-    ) -> list[np.ndarray]:
-        """`hash_templates` of these sentences. Each distinct word is examined once."""
-        self._check_attributes()
-        words, places = distinct(flatten(tokens))
-        words = list(map(normal_form, words))
-        look_up = functools.cache(lambda lexicon: lexicon.look_up(words))
+def mix(bits: Bits) -> Bits:
+    """Scramble an array of uint32, one to one. Saved models depend on every bit."""
+    bits = bits * _ODD[0]
+    return (bits ^ (bits >> 15)) * _ODD[1]
 
-        def attribute(name: str) -> np.ndarray:
-            if name == "tag":
-                names, rows = distinct(flatten(tags))
-                return hash_values(names)[rows]
-            for lexicon in self.lexicons:
-                if name in lexicon.names:
-                    return look_up(lexicon)[places, lexicon.names.index(name)]
-            if name in self.functions:
-                return hash_attributes(map(self.functions[name], words))[places]
-            return hash_values(map(BUILT_IN[name], words))[places]
 
-        return hash_templates(self._parsed, anchors, attribute, lengths_of(tokens))
+def hash_features(
+    features: Features, tokens: Tokens, tags: Labels[str], anchors: Sequence[str]
+) -> list[np.ndarray]:
+    """For each anchor, the hash of each template's terms at each word, `[N, T]`.
+
+    A result covers the terms that count from its anchor. No term looks past the ends
+    of its sentence, and each distinct word is examined once.
+    """
+    _check_all_given(features)
+    templates, lengths = parsed(features), lengths_of(tokens)
+    words, places = distinct_words(tokens)
+    before = np.arange(len(places)) - np.repeat(starts_of(lengths), lengths)
+    after = np.repeat(lengths, lengths) - before - 1
+    look_up = functools.cache(lambda lexicon: lexicon.look_up(words))
+
+    @functools.cache
+    def attribute(name: str) -> np.ndarray:
+        if name == "tag":
+            names, rows = distinct(flat_labels(tags, tokens))
+            return hash_values(names)[rows]
+        for lexicon in features.lexicons:
+            if name in lexicon.names:
+                return look_up(lexicon)[places, lexicon.names.index(name)]
+        if name in features.functions:
+            return hash_attributes(map(features.functions[name], words))[places]
+        return hash_values(map(BUILT_IN[name], words))[places]
+
+    @functools.cache
+    def shifted(name: str, offset: int) -> np.ndarray:
+        values = np.roll(attribute(name), -offset)
+        if offset < 0:
+            return np.where(before < -offset, _BEFORE, values)
+        return np.where(after < offset, _AFTER, values)
+
+    results = []
+    for anchor in anchors:
+        hashes = np.empty((len(templates), len(places)), np.uint32)
+        for row, template in zip(hashes, templates, strict=True):
+            row[:] = hash_values([anchor + template.text])
+            for term in template.terms:
+                if term.anchor == anchor:
+                    row[:] = mix(row ^ shifted(term.attribute, term.offset))
+        results.append(hashes.T)
+    return results
+
+
+def _attribute_names(features: Features) -> list[str]:
+    tables = flatten(lexicon.names for lexicon in features.lexicons)
+    return ["tag", *BUILT_IN, *tables, *features.functions]
+
+
+def _attributes_read(features: Features) -> set[str]:
+    return {term.attribute for each in parsed(features) for term in each.terms}
+
+
+def _check_all_given(features: Features) -> None:
+    if unknown := _attributes_read(features) - {*_attribute_names(features)}:
+        name = min(unknown)
+        raise ValueError(
+            f"A template reads the unknown attribute {name!r}. Give it with "
+            f"features.add({name}=...), or for a saved model with "
+            f"ssljax.load(path, attributes={{{name!r}: function}})."
+        )

@@ -1,34 +1,138 @@
-"""The base of fitted taggers and parsers."""
+"""What fitted taggers and parsers share: a flat table of weights, and prediction."""
 
 import abc
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Self
+from collections.abc import Callable, Sequence
+from typing import Annotated, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ssljax._base import checks, stored
 from ssljax._base.pytree import Record, pytree, static
+from ssljax._base.types import Array, ArrayLike, Count, Flag, PyTree
+from ssljax._linalg.rows import item, with_item
+from ssljax._runtime import interrupts, programs
 from ssljax.semi.pseudo_labels import NO_LABEL
-from ssljax.structured import prediction
-from ssljax.structured.attributes import normal_form
+from ssljax.structured.attributes import hash_values
 from ssljax.structured.evaluation import Evaluation, evaluate
-from ssljax.structured.features import Features
-from ssljax.structured.hashing import hash_values
-from ssljax.structured.lengths import (
-    distinct,
-    flatten,
+from ssljax.structured.features import Features, mix
+from ssljax.structured.sentences import (
+    Labels,
+    Tokens,
+    distinct_words,
     lengths_of,
+    name_sentence,
     sentence_sums,
     split,
+    starts_of,
 )
-from ssljax.structured.sentences import Labels, Tokens, name_sentence
-from ssljax.structured.structure import Structure
-from ssljax.structured.treebank import Treebank, check_bank, has_labels
+from ssljax.structured.treebank import Layer, Treebank, check_bank, is_labeled
 
 FEWEST_BITS, MOST_BITS = 4, 28
+_NARROWEST = 16
+_BATCH_WORDS = 2048
+
+
+class Removal(NamedTuple):
+    """Two random removals of features: for the whole fit, and for one visit.
+
+    Attributes:
+        shares: The probability that each removes a feature, `[2]`.
+        salts: The draw of each, `[2]` of uint32.
+    """
+
+    shares: jax.Array
+    salts: jax.Array
+
+
+def is_kept(features: jax.Array, removal: Removal | None) -> jax.Array:
+    """Which features remain, given an integer that stands for each."""
+    hashes = features.astype(jnp.uint32)
+    kept = jnp.ones(hashes.shape, bool)
+    for share, salt in zip(*removal or (), strict=True):
+        kept &= mix(hashes ^ salt) >> 8 >= (share * 2**24).astype(jnp.uint32)
+    return kept
+
+
+@pytree
+class Structure(abc.ABC):
+    """A labeling of a sentence whose score is a sum of entries of one flat table.
+
+    It is the part of a model that compiled code sees, in training and prediction alike.
+    `words` is a pytree of arrays with a row for each word: the hashes of its features.
+
+    Attributes:
+        bits: Features are hashed to `2 ** bits` places in the table.
+        most_words: The longest sentence that it takes.
+        mean_log_odds: Those of a label that has the mean lead. Set on development data.
+    """
+
+    most_words: ClassVar[int]
+    mean_log_odds: ClassVar[float]
+
+    bits: int = static()
+
+    @property
+    def table_size(self) -> int:
+        """The length of the table."""
+        return 2**self.bits
+
+    def place(self, hashes: jax.Array) -> jax.Array:
+        """Where features are in the table."""
+        return (hashes >> (32 - self.bits)).astype(jnp.int32)
+
+    @abc.abstractmethod
+    def scores(
+        self, table: jax.Array, words: PyTree, removal: Removal | None
+    ) -> jax.Array:
+        """Each label's score at each of a sentence's `L` padded words, `[L, C]`."""
+
+    @abc.abstractmethod
+    def best(
+        self, table: jax.Array, scores: jax.Array, length: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """The best labels, `[L]`, and their score."""
+
+    @abc.abstractmethod
+    def log_partition(
+        self, table: jax.Array, scores: jax.Array, length: jax.Array
+    ) -> jax.Array:
+        """The log of the sum of exp(score) over all labelings."""
+
+    @abc.abstractmethod
+    def entries(
+        self,
+        words: PyTree,
+        start: jax.Array,
+        word: jax.Array,
+        labels: jax.Array,
+        removal: Removal | None,
+    ) -> tuple[jax.Array, jax.Array]:
+        """The places that one word adds to a labeling's score, and which of them count.
+
+        Args:
+            words: Those of all sentences, end to end.
+            start: The row of the sentence's first word.
+            word: The word's position in the sentence, from 0.
+            labels: Those of the sentence.
+            removal: The features to do without.
+        """
+
+    def affected(self, differs: jax.Array) -> jax.Array:
+        """The words whose `entries` change with the labels of the words in a mask."""
+        return differs
+
+    def choices(self, shape: tuple[int, ...], length: jax.Array) -> Flag:
+        """Which entries of `scores` are labels that a word can have."""
+        return True
+
+
+S = TypeVar("S", bound=Structure)
+Query: TypeAlias = Callable[[S, jax.Array, jax.Array, jax.Array], jax.Array]
+"""Maps the structure, the table, a sentence's scores and its length to `[L, ...]`."""
 
 
 @pytree
@@ -49,106 +153,61 @@ class StructuredModel(Record, abc.ABC):
     features: Features = static()
     tags: stored.Names = static()
     bits: Annotated[int, stored.within(FEWEST_BITS, MOST_BITS)] = static()
-    places: Any = stored.integers("used", repr=False)
-    weights: Any = stored.reals("used", repr=False)
-    sharpness: Any = stored.reals(repr=False)
-    vocabulary: Any = stored.integers("words", repr=False)
+    places: Array = stored.integers("used", repr=False)
+    weights: Array = stored.reals("used", repr=False)
+    sharpness: Array = stored.reals(repr=False)
+    vocabulary: Array = stored.integers("words", repr=False)
 
-    _TARGET: ClassVar[str]  # The field of a `Treebank` that it predicts.
-    _MOST_WORDS: ClassVar[int]
-
-    @staticmethod
-    @abc.abstractmethod
-    def _check_features(features: Features) -> None:
-        """Refuse templates that are meant for the other kind of model."""
+    layer: ClassVar[Layer]
 
     @property
     @abc.abstractmethod
-    def _structure(self) -> Structure:
+    def structure(self) -> Structure:
         """How it scores and decodes."""
 
     @abc.abstractmethod
-    def _words(self, tokens: Tokens, tags: Labels) -> Any:
-        """The features of all words, as `_structure` takes them."""
+    def encode_words(self, tokens: Tokens, tags: Labels[str]) -> PyTree:
+        """The features of all words, as `structure` takes them."""
 
     @abc.abstractmethod
-    def _codes(self, bank: Treebank) -> np.ndarray:
+    def encode_labels(self, bank: Treebank) -> np.ndarray:
         """Each word's label as a number, or `NO_LABEL`."""
 
     @abc.abstractmethod
-    def _labels(self, codes: np.ndarray) -> list[Any]:
-        """Undo `_codes`."""
+    def decode_labels(self, codes: np.ndarray) -> Sequence[str | int | None]:
+        """Undo `encode_labels`, with `None` for `NO_LABEL`."""
 
     def annotate(self, bank: Treebank) -> Treebank:
         """A copy of `bank` with the predicted tags, or heads, in place of its own."""
         check_bank(bank)
-        return bank.replace(**{self._TARGET: self._predict(bank.tokens, bank.tags)})
+        return with_labels(self, bank, predict_codes(self, bank.tokens, bank.tags))
 
     def evaluate(self, bank: Treebank) -> Evaluation:
         """Accuracy on the words of `bank` that have a tag; for a parser, a head."""
         check_bank(bank)
-        is_labeled = has_labels(getattr(bank, self._TARGET))
-        if not is_labeled.any():
-            raise ValueError(f"bank has no {self._TARGET} to compare predictions with.")
+        used = is_labeled(bank, self.layer)
+        if not used.any():
+            raise ValueError(f"bank has no {self.layer} to compare predictions with.")
         # The others need not be fit to predict. Emptied, they keep their numbers.
-        tokens, tags = (
-            tuple(
-                each if used else ()
-                for each, used in zip(part, is_labeled, strict=True)
-            )
-            for part in (bank.tokens, bank.tags)
-        )
-        codes, lengths = self._codes(bank.take(is_labeled)), lengths_of(tokens)
-        predicted = self._predict_codes(tokens, tags)
-        known = np.isin(hash_words(tokens), self.vocabulary)
-        return evaluate(predicted == codes, codes != NO_LABEL, known, lengths)
+        tokens = tuple(each if used[i] else () for i, each in enumerate(bank.tokens))
+        tags = tuple(each if used[i] else () for i, each in enumerate(bank.tags))
+        codes = self.encode_labels(bank.take(used))
+        correct = predict_codes(self, tokens, tags) == codes
+        known = np.isin(_hash_words(tokens), self.vocabulary)
+        return evaluate(correct, codes != NO_LABEL, known, lengths_of(tokens))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_table"}
-
-    @functools.cached_property
-    def _table(self) -> jax.Array:
-        return jax.device_put(self._dense() * float(self.sharpness))
-
-    def _dense(self) -> np.ndarray:
-        table = np.zeros(self._structure.table_size, checks.float_dtype())
-        table[np.asarray(self.places)] = np.asarray(self.weights)
-        return table
-
-    def _with_table(self, table: np.ndarray, sharpness: Any) -> Self:
-        # A file holds no empty array.
-        places = np.flatnonzero(table if table.any() else 1).astype(np.int32)
-        sharpness = checks.floats("sharpness", sharpness)
-        return self.replace(places=places, weights=table[places], sharpness=sharpness)
-
-    def _check_sentences(self, tokens: Tokens, tags: Labels, used: Any = True) -> None:
-        lengths = lengths_of(tokens) * used
-        if lengths.max(initial=0) > self._MOST_WORDS:
+    def check_sentences(
+        self, tokens: Tokens, tags: Labels[str], used: Flag = True
+    ) -> None:
+        lengths, most = lengths_of(tokens) * used, self.structure.most_words
+        if lengths.max(initial=0) > most:
             raise ValueError(
                 f"{name_sentence(tokens, int(lengths.argmax()))} has {lengths.max():,} "
-                f"words, and the limit is {self._MOST_WORDS:,}. Split it."
+                f"words, and the limit is {most:,}. Split it."
             )
 
-    def _ask(self, query: prediction.Query, tokens: Tokens, tags: Labels) -> np.ndarray:
-        self._check_sentences(tokens, tags)
-        words, lengths = self._words(tokens, tags), lengths_of(tokens)
-        return prediction.ask(query, self._structure, self._table, words, lengths)
-
-    def _predict_codes(self, tokens: Tokens, tags: Labels) -> np.ndarray:
-        return self._ask(prediction.best_labels, tokens, tags)
-
-    def _predict(self, tokens: Tokens, tags: Labels) -> list[list[Any]]:
-        codes = self._predict_codes(tokens, tags)
-        return split(self._labels(codes), lengths_of(tokens))
-
-    def _confidence(self, tokens: Tokens, tags: Labels) -> np.ndarray:
-        shares = self._ask(prediction.log_probability, tokens, tags)
-        lengths = lengths_of(tokens)
-        return np.exp(sentence_sums(shares, lengths) / np.maximum(lengths, 1))
-
     def check_stored(self) -> None:
-        self._check_features(self.features)
-        bounded = np.r_[-1, self.places, self._structure.table_size]
+        bounded = np.r_[-1, self.places, self.structure.table_size]
         stored.require(
             (np.diff(bounded) > 0).all(), "places must ascend, within the table."
         )
@@ -157,14 +216,162 @@ class StructuredModel(Record, abc.ABC):
         stored.require(np.isfinite(scaled).all(), "weights holds NaN or infinity.")
         stored.require(float(self.sharpness) > 0, "sharpness must be positive.")
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_table"}
 
-def hash_words(tokens: Tokens) -> np.ndarray:
-    """For `vocabulary`: a hash for each word of all sentences."""
-    words, places = distinct(flatten(tokens))
-    return hash_values(map(normal_form, words)).view(np.int32)[places]
+    @functools.cached_property
+    def _table(self) -> jax.Array:
+        return jax.device_put(self._dense() * float(self.sharpness))
+
+    def _dense(self) -> np.ndarray:
+        table = np.zeros(self.structure.table_size, checks.float_dtype())
+        table[np.asarray(self.places)] = np.asarray(self.weights)
+        return table
 
 
-def mean_model(models: Sequence[StructuredModel]) -> StructuredModel:
+M = TypeVar("M", bound=StructuredModel)
+
+
+def untrained_model(
+    kind: type[M],
+    bank: Treebank,
+    features: Features,
+    bits: int,
+    tags: Sequence[str],
+    **own_fields: object,
+) -> M:
+    """A model whose weights are 0. It knows the words of the labeled sentences."""
+    known = bank.take(is_labeled(bank, kind.layer)).tokens
+    return kind(
+        features=features,
+        tags=tuple(tags),
+        bits=bits,
+        places=np.zeros(1, np.int32),
+        weights=np.zeros(1, checks.float_dtype()),
+        sharpness=np.ones((), checks.float_dtype()),
+        vocabulary=np.unique(_hash_words(known)),
+        **own_fields,
+    )
+
+
+def with_table(model: M, table: np.ndarray, sharpness: ArrayLike) -> M:
+    """The model with these weights, of which it keeps those that are not 0."""
+    # A file holds no empty array.
+    places = np.flatnonzero(table if table.any() else 1).astype(np.int32)
+    return model.replace(
+        places=places,
+        weights=table[places],
+        sharpness=checks.floats("sharpness", sharpness),
+    )
+
+
+def mean_model(models: Sequence[M]) -> M:
     """The mean weights of models that have the same features and tags."""
     table = functools.reduce(np.add, (model._dense() for model in models)) / len(models)
-    return models[0]._with_table(table, np.mean([model.sharpness for model in models]))
+    return with_table(models[0], table, np.mean([model.sharpness for model in models]))
+
+
+def with_labels(model: StructuredModel, bank: Treebank, codes: np.ndarray) -> Treebank:
+    """`bank` with a model's codes as the tags, or the heads, of its words."""
+    labels = split(model.decode_labels(codes), lengths_of(bank.tokens))
+    return bank.replace(**{model.layer: labels})
+
+
+def predict_codes(
+    model: StructuredModel, tokens: Tokens, tags: Labels[str]
+) -> np.ndarray:
+    """The best label of each word of all sentences, as a number, `[N]`."""
+    return ask(model, _best_labels, tokens, tags)
+
+
+def sentence_confidence(
+    model: StructuredModel, tokens: Tokens, tags: Labels[str]
+) -> np.ndarray:
+    """For each sentence of n words, the n-th root of its prediction's probability."""
+    shares, lengths = ask(model, _log_probability, tokens, tags), lengths_of(tokens)
+    return np.exp(sentence_sums(shares, lengths) / np.maximum(lengths, 1))
+
+
+def padded(count: int, at_least: int = _NARROWEST) -> int:
+    """The power of two that holds `count` items."""
+    return max(1 << (int(count) - 1).bit_length(), at_least)
+
+
+def buckets(lengths: np.ndarray) -> tuple[tuple[int, ...], np.ndarray]:
+    """Doubling widths, and for each sentence the first that exceeds its length."""
+    doublings = (padded(lengths.max(initial=1) + 1) // _NARROWEST).bit_length()
+    widths = tuple(_NARROWEST << power for power in range(doublings))
+    return widths, np.searchsorted(widths, lengths, "right")
+
+
+def ask(
+    model: StructuredModel, query: Query[S], tokens: Tokens, tags: Labels[str]
+) -> np.ndarray:
+    """The answer for each word of all sentences, `[N, ...]`.
+
+    There is one program for each bucket of lengths.
+    """
+    model.check_sentences(tokens, tags)
+    words, lengths = model.encode_words(tokens, tags), lengths_of(tokens)
+    structure, table = model.structure, model._table
+    (widths, bucket), starts = buckets(lengths), starts_of(lengths)
+    answers, places = [], []
+    for number, width in enumerate(widths):
+        sentences = np.flatnonzero((bucket == number) & (lengths > 0))
+        size = max(_BATCH_WORDS // width, 1)
+        for first in range(0, len(sentences), size):
+            chosen = sentences[first : first + size]
+            counts = np.pad(lengths[chosen], (0, size - len(chosen)))
+            present = np.arange(width) < counts[:, None]
+            firsts = np.resize(starts[chosen], size)
+            rows = (firsts[:, None] + np.arange(width)) * present
+            batch = jax.tree.map(lambda array, rows=rows: array[rows], words)
+            answer = _ask(structure, table, batch, counts, len(chosen), query=query)
+            answers.append(np.asarray(answer)[present])
+            places.append(rows[present])
+    if not answers:
+        return np.zeros(0, int)
+    return np.concatenate(answers)[np.argsort(np.concatenate(places), kind="stable")]
+
+
+@functools.partial(programs.compiled, work=None)
+def _ask(
+    structure: S,
+    table: jax.Array,
+    batch: PyTree,
+    lengths: jax.Array,
+    count: Count,
+    *,
+    query: Query[S],
+) -> jax.Array:
+    def answer(sentence: jax.Array) -> jax.Array:
+        words = jax.tree.map(lambda array: item(array, sentence), batch)
+        scores = structure.scores(table, words, None)
+        return query(structure, table, scores, item(lengths, sentence))
+
+    one = jax.eval_shape(answer, 0)
+    return interrupts.repeat(
+        count,
+        lambda sentence, answers: with_item(answers, sentence, answer(sentence)),
+        jnp.zeros((len(lengths), *one.shape), one.dtype),
+    )
+
+
+def _best_labels(
+    structure: Structure, table: jax.Array, scores: jax.Array, length: jax.Array
+) -> jax.Array:
+    return structure.best(table, scores, length)[0]
+
+
+def _log_probability(
+    structure: Structure, table: jax.Array, scores: jax.Array, length: jax.Array
+) -> jax.Array:
+    """The prediction's log-probability, shared among its words."""
+    _, score = structure.best(table, scores, length)
+    log_proba = jnp.minimum(score - structure.log_partition(table, scores, length), 0)
+    return jnp.full(len(scores), log_proba / length)
+
+
+def _hash_words(tokens: Tokens) -> np.ndarray:
+    words, places = distinct_words(tokens)
+    return hash_values(words).view(np.int32)[places]

@@ -2,7 +2,7 @@
 
 import collections
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,39 +11,62 @@ import numpy as np
 from ssljax._base import settings, stored
 from ssljax._base.numerics import materialize
 from ssljax._base.pytree import pytree, static
+from ssljax._base.types import Flag
 from ssljax._linalg.chunks import gather
 from ssljax._linalg.rows import item
 from ssljax.semi.pseudo_labels import NO_LABEL
-from ssljax.structured.features import Features
-from ssljax.structured.hashing import hash_values, mix
-from ssljax.structured.learner import OnlineStructuredLearner
-from ssljax.structured.lengths import distinct, flatten, lengths_of
-from ssljax.structured.model import StructuredModel
+from ssljax.structured.attributes import hash_values
+from ssljax.structured.decoders import eisner, tree_log_partition
+from ssljax.structured.features import (
+    Features,
+    check_attributes,
+    counts_tags,
+    hash_features,
+    mix,
+    parsed,
+    reads_tags,
+)
+from ssljax.structured.learner import OnlineLearner
+from ssljax.structured.model import (
+    Removal,
+    Structure,
+    StructuredModel,
+    is_kept,
+    predict_codes,
+    sentence_confidence,
+    untrained_model,
+)
 from ssljax.structured.sentences import (
     Labels,
+    LabelsLike,
     Tokens,
+    TokensLike,
     as_tags,
     as_tokens,
+    distinct,
     flat_labels,
+    flatten,
+    lengths_of,
     name_sentence,
+    split,
 )
-from ssljax.structured.structure import Removal, Structure, is_kept
-from ssljax.structured.treebank import Treebank
-from ssljax.structured.trees import eisner, tree_log_partition
+from ssljax.structured.treebank import Layer, Treebank
 
-MOST_COUNTED_TAGS = 24
+A = TypeVar("A", np.ndarray, jax.Array)
+
+_MOST_COUNTED_TAGS = 24
 _DISTANCE_STEPS = 1, 2, 3, 4, 5, 7, 10, 15  # A longer arc than each is in a new class.
 _NUM_SPANS = 2 * len(_DISTANCE_STEPS) + 3  # Each class to each side, and the root.
 _NUM_COUNTS = 3  # None, one and more.
 
 
-class _Words(NamedTuple):
+class _Words(NamedTuple, Generic[A]):
     """For each word, `[N, T]` hashes by template and `[N, M]` counts by tag."""
 
-    as_head: Any
-    as_dependent: Any
-    before: Any  # How many earlier words have each tag.
-    through: Any  # The same, with the word itself.
+    as_head: A
+    as_dependent: A
+    before: A  # How many earlier words have each tag.
+    through: A  # The same, with the word itself.
 
 
 @pytree
@@ -57,14 +80,19 @@ class _Tree(Structure):
         single_root: Whether just one word hangs from the root.
     """
 
+    most_words = 500
+    mean_log_odds = 2.2
+
     arc_terms: tuple[frozenset[str], ...] = static()
-    single_root: Any
+    single_root: Flag
 
     @property
     def table_size(self) -> int:
-        return 2**self.bits + _NUM_SPANS * _NUM_COUNTS * MOST_COUNTED_TAGS
+        return 2**self.bits + _NUM_SPANS * _NUM_COUNTS * _MOST_COUNTED_TAGS
 
-    def _places(self, head: _Words, dependent: _Words, offset: Any) -> list[jax.Array]:
+    def _places(
+        self, head: _Words[jax.Array], dependent: _Words[jax.Array], offset: jax.Array
+    ) -> list[jax.Array]:
         """Groups of the features of arcs, each `[F, ...]`. The root's `offset` is 0."""
         is_root = offset == 0
         direction = jnp.where(is_root, 0, 1 + (offset > 0))
@@ -91,7 +119,7 @@ class _Tree(Structure):
         return groups
 
     def scores(
-        self, table: jax.Array, words: Any, removal: Removal | None
+        self, table: jax.Array, words: _Words[jax.Array], removal: Removal | None
     ) -> jax.Array:
         # A bucket is wider than its sentences, so the root can take the last word's
         # place among the heads. Axes whose length is a power of two run much faster.
@@ -109,19 +137,28 @@ class _Tree(Structure):
         ]
         return sum(weights[1:], weights[0])
 
-    def best(self, table: jax.Array, scores: jax.Array, length: Any) -> tuple[Any, Any]:
+    def best(
+        self, table: jax.Array, scores: jax.Array, length: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
         heads, score = eisner(scores[:-1], length, single_root=self.single_root)
         return jnp.append(heads, NO_LABEL), score
 
-    def log_partition(self, table: jax.Array, scores: jax.Array, length: Any) -> Any:
+    def log_partition(
+        self, table: jax.Array, scores: jax.Array, length: jax.Array
+    ) -> jax.Array:
         return tree_log_partition(scores[:-1], length, single_root=self.single_root)
 
     def entries(
-        self, words: Any, start: Any, word: Any, labels: Any, removal: Removal | None
+        self,
+        words: _Words[jax.Array],
+        start: jax.Array,
+        word: jax.Array,
+        labels: jax.Array,
+        removal: Removal | None,
     ) -> tuple[jax.Array, jax.Array]:
         head = item(labels, word)
 
-        def at(position: jax.Array) -> _Words:
+        def at(position: jax.Array) -> _Words[jax.Array]:
             return _Words(*(item(part, start + position) for part in words))
 
         offset = jnp.where(head == 0, 0, word + 1 - head)
@@ -129,7 +166,7 @@ class _Tree(Structure):
         places = jnp.concatenate(groups)
         return places, is_kept(places, removal)
 
-    def choices(self, shape: tuple[int, ...], length: Any) -> Any:
+    def choices(self, shape: tuple[int, ...], length: jax.Array) -> jax.Array:
         heads = jnp.arange(shape[1])
         return (heads <= length) & (heads != heads[:, None] + 1)
 
@@ -145,72 +182,68 @@ class ParserModel(StructuredModel):
     """
 
     stored_as = "parser"
+    layer: ClassVar[Layer] = "heads"
 
     _: KW_ONLY
     single_root: bool = static()
 
-    _TARGET: ClassVar[str] = "heads"
-    _MOST_WORDS: ClassVar[int] = 500
-
-    def predict(self, tokens: Any, tags: Any = None) -> list[list[int]]:
+    def predict(
+        self, tokens: TokensLike, tags: LabelsLike[str] = None
+    ) -> list[list[int]]:
         """The heads of each sentence's words, counted from 1; 0 is the root."""
         tokens = as_tokens(tokens)
-        return self._predict(tokens, as_tags(tags, tokens))
+        heads = predict_codes(self, tokens, as_tags(tags, tokens))
+        return split(heads.tolist(), lengths_of(tokens))
 
-    def confidence(self, tokens: Any, tags: Any = None) -> np.ndarray:
+    def confidence(
+        self, tokens: TokensLike, tags: LabelsLike[str] = None
+    ) -> np.ndarray:
         """For each sentence of n words, the n-th root of its tree's probability."""
         tokens = as_tokens(tokens)
-        return self._confidence(tokens, as_tags(tags, tokens))
+        return sentence_confidence(self, tokens, as_tags(tags, tokens))
 
-    @staticmethod
-    def _check_features(features: Features) -> None:
-        for template in features._parsed:
-            if "" in template.anchors:
-                raise ValueError(
-                    f"features has the template {template.text!r}, which is a "
-                    "tagger's. A parser's terms count from h or d, as in lower[h] or "
-                    "tag[d+1]."
-                )
+    @property
+    def structure(self) -> _Tree:
+        arc_terms = tuple(template.arc_terms for template in parsed(self.features))
+        return _Tree(self.bits, arc_terms, np.bool_(self.single_root))
 
-    def _check_sentences(self, tokens: Tokens, tags: Labels, used: Any = True) -> None:
-        super()._check_sentences(tokens, tags, used)
+    def encode_words(self, tokens: Tokens, tags: Labels[str]) -> _Words[np.ndarray]:
+        own = np.zeros((lengths_of(tokens).sum(), 0), np.int16)
+        if self.tags:
+            names, rows = distinct(flatten(filter(None, tags)))
+            own = (hash_values(names)[:, None] == hash_values(self.tags))[rows]
+        # These wrap around in a long text, but their differences in a sentence do not.
+        through = own.cumsum(0, dtype=np.int16)
+        as_head, as_dependent = hash_features(self.features, tokens, tags, "hd")
+        return _Words(as_head, as_dependent, through - own, through)
+
+    def encode_labels(self, bank: Treebank) -> np.ndarray:
+        heads = flat_labels(bank.heads, bank.tokens)
+        return np.array([NO_LABEL if h is None else h for h in heads], np.int32)
+
+    def decode_labels(self, codes: np.ndarray) -> list[int | None]:
+        return [None if code == NO_LABEL else code for code in codes.tolist()]
+
+    def check_sentences(
+        self, tokens: Tokens, tags: Labels[str], used: Flag = True
+    ) -> None:
+        super().check_sentences(tokens, tags, used)
         lacking = np.array([each is None or None in each for each in tags], bool) & used
-        if self.features._reads_tags and lacking.any():
+        if reads_tags(self.features) and lacking.any():
             raise ValueError(
                 f"{name_sentence(tokens, int(lacking.argmax()))} lacks a tag, and the "
                 "parser's features read tags. Predict them first, with a tagger's "
                 "model.predict(tokens) or model.annotate(bank)."
             )
 
-    @property
-    def _structure(self) -> Structure:
-        arc_terms = tuple(template.arc_terms for template in self.features._parsed)
-        return _Tree(self.bits, arc_terms, np.bool_(self.single_root))
-
-    def _words(self, tokens: Tokens, tags: Labels) -> Any:
-        lengths = lengths_of(tokens)
-        own = np.zeros((lengths.sum(), 0), np.int16)
-        if self.tags:
-            names, rows = distinct(flatten(filter(None, tags)))
-            own = (hash_values(names)[:, None] == hash_values(self.tags))[rows]
-        # These wrap around in a long text, but their differences in a sentence do not.
-        through = own.cumsum(0, dtype=np.int16)
-        as_head, as_dependent = self.features._hash(tokens, tags, "hd")
-        return _Words(as_head, as_dependent, through - own, through)
-
-    def _codes(self, bank: Treebank) -> np.ndarray:
-        return flat_labels(bank.heads, bank.tokens)
-
-    def _labels(self, codes: np.ndarray) -> list[Any]:
-        return np.where(codes == NO_LABEL, None, codes).tolist()  # type: ignore[call-overload]
-
     def check_stored(self) -> None:
-        stored.require(len(self.tags) <= MOST_COUNTED_TAGS, "tags are too many.")
+        stored.require(len(self.tags) <= _MOST_COUNTED_TAGS, "tags are too many.")
+        _check_features(self.features)
         super().check_stored()
 
 
 @pytree
-class Parser(OnlineStructuredLearner):
+class Parser(OnlineLearner[ParserModel]):
     """Score dependency trees by the features of their arcs, and find heads.
 
     It learns as `Tagger` does, and has all its settings, but by default with MIRA for
@@ -240,19 +273,34 @@ class Parser(OnlineStructuredLearner):
     single_root: bool | None = settings.choice(None, True, False)
     max_steps: int = settings.integer(5)
 
-    _MODEL: ClassVar[type[StructuredModel]] = ParserModel
-    _MEAN_LOG_ODDS: ClassVar[float] = 2.2
+    layer = ParserModel.layer
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_features(self._features)
+        check_attributes(self._features)
+
+    def untrained(self, bank: Treebank) -> ParserModel:
+        single_root = self.single_root
+        if single_root is None:
+            single_root = all(heads.count(0) <= 1 for heads in filter(None, bank.heads))
+        counts = collections.Counter[str]()
+        if counts_tags(self._features):
+            counts.update(filter(None, flatten(filter(None, bank.tags))))
+        tags = sorted(tag for tag, _ in counts.most_common(_MOST_COUNTED_TAGS))
+        return untrained_model(
+            ParserModel, bank, self._features, self.bits, tags, single_root=single_root
+        )
 
     @property
     def _features(self) -> Features:
         return self.features or Features.for_parsing()
 
-    def _model_fields(self, bank: Treebank) -> dict[str, Any]:
-        single_root = self.single_root
-        if single_root is None:
-            single_root = all(heads.count(0) <= 1 for heads in filter(None, bank.heads))
-        counts: Any = collections.Counter()
-        if self._features._parsed[-1].counts_tags:
-            counts.update(filter(None, flatten(filter(None, bank.tags))))
-        tags = sorted(tag for tag, _ in counts.most_common(MOST_COUNTED_TAGS))
-        return {"tags": tuple(tags), "single_root": single_root}
+
+def _check_features(features: Features) -> None:
+    for template in parsed(features):
+        if "" in template.anchors:
+            raise ValueError(
+                f"features has the template {template.text!r}, which is a tagger's. A "
+                "parser's terms count from h or d, as in lower[h] or tag[d+1]."
+            )

@@ -1,44 +1,65 @@
-"""The checks of tokens, tags and heads. Each error names its sentence."""
+"""Words and their labels by sentence: checked as lists, and end to end as arrays."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
-from typing import Any
+import itertools
+from collections.abc import Iterable, Mapping, Sequence, Set, Sized
+from typing import Protocol, Self, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
-from ssljax._base.values import is_missing, plain_list
-from ssljax.semi.pseudo_labels import NO_LABEL
-from ssljax.structured.lengths import flatten
+from ssljax._base.values import is_missing, plain, plain_list
+from ssljax.embeddings.vocabulary import composed
 
-Tokens = tuple[tuple[str, ...], ...]
-Labels = tuple[tuple[Any, ...] | None, ...]
+T = TypeVar("T")
+Flat = TypeVar("Flat", bound="_Sliceable")
+
+Tokens: TypeAlias = tuple[tuple[str, ...], ...]
+Labels: TypeAlias = tuple[tuple[T | None, ...] | None, ...]
 """For each sentence a label a word, or `None`. A word's label may be `None` too."""
 
+TokensLike: TypeAlias = Iterable[Iterable[str]]
+LabelsLike: TypeAlias = Iterable[Iterable[T | None] | None] | None
 
-def name_sentence(tokens: Sequence[Sequence[Any]], number: int) -> str:
+_NESTED = "must hold a list for each sentence, with an entry for each word"
+
+
+class _Sliceable(Protocol):
+    def __getitem__(self, part: slice, /) -> Self: ...
+
+
+def name_sentence(tokens: Sequence[Sequence[object]], number: int) -> str:
     """The start of a message. It counts from 1, as people do."""
     words = " ".join(map(str, tokens[number][:8]))
     shown = words[:60] + " …" * (len(words) > 60 or len(tokens[number]) > 8)
     return f"Sentence {number + 1} of {len(tokens)} ({shown!r})"
 
 
-def as_tokens(tokens: Any) -> Tokens:
+def as_tokens(tokens: object) -> Tokens:
     """Convert a list of words for each sentence."""
-    sentences: Any = _nested("tokens", tokens, allow_none=False)
-    return _of_type("token", sentences, sentences, str, allow_none=False)  # type: ignore[return-value]
+    given = [_entries("tokens", *each) for each in enumerate(_series("tokens", tokens))]
+
+    def convert(word: object, number: int) -> str:
+        if isinstance(word := plain(word), str):
+            return str.__str__(word)
+        raise TypeError(_wrong_type(given, number, "token", word, str))
+
+    return tuple(
+        tuple([word if type(word) is str else convert(word, number) for word in words])
+        for number, words in enumerate(given)
+    )
 
 
-def as_tags(tags: Any, tokens: Tokens) -> Labels:
+def as_tags(tags: object, tokens: Tokens) -> Labels[str]:
     """Convert a list of tags, or `None`, for each sentence."""
     return _as_labels("tag", tags, tokens, str)
 
 
-def as_heads(heads: Any, tokens: Tokens) -> Labels:
+def as_heads(heads: object, tokens: Tokens) -> Labels[int]:
     """Convert a list of heads, or `None`, for each sentence, and refuse non-trees."""
-    heads = _as_labels("head", heads, tokens, int)
-    for number, sentence in enumerate(heads):
-        if sentence is not None and (fault := tree_fault(sentence)):
+    trees = _as_labels("head", heads, tokens, int)
+    for number, tree in enumerate(trees):
+        if tree is not None and (fault := tree_fault(tree)):
             raise ValueError(f"{name_sentence(tokens, number)}: {fault}")
-    return heads
+    return trees
 
 
 def tree_fault(heads: Sequence[int | None]) -> str | None:
@@ -63,97 +84,133 @@ def tree_fault(heads: Sequence[int | None]) -> str | None:
     return None
 
 
-def flat_labels(
-    labels: Labels, tokens: Tokens, codes: Mapping[Any, int] | None = None
-) -> np.ndarray:
-    """Each word's label, or its code if `codes` is given, or else `NO_LABEL`."""
-    flat = flatten(
-        (None,) * len(words) if sentence is None else sentence
+def lengths_of(sentences: Sequence[Sized]) -> np.ndarray:
+    """How many words each sentence has."""
+    return np.fromiter(map(len, sentences), np.int32, len(sentences))
+
+
+def starts_of(lengths: np.ndarray) -> np.ndarray:
+    """Where each sentence begins in a flat array."""
+    return np.cumsum(lengths, dtype=np.int32) - lengths
+
+
+def flatten(sentences: Iterable[Iterable[T]]) -> list[T]:
+    """The entries of all sentences, end to end."""
+    return list(itertools.chain.from_iterable(sentences))
+
+
+def flat_labels(labels: Labels[T], tokens: Tokens) -> list[T | None]:
+    """The label of each word, end to end, also in the sentences that have none."""
+    return flatten(
+        sentence or (None,) * len(words)
         for sentence, words in zip(labels, tokens, strict=True)
     )
-    codes = {label: label for label in set(flat)} if codes is None else codes
-    codes = {**codes, None: NO_LABEL}
-    return np.fromiter(map(codes.__getitem__, flat), np.int32, len(flat))
 
 
-def _is_series(value: Any) -> bool:
-    return (
+def split(flat: Flat, lengths: np.ndarray) -> list[Flat]:
+    """Undo `flatten`."""
+    bounds = itertools.accumulate(lengths.tolist(), initial=0)
+    return [flat[start:stop] for start, stop in itertools.pairwise(bounds)]
+
+
+def sentence_sums(flat: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Each sentence's total of a value for each word."""
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    return np.bincount(owners, flat, len(lengths))
+
+
+def distinct(flat: Sequence[T]) -> tuple[list[T], np.ndarray]:
+    """The different entries in order of appearance, and each entry's place in them."""
+    places = {entry: place for place, entry in enumerate(dict.fromkeys(flat))}
+    return list(places), np.fromiter(map(places.__getitem__, flat), np.intp, len(flat))
+
+
+def distinct_words(tokens: Tokens) -> tuple[list[str], np.ndarray]:
+    """`distinct` of all words, each then put in Unicode's composed form."""
+    words, places = distinct(flatten(tokens))
+    return list(map(composed, words)), places
+
+
+def _as_labels(name: str, value: object, tokens: Tokens, kind: type[T]) -> Labels[T]:
+    if value is None:
+        return (None,) * len(tokens)
+    given = [
+        None if _is_blank(sentence) else _entries(f"{name}s", number, sentence)
+        for number, sentence in enumerate(_series(f"{name}s", value))
+    ]
+    if len(given) != len(tokens):
+        raise ValueError(
+            f"{name}s has {len(given)} sentences, and tokens has {len(tokens)}. Pass "
+            "None for each unlabeled sentence."
+        )
+
+    def convert(label: object, number: int) -> T | None:
+        label = plain(label)
+        if _is_blank(label):
+            return None
+        if isinstance(label, str):
+            label = str.__str__(label)
+        # Integers with a gap among them become floats in NumPy and pandas.
+        elif kind is int and type(label) is float and label.is_integer():
+            label = int(label)
+        if type(label) is kind:
+            return label
+        raise TypeError(_wrong_type(tokens, number, name, label, kind))
+
+    def checked(number: int) -> tuple[T | None, ...] | None:
+        sentence, size = given[number], len(tokens[number])
+        if sentence is None:
+            return None
+        if len(sentence) != size:
+            raise ValueError(
+                f"{name_sentence(tokens, number)} has {size} words and "
+                f"{len(sentence)} {name}s. Pass one for each word, or None."
+            )
+        labels = [x if type(x) is kind else convert(x, number) for x in sentence]
+        return None if labels and labels.count(None) == size else tuple(labels)
+
+    return tuple(map(checked, range(len(given))))
+
+
+def _is_series(value: object) -> TypeGuard[Iterable[object]]:
+    return type(value) in (list, tuple) or (
         isinstance(value, Iterable)
         and not isinstance(value, str | bytes | Mapping | Set)
         and not hasattr(type(value), "columns")  # A frame would yield their names.
     )
 
 
-def _is_blank(value: Any) -> bool:
+def _is_blank(value: object) -> bool:
     return not isinstance(value, Iterable) and is_missing(value)
 
 
-def _nested(name: str, value: Any, *, allow_none: bool) -> Labels:
-    wanted = f"{name} must hold a list for each sentence, with an entry for each word"
+def _series(name: str, value: object) -> Sequence[object]:
     if not _is_series(value):
-        raise TypeError(f"{wanted}; got {value!r:.60}.")
-    sentences: list[Any] = []
-    for number, sentence in enumerate(plain_list(value), 1):
-        if type(sentence) in (list, tuple) or _is_series(sentence):
-            sentences.append(tuple(sentence))
-        elif allow_none and _is_blank(sentence):
-            sentences.append(None)
-        else:
-            raise TypeError(
-                f"{wanted}, but sentence {number} is {sentence!r:.60}. Split text into "
-                "words, and put a lone sentence in a list."
-            )
-    return tuple(sentences)
+        raise TypeError(f"{name} {_NESTED}; got {value!r:.60}.")
+    return plain_list(value)
 
 
-def _as_labels(kind_name: str, value: Any, tokens: Tokens, kind: type) -> Labels:
-    name = f"{kind_name}s"
-    if value is None:
-        return (None,) * len(tokens)
-    labels = _nested(name, value, allow_none=True)
-    if len(labels) != len(tokens):
-        raise ValueError(
-            f"{name} has {len(labels)} sentences, and tokens has {len(tokens)}. Pass "
-            "None for each unlabeled sentence."
-        )
-    for number, (sentence, words) in enumerate(zip(labels, tokens, strict=True)):
-        if sentence is not None and len(sentence) != len(words):
-            raise ValueError(
-                f"{name_sentence(tokens, number)} has {len(words)} words and "
-                f"{len(sentence)} {name}. Pass one for each word, or None."
-            )
-    return tuple(
-        None if sentence and sentence.count(None) == len(sentence) else sentence
-        for sentence in _of_type(kind_name, labels, tokens, kind)
-    )
-
-
-def _of_type(
-    name: str, sentences: Labels, tokens: Any, kind: type, *, allow_none: bool = True
-) -> Labels:
-    """Refuse entries of another type, and make NumPy's and Arrow's Python's."""
-    allowed = {kind, type(None)} if allow_none else {kind}
-    if set(map(type, flatten(filter(None, sentences)))) <= allowed:
-        return sentences
-
-    def plain(number: int, entry: Any) -> Any:
-        if type(entry) in allowed:
-            return entry
-        if isinstance(entry, str) and kind is str:
-            return str.__str__(entry)
-        if allow_none and _is_blank(entry):
-            return None
-        # Integers with a gap among them become floats in NumPy and pandas.
-        if kind is int and type(entry) is float and entry.is_integer():
-            return int(entry)
+def _entries(name: str, number: int, sentence: object) -> tuple[object, ...]:
+    if not _is_series(sentence):
         raise TypeError(
-            f"{name_sentence(tokens, number)} has the {name} {entry!r:.40}. Each must "
-            f"be {'a string' if kind is str else 'an integer'}"
-            f"{', or None if it is unknown' * allow_none}."
-            f"{' Convert numbers with str.' * (kind is str and type(entry) is int)}"
+            f"{name} {_NESTED}, but sentence {number + 1} is {sentence!r:.60}. Split "
+            "text into words, and put a lone sentence in a list."
         )
+    return tuple(sentence)
 
-    return tuple(
-        sentence and tuple(plain(number, entry) for entry in plain_list(sentence))
-        for number, sentence in enumerate(sentences)
+
+def _wrong_type(
+    tokens: Sequence[Sequence[object]],
+    number: int,
+    name: str,
+    entry: object,
+    kind: type,
+) -> str:
+    wanted = "a string" if kind is str else "an integer"
+    if name != "token":
+        wanted += ", or None if it is unknown"
+    hint = " Convert numbers with str." if kind is str and type(entry) is int else ""
+    return (
+        f"{name_sentence(tokens, number)} has the {name} {entry!r:.40}. Each must be "
+        f"{wanted}.{hint}"
     )

@@ -1,6 +1,6 @@
 """A first-order tagger."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,21 +9,48 @@ import numpy as np
 from ssljax._base import stored
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg.rows import item
-from ssljax.structured.chains import forward_backward, viterbi
-from ssljax.structured.features import Features
-from ssljax.structured.learner import OnlineStructuredLearner
-from ssljax.structured.lengths import flatten, lengths_of, split
-from ssljax.structured.model import StructuredModel
-from ssljax.structured.sentences import Labels, Tokens, as_tokens, flat_labels
-from ssljax.structured.structure import Removal, Structure, is_kept
-from ssljax.structured.treebank import Treebank
+from ssljax.semi.pseudo_labels import NO_LABEL
+from ssljax.structured.decoders import forward_backward, viterbi
+from ssljax.structured.features import (
+    Features,
+    check_attributes,
+    hash_features,
+    is_for_arcs,
+    reads_tags,
+)
+from ssljax.structured.learner import OnlineLearner
+from ssljax.structured.model import (
+    Removal,
+    Structure,
+    StructuredModel,
+    ask,
+    is_kept,
+    predict_codes,
+    sentence_confidence,
+    untrained_model,
+)
+from ssljax.structured.sentences import (
+    Labels,
+    Tokens,
+    TokensLike,
+    as_tokens,
+    distinct,
+    flat_labels,
+    flatten,
+    lengths_of,
+    split,
+)
+from ssljax.structured.treebank import Layer, Treebank
 
-MOST_TAGS = 2048
+_MOST_TAGS = 2048
 
 
 @pytree
 class _Chain(Structure):
     """A feature's weights for all tags lie side by side. The transitions come last."""
+
+    most_words = 8000
+    mean_log_odds = 6.0
 
     num_tags: int = static()
 
@@ -39,7 +66,7 @@ class _Chain(Structure):
         return table[self._first_transition :].reshape(self.num_tags, self.num_tags)
 
     def scores(
-        self, table: jax.Array, words: Any, removal: Removal | None
+        self, table: jax.Array, words: jax.Array, removal: Removal | None
     ) -> jax.Array:
         rows = jax.lax.gather(
             table,
@@ -50,14 +77,23 @@ class _Chain(Structure):
         )
         return jnp.where(is_kept(words.T, removal)[..., None], rows, 0).sum(0)
 
-    def best(self, table: jax.Array, scores: jax.Array, length: Any) -> tuple[Any, Any]:
+    def best(
+        self, table: jax.Array, scores: jax.Array, length: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
         return viterbi(scores, self.transitions(table), length)
 
-    def log_partition(self, table: jax.Array, scores: jax.Array, length: Any) -> Any:
+    def log_partition(
+        self, table: jax.Array, scores: jax.Array, length: jax.Array
+    ) -> jax.Array:
         return forward_backward(scores, self.transitions(table), length)[1]
 
     def entries(
-        self, words: Any, start: Any, word: Any, labels: Any, removal: Removal | None
+        self,
+        words: jax.Array,
+        start: jax.Array,
+        word: jax.Array,
+        labels: jax.Array,
+        removal: Removal | None,
     ) -> tuple[jax.Array, jax.Array]:
         hashes, tag = item(words, start + word), item(labels, word)
         previous = item(labels, jnp.maximum(word - 1, 0))
@@ -71,7 +107,9 @@ class _Chain(Structure):
         return differs | jnp.pad(differs[:-1], (1, 0))
 
 
-def _marginals(chain: Any, table: Any, scores: Any, length: Any) -> jax.Array:
+def _marginals(
+    chain: _Chain, table: jax.Array, scores: jax.Array, length: jax.Array
+) -> jax.Array:
     return forward_backward(scores, chain.transitions(table), length)[0]
 
 
@@ -80,57 +118,50 @@ class TaggerModel(StructuredModel):
     """A fitted `Tagger`. `tokens` is a list of words for each sentence."""
 
     stored_as = "tagger"
+    layer: ClassVar[Layer] = "tags"
 
-    _TARGET: ClassVar[str] = "tags"
-    _MOST_WORDS: ClassVar[int] = 8000
-
-    def predict(self, tokens: Any) -> list[list[str]]:
+    def predict(self, tokens: TokensLike) -> list[list[str]]:
         """The tags of each sentence."""
-        return self._predict(as_tokens(tokens), ())
+        tokens = as_tokens(tokens)
+        tags = np.array(self.tags, object)[predict_codes(self, tokens, ())]
+        return split(tags.tolist(), lengths_of(tokens))
 
-    def confidence(self, tokens: Any) -> np.ndarray:
+    def confidence(self, tokens: TokensLike) -> np.ndarray:
         """For each sentence of n words, the n-th root of its tags' probability."""
-        return self._confidence(as_tokens(tokens), ())
+        return sentence_confidence(self, as_tokens(tokens), ())
 
-    def predict_proba(self, tokens: Any) -> list[np.ndarray]:
+    def predict_proba(self, tokens: TokensLike) -> list[np.ndarray]:
         """For each sentence, each word's probabilities of `tags`, `[words, K]`."""
         tokens = as_tokens(tokens)
-        marginals = self._ask(_marginals, tokens, ()).reshape(-1, len(self.tags))
+        marginals = ask(self, _marginals, tokens, ()).reshape(-1, len(self.tags))
         return split(marginals, lengths_of(tokens))
 
-    @staticmethod
-    def _check_features(features: Features) -> None:
-        if features._is_for_arcs or features._reads_tags:
-            raise ValueError(
-                "features has a template that reads a tag or an arc, as a parser's do. "
-                "A tagger's terms are like lower[-1]; it learns tag pairs by itself."
-            )
-
     @property
-    def _structure(self) -> Structure:
+    def structure(self) -> _Chain:
         return _Chain(self.bits, len(self.tags))
 
-    def _words(self, tokens: Tokens, tags: Labels) -> Any:
-        return self.features._hash(tokens, tags, [""])[0]
+    def encode_words(self, tokens: Tokens, tags: Labels[str]) -> np.ndarray:
+        return hash_features(self.features, tokens, tags, [""])[0]
 
-    def _codes(self, bank: Treebank) -> np.ndarray:
+    def encode_labels(self, bank: Treebank) -> np.ndarray:
+        tags, places = distinct(flat_labels(bank.tags, bank.tokens))
+        codes = {None: NO_LABEL} | {tag: code for code, tag in enumerate(self.tags)}
         # A tag that it never saw gets a code that it never predicts.
-        codes = dict.fromkeys(flatten(filter(None, bank.tags)), len(self.tags))
-        codes |= {tag: code for code, tag in enumerate(self.tags)}
-        return flat_labels(bank.tags, bank.tokens, codes)
+        return np.array([codes.get(t, len(self.tags)) for t in tags], np.int32)[places]
 
-    def _labels(self, codes: np.ndarray) -> list[Any]:
+    def decode_labels(self, codes: np.ndarray) -> list[str | None]:
         return np.array([*self.tags, None], object)[codes].tolist()
 
     def check_stored(self) -> None:
         stored.require(
-            2 <= len(self.tags) <= MOST_TAGS, "tags are too few or too many."
+            2 <= len(self.tags) <= _MOST_TAGS, "tags are too few or too many."
         )
+        _check_features(self.features)
         super().check_stored()
 
 
 @pytree
-class Tagger(OnlineStructuredLearner):
+class Tagger(OnlineLearner[TaggerModel]):
     r"""Score tag sequences by the features of words and by pairs of adjacent tags.
 
     It visits the labeled sentences one at a time, decodes a rival :math:`r` to the
@@ -176,19 +207,31 @@ class Tagger(OnlineStructuredLearner):
         passive-aggressive algorithms.
     """
 
-    _MODEL: ClassVar[type[StructuredModel]] = TaggerModel
-    _MEAN_LOG_ODDS: ClassVar[float] = 6.0
+    layer = TaggerModel.layer
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_features(self._features)
+        check_attributes(self._features)
+
+    def untrained(self, bank: Treebank) -> TaggerModel:
+        tags = sorted(t for t in {*flatten(filter(None, bank.tags))} if t is not None)
+        if not 2 <= len(tags) <= _MOST_TAGS:
+            raise ValueError(
+                f"A tagger needs 2 to {_MOST_TAGS:,} different tags, and bank has "
+                f"{len(tags):,}, such as {tags[0]!r:.40}. Check what was passed as "
+                "tags."
+            )
+        return untrained_model(TaggerModel, bank, self._features, self.bits, tags)
 
     @property
     def _features(self) -> Features:
         return self.features or Features.for_tagging()
 
-    def _model_fields(self, bank: Treebank) -> dict[str, Any]:
-        tags = sorted({*flatten(filter(None, bank.tags))} - {None})
-        if not 2 <= len(tags) <= MOST_TAGS:
-            raise ValueError(
-                f"A tagger needs 2 to {MOST_TAGS:,} different tags, and bank has "
-                f"{len(tags):,}, such as {tags[0]!r:.40}. Check what was passed as "
-                "tags."
-            )
-        return {"tags": tuple(tags)}
+
+def _check_features(features: Features) -> None:
+    if is_for_arcs(features) or reads_tags(features):
+        raise ValueError(
+            "features has a template that reads a tag or an arc, as a parser's do. "
+            "A tagger's terms are like lower[-1]; it learns tag pairs by itself."
+        )

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +10,20 @@ import numpy as np
 
 from ssljax._base.numerics import safe_divide
 from ssljax._base.settings import Real
+from ssljax._base.types import PyTree
 from ssljax._linalg.chunks import gather
 from ssljax._linalg.rows import item
 from ssljax._runtime import interrupts, programs
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
 from ssljax.semi.pseudo_labels import NO_LABEL
-from ssljax.structured.hashing import mix
-from ssljax.structured.lengths import buckets, padded, starts_of
-from ssljax.structured.structure import Removal, Structure
+from ssljax.structured.features import mix
+from ssljax.structured.model import Removal, Structure, buckets, padded
+from ssljax.structured.sentences import starts_of
 from ssljax.supervised.updates import perceptron_step, smallest_step
 from ssljax.supervised.visits import Visits
+
+T = TypeVar("T")
 
 _FEWEST_WORDS, _FEWEST_SENTENCES = 4096, 1024
 _WIDEST_QUICK = 64
@@ -32,21 +35,21 @@ _GROUP = 8  # Words that are updated at a time. It divides every width.
 class Examples(NamedTuple):
     """Labeled sentences end to end, padded so that similar banks share a program."""
 
-    words: Any
-    labels: Any
-    starts: Any
-    lengths: Any
-    bucket: Any
-    weight: Any
+    words: PyTree
+    labels: jax.Array
+    starts: jax.Array
+    lengths: jax.Array
+    bucket: jax.Array
+    weight: jax.Array
 
     @classmethod
     def of(
-        cls, words: Any, labels: np.ndarray, lengths: np.ndarray, weight: np.ndarray
+        cls, words: PyTree, labels: np.ndarray, lengths: np.ndarray, weight: np.ndarray
     ) -> tuple["Examples", tuple[int, ...]]:
         """The examples, and the widths of their buckets."""
         widths, bucket = buckets(lengths)
 
-        def pad(size: int, arrays: Any) -> Any:
+        def pad(size: int, arrays: PyTree) -> PyTree:
             def extended(array: np.ndarray) -> np.ndarray:
                 result = np.zeros((size, *array.shape[1:]), array.dtype)
                 result[: len(array)] = array
@@ -61,7 +64,7 @@ class Examples(NamedTuple):
         )
         return cls(*by_word, *by_sentence), widths
 
-    def window(self, sentence: Any, width: int) -> tuple[Any, jax.Array]:
+    def window(self, sentence: jax.Array, width: int) -> tuple[PyTree, jax.Array]:
         """A sentence's words and labels, and after them whatever comes next."""
         return jax.tree.map(
             lambda array: jax.lax.dynamic_slice_in_dim(
@@ -85,11 +88,11 @@ class Rule(NamedTuple):
 class _Tables(NamedTuple):
     """Flat arrays. One that the rule does not need is `None`."""
 
-    weights: Any
+    weights: jax.Array
     # For averaging: each step, times the share of all visits that it lasts for.
-    lasting: Any
+    lasting: jax.Array | None
     # Zero between updates. In one, it counts each entry of the difference in features.
-    difference: Any
+    difference: jax.Array | None
 
 
 class _Contest(NamedTuple):
@@ -100,6 +103,13 @@ class _Contest(NamedTuple):
     num_affected: jax.Array
     errors: jax.Array
     overflow: jax.Array
+
+
+_Measured = tuple[jax.Array, jax.Array | None]
+"""How far the right labels lead their rival, and `_Tables.difference`."""
+
+_Totals = tuple[_Tables, jax.Array, jax.Array]
+"""The tables, and so far in an epoch the weighted errors and the updates."""
 
 
 def _contest(
@@ -113,10 +123,8 @@ def _contest(
     removal: Removal | None,
 ) -> _Contest:
     words, labels = examples.window(sentence, width)
-    length, positions = (
-        item(examples.lengths, sentence),
-        jnp.arange(width, dtype="int32"),
-    )
+    length = item(examples.lengths, sentence)
+    positions = jnp.arange(width, dtype=jnp.int32)
     scores = structure.scores(weights, words, removal)
     scores -= cost * (labels[:, None] == jnp.arange(scores.shape[1]))
     rival, score = structure.best(weights, scores, length)
@@ -140,8 +148,20 @@ def _add(table: jax.Array, places: jax.Array, values: jax.Array) -> jax.Array:
     )
 
 
-def _work(structure: Structure, examples: Examples, *_: Any, **static: Any) -> float:
-    is_narrow = static["widths"][-1] <= _WIDEST_QUICK
+def _add_products(
+    table: jax.Array, total: jax.Array, places: jax.Array, signs: jax.Array
+) -> jax.Array:
+    return total + (signs * gather(table, places)).sum()
+
+
+def _work(
+    structure: Structure,
+    examples: Examples,
+    *_: object,
+    rule: Rule,
+    widths: tuple[int, ...],
+) -> float:
+    is_narrow = widths[-1] <= _WIDEST_QUICK
     return 0 if is_narrow and len(examples.labels) == _FEWEST_WORDS else np.inf
 
 
@@ -155,7 +175,7 @@ def train(
     *,
     rule: Rule,
     widths: tuple[int, ...],
-) -> Fit[Any]:
+) -> Fit[tuple[jax.Array, jax.Array]]:
     """Run the epochs. `removed` is the `shares` of a `Removal`, if there is any.
 
     The result's `model` is the table, and the mean lead of a word's best label.
@@ -169,17 +189,24 @@ def train(
     contest_in = functools.partial(_contest, structure, examples, cost, widths[-1])
     branches = [functools.partial(contest_in, width) for width in widths]
 
-    def learn(tables: _Tables, sentence: Any, removal: Any, remaining: Any) -> Any:
+    def learn(
+        tables: _Tables,
+        sentence: jax.Array,
+        removal: Removal | None,
+        remaining: jax.Array,
+    ) -> tuple[_Tables, jax.Array, jax.Array]:
         weights, lasting, difference = tables
         contest = jax.lax.switch(
             item(examples.bucket, sentence), branches, weights, sentence, removal
         )
         start, weight = item(examples.starts, sentence), item(examples.weight, sentence)
 
-        def entries(group: Any) -> tuple[jax.Array, jax.Array]:
+        def entries(group: jax.Array) -> tuple[jax.Array, jax.Array]:
             """The places and the signs of a part of Φ(right) - Φ(rival)."""
 
-            def of_word(labels: jax.Array, word: jax.Array) -> Any:
+            def of_word(
+                labels: jax.Array, word: jax.Array
+            ) -> tuple[jax.Array, jax.Array]:
                 return structure.entries(examples.words, start, word, labels, removal)
 
             words = item(contest.affected.reshape(-1, _GROUP), group)
@@ -190,26 +217,23 @@ def train(
             signs = counts * jnp.array([1, -1], weights.dtype)[:, None, None]
             return places.ravel(), signs.ravel()
 
-        def fold(body: Callable[..., Any], state: Any) -> Any:
+        def fold(body: Callable[[T, jax.Array, jax.Array], T], state: T) -> T:
             groups = (contest.num_affected + _GROUP - 1) // _GROUP
             return jax.lax.fori_loop(
                 0, groups, lambda group, state: body(state, *entries(group)), state
             )
 
-        def measure(state: Any, places: jax.Array, signs: jax.Array) -> Any:
+        def measure(state: _Measured, places: jax.Array, signs: jax.Array) -> _Measured:
             lead, difference = state
-            lead += (signs * gather(weights, places)).sum()
-            return lead, None if is_perceptron else _add(difference, places, signs)
-
-        def square(curvature: jax.Array, places: jax.Array, signs: jax.Array) -> Any:
-            return curvature + (signs * gather(difference, places)).sum()
+            lead = _add_products(weights, lead, places, signs)
+            return lead, None if difference is None else _add(difference, places, signs)
 
         zero = jnp.zeros_like(weight)
         lead, difference = fold(measure, (zero, difference))
-        if is_perceptron:
+        if difference is None:
             size = jnp.where(contest.errors > 0, perceptron_step(lead, weight), 0)
         else:
-            curvature = fold(square, zero)
+            curvature = fold(functools.partial(_add_products, difference), zero)
             is_mira = rule.update == "MIRA"
             size = smallest_step(
                 (contest.errors if is_mira else jnp.sqrt(contest.errors)) - lead,
@@ -223,23 +247,26 @@ def train(
             size = jnp.where(curvature > 0, size, 0)
 
         def apply(tables: _Tables, places: jax.Array, signs: jax.Array) -> _Tables:
-            factors: tuple[Real, ...] = size, size * remaining, -1
+            def added(table: jax.Array | None, factor: Real) -> jax.Array | None:
+                return None if table is None else _add(table, places, factor * signs)
+
             return _Tables(
-                *(
-                    None if table is None else _add(table, places, factor * signs)
-                    for table, factor in zip(tables, factors, strict=True)
-                )
+                _add(tables.weights, places, size * signs),
+                added(tables.lasting, size * remaining),
+                added(tables.difference, -1),
             )
 
         tables = fold(apply, _Tables(weights, lasting, difference))
         errors = jnp.where(contest.overflow, jnp.nan, weight * contest.errors)
         return tables, errors, size > 0
 
-    def epoch(state: tuple[_Tables, Visits], number: jax.Array) -> Step[Any]:
+    def epoch(
+        state: tuple[_Tables, Visits], number: jax.Array
+    ) -> Step[tuple[_Tables, Visits]]:
         tables, visits = state
         visits = visits.shuffle() if rule.shuffle else visits
 
-        def visit(position: jax.Array, carry: Any) -> Any:
+        def visit(position: jax.Array, carry: _Totals) -> _Totals:
             tables, objective, updates = carry
             elapsed = (number - 1 + position / visits.size) / rule.max_steps
             count = ((number - 1) * visits.size + position).astype(jnp.uint32)
@@ -270,13 +297,17 @@ def train(
         progress=rule.progress,
     )
     tables, visits = loop.model
-    table = tables.lasting if rule.averaged else tables.weights
+    table = tables.weights if tables.lasting is None else tables.lasting
     lead = _mean_lead(structure, examples, table, visits, widths[0])
-    return loop.replace(model=(table, lead))
+    return Fit.without_targets((table, lead), loop.status, loop.num_steps, loop.history)
 
 
 def _mean_lead(
-    structure: Structure, examples: Examples, table: Any, visits: Visits, width: int
+    structure: Structure,
+    examples: Examples,
+    table: jax.Array,
+    visits: Visits,
+    width: int,
 ) -> jax.Array:
     """How far a word's best label is ahead of its next, in a sample of sentences."""
 

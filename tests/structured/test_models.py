@@ -17,7 +17,8 @@ from ssljax.structured import (
     Treebank,
     neighbor_vectors,
 )
-from ssljax.structured.lengths import buckets
+from ssljax.structured.features import hash_features
+from ssljax.structured.model import buckets
 
 WORDS = ["the", "fish", "fish", "a", "duck"]
 TAGS = ["DET", "NOUN", "VERB", "DET", "NOUN"]
@@ -187,7 +188,7 @@ def test_equal_sets_are_one_value():
     assert str(sets["a"]) != str(sets["b"])
     for source in sets, lambda word: (sets[word],):
         features = Features(["tags[0]"]).add(tags=source)
-        a, b, c = features._hash((("a", "b", "c"),), (), [""])[0].ravel()
+        a, b, c = hash_features(features, (("a", "b", "c"),), (), [""])[0].ravel()
         assert a == b != c
 
 

@@ -1,23 +1,75 @@
-"""Exact inference over projective dependency trees, by Eisner's algorithm."""
+"""Exact inference over tag sequences, and over projective dependency trees."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+import numpy as np
 
 from ssljax._base import checks
+from ssljax._base.numerics import softmax_and_total
+from ssljax._base.types import Array, ArrayLike, Count, Flag
 from ssljax._linalg.rows import item, with_item
 from ssljax._runtime.programs import compiled
-from ssljax.structured.lengths import check_scores
+
+_Pair = tuple[jax.Array, jax.Array]
 
 # Stands for -inf, whose gradients would be NaN. Sums of many are still finite.
 _NEVER = -1e30
 
 
+def viterbi(
+    scores: ArrayLike, transitions: ArrayLike, length: Count | None = None
+) -> tuple[jax.Array, jax.Array]:
+    r"""The best tag sequence, in :math:`O(n K^2)` steps. Batch it with `jax.vmap`.
+
+    .. math:: \arg\max_y \sum_i s_{i, y_i} + \sum_{i > 1} t_{y_{i - 1}, y_i}
+
+    Args:
+        scores: :math:`s`, each word's score for each tag, `[L, K]`. -inf forbids one.
+        transitions: :math:`t`, from a row's tag to a column's, `[K, K]`.
+        length: :math:`n`, from 1 to `L`, if the later rows are padding. It may be
+            traced.
+
+    Returns:
+        The tags, `[L]`, with -1 for padding, and their score.
+
+    Examples:
+        >>> tags, score = viterbi([[1, 0], [0, 3]], [[0, -2], [0, 0]])
+        >>> tags.tolist(), float(score)
+        ([1, 1], 3.0)
+
+    References:
+        Viterbi (1967), Error bounds for convolutional codes and an asymptotically
+        optimum decoding algorithm.
+    """
+    return _viterbi(*_checked_chain(scores, transitions, length))
+
+
+def forward_backward(
+    scores: ArrayLike, transitions: ArrayLike, length: Count | None = None
+) -> tuple[jax.Array, jax.Array]:
+    r"""Each tag's probability at each word, if :math:`P(y) = e^{\text{score}(y)} / Z`.
+
+    The arguments are those of `viterbi`. The result is differentiable.
+
+    Returns:
+        The probabilities, `[L, K]`, with 0 for padding, and :math:`\log Z`.
+
+    Examples:
+        >>> marginals, _ = forward_backward([[0, 0], [0, 0]], [[0, -jnp.inf], [0, 0]])
+        >>> (3 * marginals).round().tolist()
+        [[1.0, 2.0], [2.0, 1.0]]
+
+    References:
+        Rabiner (1989), A tutorial on hidden Markov models.
+    """
+    return _forward_backward(*_checked_chain(scores, transitions, length))
+
+
 def eisner(
-    scores: ArrayLike, length: ArrayLike | None = None, *, single_root: Any = True
+    scores: ArrayLike, length: Count | None = None, *, single_root: Flag = True
 ) -> tuple[jax.Array, jax.Array]:
     r"""The best tree without crossing arcs, in :math:`O(n^3)` steps.
 
@@ -41,11 +93,11 @@ def eisner(
     References:
         Eisner (1996), Three new probabilistic models for dependency parsing.
     """
-    return _eisner(_checked(scores, length), length, single_root)
+    return _eisner(*_checked_tree(scores, length), single_root)
 
 
 def tree_log_partition(
-    scores: ArrayLike, length: ArrayLike | None = None, *, single_root: Any = True
+    scores: ArrayLike, length: Count | None = None, *, single_root: Flag = True
 ) -> jax.Array:
     r"""The log of the sum of :math:`e^{\text{score}}` over the trees of `eisner`.
 
@@ -55,18 +107,97 @@ def tree_log_partition(
         >>> round(float(jnp.exp(tree_log_partition(jnp.zeros((3, 4))))))  # Trees.
         7
     """
-    return _log_partition(_checked(scores, length), length, single_root)
+    return _log_partition(*_checked_tree(scores, length), single_root)
 
 
-def _checked(scores: Any, length: Any) -> Any:
+def _checked_chain(
+    scores: ArrayLike, transitions: ArrayLike, length: Count | None
+) -> tuple[Array, Array, Count]:
+    scores = checks.floats("scores", scores)
+    transitions = checks.floats("transitions", transitions)
+    if scores.ndim != 2 or not scores.size or transitions.shape != scores.shape[1:] * 2:
+        raise ValueError(
+            "scores must have shape [words, K] and transitions [K, K], got "
+            f"{scores.shape} and {transitions.shape}. Use jax.vmap for a batch."
+        )
+    _check_scores(scores, length, transitions)
+    return scores, transitions, len(scores) if length is None else length
+
+
+def _checked_tree(
+    scores: ArrayLike, length: Count | None
+) -> tuple[Array, Count | None]:
     scores = checks.floats("scores", scores)
     if scores.ndim != 2 or not scores.size or scores.shape[1] != len(scores) + 1:
         raise ValueError(
             f"scores must have shape [words, words + 1], got {scores.shape}. Column 0 "
             "is the root. Use jax.vmap for a batch."
         )
-    check_scores(scores, length)
-    return scores
+    _check_scores(scores, length)
+    return scores, length
+
+
+def _check_scores(scores: Array, length: Count | None, *others: Array) -> None:
+    """Refuse a concrete `length` outside `scores`, and scores that are no numbers."""
+    if checks.is_traced(length):
+        return
+    value = np.asarray(len(scores) if length is None else length)
+    if value.ndim or value.dtype.kind not in "iu" or not 1 <= value <= len(scores):
+        raise ValueError(
+            f"length must be one integer from 1 to {len(scores)}, the rows of scores; "
+            f"got {length!r}."
+        )
+    if checks.is_traced((scores, others)):
+        return
+    if not all((array < np.inf).all() for array in (scores[:value], *others)):
+        raise ValueError("A score is NaN or +inf. Only -inf is allowed, to forbid.")
+
+
+@compiled
+def _viterbi(
+    scores: jax.Array, transitions: jax.Array, length: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    def forward(word: jax.Array, best: jax.Array) -> jax.Array:
+        arriving = (item(best, word - 1)[:, None] + transitions).max(0)
+        return with_item(best, word, item(best, word) + arriving)
+
+    # Finding one tag's predecessor again is cheaper than keeping those of all tags.
+    def backward(step: jax.Array, tags: jax.Array) -> jax.Array:
+        word = length - 1 - step
+        leaving = item(transitions.T, item(tags, word + 1))
+        return with_item(tags, word, (item(best, word) + leaving).argmax())
+
+    best = jax.lax.fori_loop(1, length, forward, scores)
+    last = item(best, length - 1)
+    tags = with_item(jnp.full(len(scores), -1, jnp.int32), length - 1, last.argmax())
+    return jax.lax.fori_loop(1, length, backward, tags), last.max()
+
+
+@compiled
+def _forward_backward(
+    scores: jax.Array, transitions: jax.Array, length: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    present = jnp.arange(len(scores)) < length
+    scores = jnp.where(present[:, None], scores, 0)
+
+    def messages(moves: jax.Array, reverse: bool) -> _Pair:
+        """What reaches each word from one side, and the log of each word's scale."""
+
+        # Rescaling at each word keeps the digits that a long sum would lose.
+        def step(arriving: jax.Array, word: _Pair) -> tuple[jax.Array, _Pair]:
+            own, is_present = word
+            _, scale = softmax_and_total(arriving + own)
+            shift = jnp.where(jnp.isneginf(scale), 0, scale)
+            _, leaving = softmax_and_total(moves + (arriving + own - shift))
+            return jnp.where(is_present, leaving, 0), (arriving, scale)
+
+        start = jnp.zeros_like(scores[0])
+        return jax.lax.scan(step, start, (scores, present), reverse=reverse)[1]
+
+    before, scales = messages(transitions.T, reverse=False)
+    after, _ = messages(transitions, reverse=True)
+    marginals, _ = softmax_and_total(before + scores + after)
+    return marginals * present[:, None], jnp.where(present, scales, 0).sum()
 
 
 class _Chart(NamedTuple):
@@ -87,7 +218,7 @@ class _Chart(NamedTuple):
 
 
 def _fill(
-    scores: jax.Array, length: Any, single_root: Any, total: Callable[..., jax.Array]
+    scores: jax.Array, length: Count, single_root: Flag, total: Callable[..., jax.Array]
 ) -> _Chart:
     size = len(scores) + 1
     nodes = jnp.arange(size)
@@ -133,20 +264,22 @@ def _fill(
     return jax.lax.fori_loop(1, length + 1, widen, chart)
 
 
-def _whole(chart: _Chart, length: Any) -> jax.Array:
+def _whole(chart: _Chart, length: Count) -> jax.Array:
     score = item(chart.right[:, 0], length)
     return jnp.where(score < _NEVER / 2, -jnp.inf, score)
 
 
 @compiled
-def _log_partition(scores: jax.Array, length: Any, single_root: Any) -> jax.Array:
+def _log_partition(
+    scores: jax.Array, length: Count | None, single_root: Flag
+) -> jax.Array:
     length = len(scores) if length is None else length
     return _whole(_fill(scores, length, single_root, jax.nn.logsumexp), length)
 
 
 @compiled
 def _eisner(
-    scores: jax.Array, length: Any, single_root: Any
+    scores: jax.Array, length: Count | None, single_root: Flag
 ) -> tuple[jax.Array, jax.Array]:
     length = len(scores) if length is None else length
     chart = _fill(scores, length, single_root, jnp.max)
@@ -168,7 +301,7 @@ def _eisner(
 
     # `reach` holds, for the left and then the right of each node, the far end of the
     # words that are still to be attached below it. Each turn attaches the outermost.
-    def attach(_: jax.Array, state: Any) -> Any:
+    def attach(_: jax.Array, state: _Pair) -> _Pair:
         heads, reach = state
         place = jax.lax.argmax(reach != owners, 0, jnp.int32)
         head, end, step = item(owners, place), item(reach, place), item(sides, place)
