@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from ssljax._base.files import check_writable, write_atomically
+from ssljax._base.streams import is_compressed
 from ssljax.cli import plot, text
 from ssljax.cli.arguments import Options
 from ssljax.cli.source import Add, NewColumns, Source
-from ssljax.embeddings.streams import is_compressed
 
 
 class _Format(NamedTuple):

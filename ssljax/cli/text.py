@@ -10,10 +10,10 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from ssljax._base.streams import through_compression
 from ssljax.cli import cells, source
 from ssljax.cli.cells import Row
 from ssljax.cli.source import Add, NewColumns, Refusal, Source
-from ssljax.embeddings.streams import through_compression
 
 if TYPE_CHECKING:
     from _csv import Reader

@@ -2,12 +2,12 @@
 
 import array
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from ssljax._base import checks
+from ssljax._base.types import ArrayLike
 from ssljax._linalg import matrix
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax.embeddings import vocabulary
@@ -42,7 +42,7 @@ class Cooccurrences:
 
     def __init__(
         self,
-        counts: Any,
+        counts: ArrayLike | SparseMatrix | scipy.sparse.sparray | scipy.sparse.spmatrix,
         *,
         words: Iterable[str] | None = None,
         contexts: Iterable[str] | None = None,
@@ -82,14 +82,16 @@ class Cooccurrences:
             )
         )
 
+        shape = len(words), len(contexts)
+
         def count(start: int) -> scipy.sparse.csr_array:
             part = ids[:, start : start + SLICE]
             cells = np.stack([row_of[part[0]], column_of[part[1]]])
             cells = cells[:, (cells >= 0).all(axis=0)]
             entries = np.ones(cells.shape[1]), tuple(cells)
-            return scipy.sparse.csr_array(entries, shape=(len(words), len(contexts)))
+            return scipy.sparse.csr_array(entries, shape=shape)
 
-        counts = add_up(map(count, range(0, ids.shape[1], SLICE)))
+        counts = add_up(map(count, range(0, ids.shape[1], SLICE)), shape)
         if not counts.nnz:
             raise ValueError(
                 f"No pair has both a word and a context that occur min_count="
@@ -167,9 +169,10 @@ def noise_distribution(totals: np.ndarray, power: float) -> np.ndarray:
     return weights / weights.sum()
 
 
-def add_up(parts: Iterable[scipy.sparse.csr_array]) -> Any:
-    """Sum sparse matrices, or give `None` for none. Merging only sums of like size
-    keeps the time near linear."""
+def add_up(
+    parts: Iterable[scipy.sparse.csr_array], shape: tuple[int, int]
+) -> scipy.sparse.csr_array:
+    """Sum sparse matrices. Merging only sums of like size takes near linear time."""
     sums: list[scipy.sparse.csr_array] = []
     for part in parts:
         while sums and sums[-1].nnz < 2 * part.nnz:
@@ -177,13 +180,13 @@ def add_up(parts: Iterable[scipy.sparse.csr_array]) -> Any:
         sums.append(part)
     while len(sums) > 1:
         sums.append(sums.pop() + sums.pop())
-    return sums[0] if sums else None
+    return sums[0] if sums else scipy.sparse.csr_array(shape)
 
 
-def _checked_counts(counts: Any) -> scipy.sparse.csr_array:
+def _checked_counts(counts: object) -> scipy.sparse.csr_array:
     if isinstance(counts, SparseMatrix):
         counts = matrix.to_host(counts)
-    if not scipy.sparse.issparse(counts):
+    if not isinstance(counts, scipy.sparse.sparray | scipy.sparse.spmatrix):
         counts = checks.floats("counts", counts)
     if counts.ndim != 2:
         raise ValueError(

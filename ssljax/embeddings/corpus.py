@@ -11,10 +11,10 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from ssljax._base import checks
-from ssljax.embeddings import sampling, streams, vocabulary
+from ssljax._base import checks, streams
+from ssljax._base.types import FilePath
+from ssljax.embeddings import sampling, vocabulary
 from ssljax.embeddings.cooccurrences import Cooccurrences, add_up
-from ssljax.embeddings.streams import FilePath
 from ssljax.embeddings.vocabulary import SLICE
 
 LINE_END = -1
@@ -198,8 +198,8 @@ class Corpus:
         keep, random = self.keep_probabilities(subsample), sampling.generator(key)
         parts = stretches(self, keep, random, size=SLICE // window + 1, margin=window)
         size = len(self.words)
-        upper = add_up(_upper_counts(part, weights, size) for part in parts)
-        if upper is None or not upper.nnz:
+        upper = add_up((_upper_counts(p, weights, size) for p in parts), (size, size))
+        if not upper.nnz:
             raise ValueError(
                 f"subsample={subsample} left no pair of words. For so small a corpus, "
                 "pass subsample=0."

@@ -10,34 +10,44 @@ by the reciprocal of its total load. Rare words keep the full learning rate.
 """
 
 import functools
-from typing import Any, NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from typing_extensions import TypeVar
 
+from ssljax._base.types import Array, Count, PyTree
 from ssljax._linalg.chunks import gather
 
-_VALID: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+A = TypeVar("A", bound=Array, default=jax.Array, covariant=True)
 
 
-class Tables(NamedTuple):
+class _Indexing(TypedDict):
+    mode: str
+    wrap_negative_indices: bool
+
+
+_VALID = _Indexing(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+class Tables(NamedTuple, Generic[A]):
     """One row of parameters for each word, and for each context."""
 
-    words: Any
-    contexts: Any
+    words: A
+    contexts: A
 
 
-class Batch(NamedTuple):
+class Batch(NamedTuple, Generic[A]):
     """Row numbers, and whatever else the objective needs to know about them.
 
     A chunk of training has the leading axes `[steps, lanes]`. The lanes of a step
     share no work until their changes are added, so XLA runs them on different cores.
     """
 
-    words: Any
-    contexts: Any
-    details: Any
+    words: A
+    contexts: A
+    details: PyTree
 
 
 class Evaluation(NamedTuple):
@@ -60,6 +70,10 @@ class Objective(Protocol):
 
     def evaluate(self, rows: Tables, batch: Batch) -> Evaluation:
         """Evaluate one lane."""
+
+
+_State = tuple[Tables, Tables, Batch, jax.Array]
+"""The tables, their tallies, the next batch and the loss so far."""
 
 
 def slopes_with_biases(rows: Tables) -> Tables:
@@ -85,10 +99,10 @@ def descend(
     training ends, and the last steps are unbiased.
     """
 
-    def batch_at(index: Any) -> Batch:
+    def batch_at(index: Count) -> Batch:
         return jax.tree.map(lambda array: array[index], chunk)
 
-    def step(index: jax.Array, state: Any) -> Any:
+    def step(index: jax.Array, state: _State) -> _State:
         tables, tallies, batch, loss = state
         lanes = [
             _evaluate_lane(objective, tables, batch, lane)

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ssljax.embeddings import streams, vocabulary
+from ssljax._base import streams
+from ssljax._base.types import FilePath
+from ssljax.embeddings import vocabulary
 from ssljax.embeddings.search import Space
-from ssljax.embeddings.streams import FilePath
 
 _MAX_LINE = 1 << 16
 # Like gensim, look no further than this for an answer that is not a given word.

@@ -7,13 +7,13 @@ import re
 import warnings
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
+from ssljax._base import streams
 from ssljax._base.files import write_atomically
-from ssljax.embeddings import streams
-from ssljax.embeddings.streams import FilePath
+from ssljax._base.types import FilePath
 
 MAX_DIM = 1 << 16
 MAX_WORD_BYTES = 1 << 16
@@ -22,7 +22,6 @@ _HEADER = re.compile(rb"\s*(\d{1,30})\s+(\d{1,30})\s*")
 _SPACED_NUMBER = re.compile(rb"\s[-+]?(\.?\d|(nan|inf)\b)", re.IGNORECASE)
 _SEPARATOR = re.compile(r"[\s\0]", re.ASCII)
 _NOT_ASCII_TEXT = re.compile(rb"[\0\x80-\xff]")
-_OTHER_ARCHIVES = (".7z", ".br", ".lz4", ".lzma", ".tgz", ".z", ".zip", ".zst")
 _FLOAT32 = np.dtype("<f4")
 
 
@@ -89,12 +88,6 @@ def write_vectors(
     with np.errstate(over="ignore"):
         vectors = vectors.astype(_FLOAT32, copy=False)
     _check_writable(words, vectors)
-    if Path(path).suffix.lower() in _OTHER_ARCHIVES:
-        warnings.warn(
-            f"{path} will not be compressed, despite its name. For that, end path in "
-            f"{streams.SUFFIXES}.",
-            stacklevel=3,
-        )
     # Nine significant digits give every float32 back exactly. The sign "#" keeps
     # the decimal point, so that no row can be taken for a header.
     row_format = " ".join(["%#.9g"] * vectors.shape[1])
@@ -327,7 +320,7 @@ def _binary_entries(path: FilePath) -> Generator[_Entry, None, None]:
             streams.raise_read_error(path, f"byte {offset}", error)
 
 
-def _read_through_space(stream: Any) -> bytes:
+def _read_through_space(stream: IO[bytes]) -> bytes:
     """Read up to and including the next space, or as much as a word may take."""
     head = b""
     while not head.endswith(b" ") and len(head) < MAX_WORD_BYTES + 2:

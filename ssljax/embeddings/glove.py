@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +13,17 @@ import scipy.sparse
 from ssljax._base import settings
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real, Settings
+from ssljax._base.types import FilePath
 from ssljax._linalg.chunks import gather
 from ssljax.core.fit import Fit
 from ssljax.embeddings import sampling, training
 from ssljax.embeddings.cooccurrences import Cooccurrences
 from ssljax.embeddings.corpus import Corpus
 from ssljax.embeddings.descent import Batch, Evaluation, Tables, slopes_with_biases
-from ssljax.embeddings.streams import FilePath
 from ssljax.embeddings.training import BLOCK, Plan, Source
 from ssljax.embeddings.vectors import WordVectors
+
+A = TypeVar("A", np.ndarray, jax.Array)
 
 # Each of a cell's two rows may remove at most one part in this many of its error.
 _CAUTION = 4
@@ -83,8 +85,9 @@ class GloVe(Settings):
             nonzero cell at the start, then its mean during each epoch.
         """
         training.check_fit(self, corpus)
-        fit = training.run(self, corpus, self._plan(corpus, key), key, checkpoint)
-        return fit.replace(model=training.as_model(corpus, fit.model, self.dim))
+        plan = self._plan(corpus, key)
+        tables, history = training.run(self, corpus, plan, key, checkpoint)
+        return training.finished(training.as_model(corpus, tables, self.dim), history)
 
     def _plan(self, source: Source, key: jax.Array | None) -> Plan:
         counted: Cooccurrences
@@ -102,7 +105,7 @@ class GloVe(Settings):
         cells = _shuffled_cells(counted, sampling.generator(key))
         shape = training.step_shape(counted.counts.nnz)
 
-        def initialize(random: np.random.Generator) -> Tables:
+        def initialize(random: np.random.Generator) -> Tables[np.ndarray]:
             tables = []
             for bias in biases:
                 rows = training.random_rows(
@@ -148,13 +151,13 @@ class _Cells:
         return Evaluation(Tables(*directions), Tables(*loads), loss)
 
 
-def _weights(counts: Any, max_count: Real, power: Real) -> Any:
+def _weights(counts: A, max_count: float | A, power: float | A) -> A:
     return (counts > 0) * (counts / max_count).clip(max=1) ** power
 
 
 def _row_statistics(
     counts: scipy.sparse.csr_array, max_count: float, power: float
-) -> tuple[Tables, Tables]:
+) -> tuple[Tables[np.ndarray], Tables[np.ndarray]]:
     """Each row's pace, and the biases that best fit the counts with no vectors.
 
     From any other biases, the vectors would spend their length on word frequency.
@@ -176,7 +179,9 @@ def _row_statistics(
     return Tables(*((1 + total) ** -0.5 for total in totals)), Tables(words, contexts)
 
 
-def _shuffled_cells(counted: Cooccurrences, random: np.random.Generator) -> Batch:
+def _shuffled_cells(
+    counted: Cooccurrences, random: np.random.Generator
+) -> Batch[np.ndarray]:
     """The nonzero cells in random order, as blocks."""
     cells = counted.counts.tocoo(copy=False)
     order = np.arange(cells.nnz, dtype=np.min_scalar_type(cells.nnz))

@@ -9,7 +9,7 @@ import numpy as np
 from ssljax._base import settings
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real, Settings
-from ssljax._linalg.matrix import as_matrix
+from ssljax._linalg.matrix import Matrix, as_matrix
 from ssljax._linalg.svd import truncated_svd
 from ssljax.core.fit import Fit, Status
 from ssljax.embeddings import training
@@ -80,7 +80,7 @@ class PMISVD(Settings):
         model = training.as_model(corpus, tables, self.dim)
         return Fit.without_targets(model, jnp.int32(Status.CONVERGED), jnp.int32(0), {})
 
-    def _matrix(self, source: Source, key: jax.Array | None) -> jax.Array:
+    def _matrix(self, source: Source, key: jax.Array | None) -> Matrix:
         if isinstance(source, Corpus):
             source = source.cooccurrences(
                 window=self.window, subsample=float(self.subsample), key=key

@@ -3,14 +3,13 @@
 import dataclasses
 
 import jax
-import numpy as np
 
 from ssljax._base import settings
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real, Settings
+from ssljax._base.types import FilePath
 from ssljax.core.fit import Fit
 from ssljax.embeddings import skipgram, training
-from ssljax.embeddings.streams import FilePath
 from ssljax.embeddings.training import Source
 from ssljax.embeddings.vectors import WordVectors
 
@@ -92,12 +91,12 @@ class SGNS(Settings):
             noise_power=float(self.noise_power),
             score=self._score,
         )
-        fit = training.run(self, corpus, plan, key, checkpoint)
-        tables = jax.tree.map(np.asarray, fit.model)
+        tables, history = training.run(self, corpus, plan, key, checkpoint)
         if self._score == "biased dot":
             tables = jax.tree.map(skipgram.as_distance_rows, tables)
         score = "dot" if self._score == "dot" else "distance"
-        return fit.replace(model=training.as_model(corpus, tables, self.dim, score))
+        model = training.as_model(corpus, tables, self.dim, score)
+        return training.finished(model, history)
 
     @property
     def _score(self) -> str:

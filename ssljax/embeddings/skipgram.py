@@ -160,12 +160,12 @@ def plan(
     per_step = math.prod(shape) * BLOCK
     size, margin = _SHUFFLED_TOGETHER, objective.margin
 
-    def initialize(random: np.random.Generator) -> Tables:
+    def initialize(random: np.random.Generator) -> Tables[np.ndarray]:
         width = dim + (score == "biased dot")
         words = training.random_rows(random, len(source.words), dim, width=width)
         return Tables(words, np.zeros((len(noise), width), words.dtype))
 
-    def chunks(random: np.random.Generator) -> Iterator[tuple[Batch, int]]:
+    def chunks(random: np.random.Generator) -> Iterator[tuple[Batch[np.ndarray], int]]:
         examples: Iterator[tuple[np.ndarray, Stretch]]
         if isinstance(source, Corpus):
             parts = corpus_module.stretches(
@@ -207,7 +207,7 @@ def _blocks(
     noise: np.ndarray,
     num_noise: int,
     random: np.random.Generator,
-) -> Batch:
+) -> Batch[np.ndarray]:
     """Cut aligned words and contexts into blocks, and add noise words."""
     margin = len(offsets) // 2
     count = -(-(len(words) - 2 * margin) // BLOCK)

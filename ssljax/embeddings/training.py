@@ -1,29 +1,27 @@
 """The epochs of a training run: schedule, loss history, progress and checkpoints."""
 
-import dataclasses
 import functools
 import itertools
 import json
-import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
-from ssljax._base import checks, files
-from ssljax._base.settings import Settings
+from ssljax._base import checkpoints, checks, files
+from ssljax._base.checkpoints import Snapshot
+from ssljax._base.settings import Real, Settings
+from ssljax._base.types import Array, FilePath
 from ssljax.core.fit import Fit, Status
 from ssljax.embeddings import sampling
 from ssljax.embeddings.cooccurrences import Cooccurrences
 from ssljax.embeddings.corpus import Corpus
 from ssljax.embeddings.descent import Batch, Objective, Tables, descend
-from ssljax.embeddings.streams import DECOMPRESSION_ERRORS, FilePath
 from ssljax.embeddings.vectors import WordVectors
 
 Source = Corpus | Cooccurrences
@@ -37,15 +35,19 @@ _WORK_PER_CALL = 1 << 27
 _LEAST_DECAY = 1e-4
 _STEPS_FOR_FIRST_LOSS = 16
 _BAR_FORMAT = "{l_bar}{bar}| {n:.2f}/{total} epochs [{elapsed}<{remaining}{postfix}]"
-# What NumPy and zipfile raise on a corrupt archive, by where the damage lies.
-_DAMAGE_ERRORS = (
-    *DECOMPRESSION_ERRORS,
-    zipfile.BadZipFile,
-    KeyError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
+
+
+class Trainer(Protocol):
+    """The settings that `run` goes by."""
+
+    @property
+    def epochs(self) -> int: ...
+
+    @property
+    def learning_rate(self) -> Real: ...
+
+    @property
+    def progress(self) -> bool: ...
 
 
 class Plan(NamedTuple):
@@ -59,8 +61,8 @@ class Plan(NamedTuple):
     """
 
     objective: Objective
-    initialize: Callable[[np.random.Generator], Tables]
-    chunks: Callable[[np.random.Generator], Iterator[tuple[Batch, int]]]
+    initialize: Callable[[np.random.Generator], Tables[np.ndarray]]
+    chunks: Callable[[np.random.Generator], Iterator[tuple[Batch[np.ndarray], int]]]
     steps_per_epoch: float
 
 
@@ -70,8 +72,8 @@ def step_shape(examples_per_epoch: float) -> tuple[int, int]:
 
 
 def into_chunks(
-    blocks: Batch, shape: tuple[int, int], random: np.random.Generator
-) -> Iterator[tuple[Batch, int]]:
+    blocks: Batch[np.ndarray], shape: tuple[int, int], random: np.random.Generator
+) -> Iterator[tuple[Batch[np.ndarray], int]]:
     """Shuffle arrays of blocks into chunks, the last one padded with zeros."""
     per_step = shape[0] * shape[1]
     per_chunk = STEPS_PER_CHUNK * per_step
@@ -97,7 +99,7 @@ def random_rows(
     return rows
 
 
-def check_fit(trainer: Settings, source: Any) -> None:
+def check_fit(trainer: Settings, source: object) -> None:
     """Refuse anything but one concrete trainer and a source of pairs."""
     if not isinstance(source, Source):
         raise TypeError(
@@ -112,10 +114,10 @@ def check_fit(trainer: Settings, source: Any) -> None:
 
 
 def as_model(
-    source: Source, tables: Tables, dim: int, score: str = "dot"
+    source: Source, tables: Tables[np.ndarray], dim: int, score: str = "dot"
 ) -> WordVectors:
     """Name the rows of the tables. A column after the first `dim` holds biases."""
-    words, contexts = map(np.asarray, tables)
+    words, contexts = tables
     has_biases = words.shape[1] > dim
     return WordVectors(
         source.words,
@@ -135,13 +137,13 @@ def _context_names(source: Source) -> tuple[str, ...]:
 
 
 def run(
-    trainer: Any,
+    trainer: Trainer,
     source: Source,
     plan: Plan,
     key: jax.Array | None,
     checkpoint: FilePath | None,
-) -> Fit[Any]:
-    """Train for `trainer.epochs`, and return the `Tables` as the model.
+) -> tuple[Tables[np.ndarray], list[float]]:
+    """Train. Return the tables, and the loss at the start and in each epoch.
 
     An epoch's draws depend on its number and `key` alone, so a run can be resumed.
     """
@@ -164,33 +166,37 @@ def run(
     ) as bar:
         for epoch in range(done, epochs):
             tables, loss = _run_epoch(trainer, plan, tables, epoch, key, bar)
+            if np.isnan(loss) and _are_finite(tables):
+                raise ValueError(
+                    f"Subsampling left no pair of words in epoch {epoch + 1}. For so "
+                    "small a corpus, pass subsample=0."
+                )
             history.append(loss)
             bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
             if saved:
                 saved.save(tables, history)
-    if not all(np.isfinite(table).all() for table in tables):
+    if not _are_finite(tables):
         raise FloatingPointError(
             f"Training diverged at learning_rate={trainer.learning_rate}. Lower it."
         )
-    if np.isnan(history).any():
-        warnings.warn(
-            "Subsampling left no pair of words in some epochs, whose loss is NaN. For "
-            "so small a corpus, pass subsample=0.",
-            stacklevel=3,
-        )
-    return Fit(
-        tables,
-        None,
-        jnp.int32(Status.MAX_STEPS),
-        jnp.int32(epochs),
-        {"objective": jax.device_put(np.array(history))},
-    )
+    return jax.tree.map(np.asarray, tables), history
+
+
+def finished(model: WordVectors, history: list[float]) -> Fit[WordVectors]:
+    """The fit of a `run`, whose steps are epochs."""
+    status, epochs = jnp.int32(Status.MAX_STEPS), jnp.int32(len(history) - 1)
+    objective = jax.device_put(np.array(history))
+    return Fit.without_targets(model, status, epochs, {"objective": objective})
+
+
+def _are_finite(tables: Tables) -> bool:
+    return all(np.isfinite(table).all() for table in tables)
 
 
 def _start(plan: Plan, key: jax.Array | None) -> tuple[Tables, list[float]]:
     """The first tables, and their loss as measured by a few steps of size zero."""
     tables = Tables(*map(jnp.array, plan.initialize(sampling.generator(key, 1))))
-    loss: Any = np.zeros(2)
+    loss: Array = np.zeros(2)
     if first := next(plan.chunks(sampling.generator(key, 2)), None):
         decays = np.zeros(STEPS_PER_CHUNK, checks.float_dtype())
         steps = min(first[1], _STEPS_FOR_FIRST_LOSS)
@@ -199,12 +205,12 @@ def _start(plan: Plan, key: jax.Array | None) -> tuple[Tables, list[float]]:
 
 
 def _run_epoch(
-    trainer: Any,
+    trainer: Trainer,
     plan: Plan,
     tables: Tables,
     epoch: int,
     key: jax.Array | None,
-    bar: Any,
+    bar: tqdm,
 ) -> tuple[Tables, float]:
     total, steps_done, running = np.zeros(2), 0, np.zeros(2)
     for chunk, steps in plan.chunks(sampling.generator(key, 2 + epoch)):
@@ -227,7 +233,9 @@ def _run_epoch(
     return tables, _mean(total)
 
 
-def _calls(tables: Tables, chunk: Batch, steps: int) -> Iterator[tuple[int, int]]:
+def _calls(
+    tables: Tables, chunk: Batch[np.ndarray], steps: int
+) -> Iterator[tuple[int, int]]:
     """Divide the steps of a chunk into equal ranges, each of them brief."""
     rows = chunk.words[0].size + chunk.contexts[0].size
     # Besides its own entries, a row may have a score with each word of a block.
@@ -236,7 +244,7 @@ def _calls(tables: Tables, chunk: Batch, steps: int) -> Iterator[tuple[int, int]
     return itertools.pairwise(steps * i // count for i in range(count + 1))
 
 
-def _mean(loss: Any) -> float:
+def _mean(loss: Array) -> float:
     total, weight = np.asarray(loss).tolist()
     return total / weight if weight else np.nan
 
@@ -245,13 +253,13 @@ class _Checkpoint:
     """A file with the state after the last whole epoch of one particular run."""
 
     def __init__(
-        self, path: FilePath, trainer: Any, source: Source, key: jax.Array | None
+        self, path: FilePath, trainer: Trainer, source: Source, key: jax.Array | None
     ) -> None:
         files.check_writable(path)
         self._path = path
-        settings = dataclasses.asdict(trainer)
+        settings = dict(vars(trainer))
         del settings["progress"]
-        self._run = {
+        self._run: dict[str, object] = {
             "trainer": type(trainer).__name__,
             **{name: np.asarray(value).item() for name, value in settings.items()},
             "key": sampling.key_seed(key),
@@ -260,32 +268,33 @@ class _Checkpoint:
         }
 
     def save(self, tables: Tables, history: list[float]) -> None:
-        with files.write_atomically(self._path) as file:
-            np.savez(
-                file, run=json.dumps(self._run), history=history, **tables._asdict()
-            )
+        state = *map(np.asarray, tables), np.array(history)
+        checkpoints.write(self._path, Snapshot(self._run, state))
 
     def load(self) -> tuple[Tables, list[float]] | None:
-        if not Path(self._path).exists():
+        saved = checkpoints.read(self._path, _from_named_arrays)
+        if saved is None:
             return None
-        remedy = "Delete it to start again, or name another file."
-        with Path(self._path).open("rb") as file:
-            try:
-                with np.lib.npyio.NpzFile(file) as saved:  # type: ignore[arg-type]
-                    run = dict(json.loads(saved["run"].item()))
-                    tables = Tables(*(saved[name] for name in Tables._fields))
-                    history = saved["history"].tolist()
-            except _DAMAGE_ERRORS as error:
-                raise ValueError(
-                    f"checkpoint {self._path} is damaged, or is not a checkpoint. "
-                    + remedy
-                ) from error
-        if changed := [name for name in self._run if run.get(name) != self._run[name]]:
+        if changed := [
+            k for k, value in self._run.items() if saved.run.get(k) != value
+        ]:
             raise ValueError(
                 f"checkpoint {self._path} is from a run that differs in "
-                f"{', '.join(changed)}. {remedy}"
+                f"{', '.join(changed)}. {checkpoints.REMEDY}"
             )
-        return Tables(*map(jnp.array, tables)), history
+        words, contexts, history = saved.state
+        return Tables(jnp.array(words), jnp.array(contexts)), history.tolist()
+
+
+def _from_named_arrays(zipped: zipfile.ZipFile) -> Snapshot:
+    """Version 0.2 wrote its checkpoints with `np.savez`, and the run as JSON."""
+
+    def read(name: str) -> np.ndarray:
+        with zipped.open(f"{name}.npy") as member:
+            return np.lib.format.read_array(member)
+
+    state = read("words"), read("contexts"), read("history")
+    return Snapshot(dict(json.loads(read("run").item())), state)
 
 
 def _checksum(source: Source) -> int:

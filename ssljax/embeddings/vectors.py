@@ -6,18 +6,16 @@ import difflib
 import functools
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
 from ssljax._base import checks
 from ssljax._base.pytree import Record, pytree, static
+from ssljax._base.types import Array, ArrayLike, FilePath
 from ssljax.embeddings import formats, search, vocabulary
 from ssljax.embeddings.evaluation import AnalogyReport, Evaluator, SimilarityReport
-from ssljax.embeddings.streams import FilePath
 from ssljax.objectives.embeddings import distance_score
 
 _METRICS = ("cosine", "euclidean")
@@ -63,13 +61,13 @@ class WordVectors(Record):
     stored_as = "word_vectors"
 
     words: tuple[str, ...] = static()
-    vectors: Any
+    vectors: Array
     _: dataclasses.KW_ONLY
-    counts: Any = None
+    counts: Array | None = None
     contexts: tuple[str, ...] | None = static(default=None)
-    context_vectors: Any = None
-    word_biases: Any = None
-    context_biases: Any = None
+    context_vectors: Array | None = None
+    word_biases: Array | None = None
+    context_biases: Array | None = None
     metric: str = static(default="cosine")
     score: str = static(default="dot")
 
@@ -138,7 +136,7 @@ class WordVectors(Record):
             + (f" Did you mean {' or '.join(map(repr, near))}?" if near else "")
         )
 
-    def __getitem__(self, words: str | Iterable[str]) -> jax.Array:
+    def __getitem__(self, words: str | Iterable[str]) -> Array:
         if isinstance(words, str) or not isinstance(words, Iterable):
             return self.vectors[self.index(words)]
         return self.vectors[np.array([self.index(word) for word in words], np.int32)]
@@ -152,7 +150,7 @@ class WordVectors(Record):
     def __len__(self) -> int:
         return len(self.words)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # What queries have cached is larger than the vectors, and quick to rebuild.
         return {
             field.name: vars(self)[field.name] for field in dataclasses.fields(self)
@@ -165,7 +163,9 @@ class WordVectors(Record):
         """How alike two words are, by `metric`."""
         return float(self._space.between(*np.array([self.index(a), self.index(b)])))
 
-    def most_similar(self, word: Any, k: int = 10) -> list[tuple[str, float]]:
+    def most_similar(
+        self, word: str | ArrayLike, k: int = 10
+    ) -> list[tuple[str, float]]:
         """The `k` words nearest to a word, itself apart, or to a `[dim]` vector.
 
         Returns:
@@ -303,7 +303,7 @@ class WordVectors(Record):
             )
         return np.maximum(np.hstack([rows, -rows]), 0) if nonnegative else rows
 
-    def pair_scores(self) -> jax.Array:
+    def pair_scores(self) -> Array:
         """The trained score of every word with every context, a dense `[V, C]`.
 
         It is the dot product, or `objectives.distance_score` if `score` is
@@ -337,7 +337,8 @@ class WordVectors(Record):
             header: Start with the line of sizes. GloVe's text has none.
 
         Raises:
-            ValueError: If the format cannot hold a word, such as one with a space.
+            ValueError: If the format cannot hold a word, such as one with a space, or
+                the name asks for another compression, such as `.zip`.
         """
         vectors = np.asarray(self.vectors)
         formats.write_vectors(path, self.words, vectors, binary=binary, header=header)
@@ -379,7 +380,7 @@ class WordVectors(Record):
     def _rows(self) -> dict[str, int]:
         return vocabulary.first_rows(self.words)
 
-    def _find(self, word: Any) -> int | None:
+    def _find(self, word: object) -> int | None:
         if not isinstance(word, str):
             raise TypeError(f"A word must be a string, got {word!r:.60}.")
         return vocabulary.find(self._rows, word)
@@ -396,7 +397,7 @@ class WordVectors(Record):
         vectors = np.asarray(self.vectors)[:max_words]
         return Evaluator(self.words[:max_words], vectors, self.metric, ignore_case)
 
-    def _context_table(self) -> jax.Array:
+    def _context_table(self) -> Array:
         if self.context_vectors is None:
             raise ValueError(
                 "These vectors have no context_vectors. Training gives them, but a "

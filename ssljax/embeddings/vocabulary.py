@@ -4,7 +4,6 @@ import collections
 import itertools
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -76,7 +75,7 @@ def rank_words(
     return tuple(words[i] for i in kept), counts[kept], ranks
 
 
-def distinct_words(name: str, words: Iterable[Any], size: int) -> tuple[str, ...]:
+def distinct_words(name: str, words: Iterable[object], size: int) -> tuple[str, ...]:
     """Check that `words` names `size` rows or columns, each differently."""
     check_series(name, words, "a list of words")
     if isinstance(words, set | frozenset):
@@ -90,7 +89,7 @@ def distinct_words(name: str, words: Iterable[Any], size: int) -> tuple[str, ...
     return result
 
 
-def check_series(name: str, value: Any, wanted: str) -> None:
+def check_series(name: str, value: object, wanted: str) -> None:
     """Refuse what would iterate as its characters, or as its keys alone."""
     if isinstance(value, Mapping):
         raise TypeError(
@@ -102,14 +101,14 @@ def check_series(name: str, value: Any, wanted: str) -> None:
         raise TypeError(f"{name} must be {wanted}, got {value!r:.60}.")
 
 
-def check_tokens(name: str, index: int, tokens: Any) -> None:
+def check_tokens(name: str, index: int, tokens: object) -> None:
     """Refuse an entry of `name` that is not a token list."""
     if type(tokens) is not list:
         wanted = "a list of tokens, such as text.split()"
         check_series(f"{name}[{index}]", tokens, wanted)
 
 
-def _strings(name: str, words: Iterable[Any]) -> tuple[str, ...]:
+def _strings(name: str, words: Iterable[object]) -> tuple[str, ...]:
     words = tuple(words)
     for word in words:
         if not isinstance(word, str):

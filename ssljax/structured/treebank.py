@@ -11,11 +11,10 @@ import numpy as np
 from conllu.exceptions import ParseException
 from conllu.parser import DEFAULT_FIELDS
 
-from ssljax._base import checks
+from ssljax._base import checks, streams
 from ssljax._base.files import write_atomically
 from ssljax._base.pytree import Record
 from ssljax._base.types import ArrayLike, FilePath
-from ssljax.embeddings import streams
 from ssljax.structured import sentences
 from ssljax.structured.sentences import Labels, LabelsLike, Tokens, TokensLike
 

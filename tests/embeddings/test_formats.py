@@ -282,6 +282,12 @@ def test_the_name_decides_the_compression(tmp_path, name, module):
     assert module.decompress((tmp_path / name).read_bytes()) == BINARY
 
 
-def test_a_compression_that_is_not_offered_warns(tmp_path):
-    with pytest.warns(UserWarning, match=r"not be compressed.*\.bz2"):
+def test_a_compression_that_is_not_offered_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"\.zst is not offered.*\.bz2"):
         WordVectors(WORDS, VALUES).save_word2vec(tmp_path / "v.zst")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_plain_file_is_read_under_the_name_of_an_archive(tmp_path):
+    (tmp_path / "v.zip").write_bytes(BINARY)
+    assert WordVectors.load_word2vec(tmp_path / "v.zip", True).words == ("sun", "sea")

@@ -33,9 +33,11 @@ def test_a_kept_exception_keeps_no_file_open(
     path.write_bytes(gzip.compress(content) if path.suffix else content)
     opened, open_path = [], Path.open
 
-    def record(*arguments):
-        opened.append(open_path(*arguments))
-        return opened[-1]
+    def record(asked, *arguments, **options):
+        file = open_path(asked, *arguments, **options)
+        if asked == path:  # A first import opens files too.
+            opened.append(file)
+        return file
 
     monkeypatch.setattr(Path, "open", record)
     with pytest.raises((TypeError, ValueError)) as kept:

@@ -327,12 +327,10 @@ def test_real_settings_and_epochs_recompile_nothing():
         SGNS(dim=8, epochs=1, negatives=2, learning_rate=0.1, subsample=0).fit(TOPICS)
 
 
-def test_subsampling_everything_away_is_reported():
-    with pytest.warns(UserWarning, match="subsample=0"):
-        fit = SGNS(dim=8, subsample=1e-12).fit(TOPICS)
-    assert np.isfinite(fit.model.vectors).all()
-    with pytest.raises(ValueError, match="subsample=0"):
-        GloVe(subsample=1e-12).fit(TOPICS)
+def test_subsampling_everything_away_is_refused():
+    for trainer in SGNS, GloVe:
+        with pytest.raises(ValueError, match="subsample=0"):
+            trainer(dim=8, subsample=1e-12).fit(TOPICS)
 
 
 @pytest.mark.parametrize("trainer", [ITERATIVE[0], ITERATIVE[2]], ids=name)

@@ -1,4 +1,4 @@
-"""Reading files that may be compressed, with errors that say where they are damaged."""
+"""Files that may be compressed, with errors that say where they are damaged."""
 
 import bz2
 import codecs
@@ -6,25 +6,28 @@ import contextlib
 import gzip
 import io
 import lzma
-import os
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import IO, Literal, NoReturn
 
-FilePath = str | os.PathLike[str]
+from ssljax._base.types import FilePath
+
 Lines = Iterator[tuple[int, str]]
 
 # What the decompressors raise on a cut or corrupt file.
 DECOMPRESSION_ERRORS = (EOFError, OSError, lzma.LZMAError, zlib.error)
-_COMPRESSORS: dict[str, Any] = {
+_COMPRESSORS: dict[str, Callable[..., IO[bytes]]] = {
     # By default gzip records the time, and the name of the temporary file.
     ".gz": lambda file, mode: gzip.GzipFile("", mode, fileobj=file, mtime=0),
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
-SUFFIXES = " or ".join(_COMPRESSORS)
-TEXT_REMEDY = f"Save the file as UTF-8, with a name ending in {SUFFIXES} if compressed."
+_OTHER_ARCHIVES = ".7z", ".br", ".lz4", ".lzma", ".tgz", ".z", ".zip", ".zst"
+_SUFFIXES = " or ".join(_COMPRESSORS)
+TEXT_REMEDY = (
+    f"Save the file as UTF-8, with a name ending in {_SUFFIXES} if compressed."
+)
 
 
 def is_compressed(path: FilePath) -> bool:
@@ -33,11 +36,17 @@ def is_compressed(path: FilePath) -> bool:
 
 
 def through_compression(
-    file: IO[bytes], path: FilePath, mode: str
-) -> contextlib.AbstractContextManager[Any]:
-    """Wrap an open file in the compression that ``path`` names, if any."""
-    if is_compressed(path):
-        return _COMPRESSORS[Path(path).suffix.lower()](file, mode)
+    file: IO[bytes], path: FilePath, mode: Literal["rb", "wb"]
+) -> contextlib.AbstractContextManager[IO[bytes]]:
+    """Wrap an open file in the compression that `path` names, if any."""
+    suffix = Path(path).suffix.lower()
+    if suffix in _COMPRESSORS:
+        return _COMPRESSORS[suffix](file, mode)
+    if mode == "wb" and suffix in _OTHER_ARCHIVES:
+        raise ValueError(
+            f"Cannot write {path}: {suffix} is not offered. End the name in "
+            f"{_SUFFIXES} to compress the file."
+        )
     return contextlib.nullcontext(file)
 
 
@@ -56,7 +65,7 @@ def check_errors(errors: str) -> None:
 def open_lines(path: FilePath, max_length: int, errors: str) -> Iterator[Lines]:
     """Give the numbered lines of a UTF-8 file, each with its CR, LF or CRLF.
 
-    A line longer than ``max_length`` comes in pieces that share its number. A bare
+    A line longer than `max_length` comes in pieces that share its number. A bare
     generator would keep the file open for as long as its caller's exception lived.
     """
     check_errors(errors)
