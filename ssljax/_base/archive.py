@@ -21,7 +21,7 @@ from typing import IO, Any, NamedTuple
 import jax
 import numpy as np
 
-VERSION = 2
+VERSION = 3
 """The format that is written. `saving/migrations.py` says how to change it."""
 
 DOCUMENT = "ssljax.json"

@@ -16,7 +16,7 @@ from ssljax.cli.table import labels_of
 from ssljax.estimate import sampling
 from ssljax.estimate.auditing import read_checked
 from ssljax.estimate.findings import Checked, findings_of
-from ssljax.features.parsing import category
+from ssljax.features.spelling import category
 
 # Past so many probabilities, a random sample stands for the population.
 _MOST_ENTRIES = 2**23

@@ -13,7 +13,7 @@ from ssljax.cli import cells
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
 from ssljax.cli.source import Source
-from ssljax.features.parsing import category
+from ssljax.features.spelling import category
 from ssljax.inputs.data import Data
 
 # The columns in which `draw` and `suggest` number rows.

@@ -1,19 +1,33 @@
 """The columns of a frame or a list of texts, as plain values."""
 
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Protocol, TypeAlias, TypeGuard
 
 import numpy as np
 
 from ssljax._base import frames
-from ssljax._base.values import (
-    as_list,
-    is_blank,
-    is_missing,
-    number_values,
-)
+from ssljax._base.types import Label
+from ssljax._base.values import as_list, is_blank, is_missing, number_values
 from ssljax.core.encoders import find_columns
+
+
+class Frame(Protocol):
+    """A pandas, polars or Arrow table."""
+
+    @property
+    def columns(self) -> Iterable[object]: ...
+
+
+class LazyFrame(Protocol):
+    """A query that gives a frame, as polars has."""
+
+    def collect(self) -> Frame: ...
+
+
+TableLike: TypeAlias = Frame | LazyFrame | Mapping | list[Mapping]
+"""A frame, a dict of columns, or a list with a dict for each row."""
 
 
 class Cells:
@@ -24,42 +38,68 @@ class Cells:
         is_categorical: Whether its frame declared it so.
     """
 
-    def __init__(self, raw: Any, is_categorical: bool = False) -> None:
+    def __init__(
+        self, raw: np.ndarray | list[object], is_categorical: bool = False
+    ) -> None:
         self.raw, self.is_categorical = raw, is_categorical
 
     def __len__(self) -> int:
         return len(self.raw)
 
     def __add__(self, other: "Cells") -> "Cells":
-        if self.are_numbers and other.are_numbers:
+        if isinstance(self.raw, np.ndarray) and isinstance(other.raw, np.ndarray):
             return Cells(np.concatenate([self.raw, other.raw]))
-        return Cells([*self.raw, *other.raw], self.is_categorical)
+        return Cells(as_list(self.raw) + as_list(other.raw), self.is_categorical)
 
     @property
-    def are_numbers(self) -> bool:
-        """Whether they are stored as numbers."""
-        return isinstance(self.raw, np.ndarray)
+    def values(self) -> list[Label]:
+        """The different cells that are neither missing nor blank."""
+        return self._distinct[0]
 
-    @functools.cached_property
-    def distinct(self) -> tuple[list[Any], np.ndarray]:
-        """The values, and each row's position among them; -1 if missing or blank."""
-        raw = self.raw.tolist() if self.are_numbers else self.raw
-        return number_values(raw, skip=is_blank)
+    @property
+    def codes(self) -> np.ndarray:
+        """Each row's position among the `values`, or -1."""
+        return self._distinct[1]
 
-    def lookup(self, per_value: Sequence[Any], missing: Any) -> np.ndarray:
+    @property
+    def are_nested(self) -> bool:
+        """Whether a cell is a list or the like, so that there are no `values`."""
+        if isinstance(self.raw, np.ndarray):
+            return False
+        try:
+            _ = self._distinct
+        except TypeError:  # Lists cannot be hashed.
+            return True
+        return False
+
+    @property
+    def are_empty(self) -> bool:
+        """Whether every cell is missing or blank."""
+        if isinstance(self.raw, np.ndarray):
+            return bool(np.isnan(self.raw).all())
+        return not self.values
+
+    def lookup(self, per_value: Sequence[float], missing: float) -> np.ndarray:
         """For each row, its value's entry."""
-        return np.array([*per_value, missing])[self.distinct[1]]
+        return np.array([*per_value, missing])[self.codes]
+
+    def by_row(self, per_value: Sequence[float | None]) -> np.ndarray:
+        """For each row, its value's number in float64; NaN where there is none."""
+        return np.array([*per_value, math.nan], float)[self.codes]
 
     def texts(self, name: str) -> list[str]:
         """Each row as text, which is empty where it is missing."""
-        raw = self.raw.tolist() if self.are_numbers else self.raw
-        return [cell if type(cell) is str else _as_text(cell, name) for cell in raw]
+        return [c if type(c) is str else _as_text(c, name) for c in as_list(self.raw)]
+
+    @functools.cached_property
+    def _distinct(self) -> tuple[list[Label], np.ndarray]:
+        return number_values(as_list(self.raw), skip=is_blank)
 
 
-Table = dict[str, Cells]
+Table: TypeAlias = dict[str, Cells]
 
 
-def _as_text(cell: Any, name: str) -> str:
+def _as_text(cell: object, name: str) -> str:
     if isinstance(cell, bytes | list | tuple | dict | set | np.ndarray):
         raise TypeError(
             f"{name} must hold one string for each row, but has {cell!r:.60}. Decode "
@@ -68,15 +108,19 @@ def _as_text(cell: Any, name: str) -> str:
     return "" if is_missing(cell) else str(cell)
 
 
-def is_table(rows: Any) -> bool:
+def is_table(rows: object) -> TypeGuard[TableLike]:
     """Whether `read_table` takes these rows."""
     if isinstance(rows, list) and rows:
         return isinstance(rows[0], Mapping)
-    is_lazy = hasattr(type(rows), "collect")
-    return isinstance(rows, Mapping) or is_lazy or frames.column_names(rows) is not None
+    is_frame = _is_lazy(rows) or frames.column_names(rows) is not None
+    return is_frame or isinstance(rows, Mapping)
 
 
-def read_texts(texts: Any, name: str) -> Cells:
+def _is_lazy(rows: object) -> TypeGuard[LazyFrame]:
+    return hasattr(type(rows), "collect")
+
+
+def read_texts(texts: object, name: str) -> Cells:
     """A list, an array or a series of texts, or a frame of one column."""
     if is_table(texts):
         table = read_table(texts, name)
@@ -96,7 +140,7 @@ def read_texts(texts: Any, name: str) -> Cells:
     return Cells(as_list(texts))
 
 
-def read_table(frame: Any, name: str, wanted: Sequence[str] | None = None) -> Table:
+def read_table(frame: object, name: str, wanted: Sequence[str] | None = None) -> Table:
     """The wanted columns, or all, of a frame, a dict of lists or a list of dicts."""
     if not is_table(frame):
         raise TypeError(
@@ -106,9 +150,9 @@ def read_table(frame: Any, name: str, wanted: Sequence[str] | None = None) -> Ta
     if isinstance(frame, list):
         keys = dict.fromkeys(key for row in frame for key in row)
         frame = {key: [row.get(key) for row in frame] for key in keys}
-    if hasattr(type(frame), "collect"):
+    if _is_lazy(frame):
         frame = frame.collect()
-    found: Any = frames.column_names(frame) or list(map(str, _keys(frame)))
+    found = frames.column_names(frame) or list(map(str, _keys(frame)))
     wanted = found if wanted is None else wanted
     positions = find_columns(wanted, found, name)
     if isinstance(frame, Mapping):
@@ -121,11 +165,11 @@ def read_table(frame: Any, name: str, wanted: Sequence[str] | None = None) -> Ta
     return dict(zip(wanted, columns, strict=True))
 
 
-def _keys(frame: Any) -> Iterable[Any]:
+def _keys(frame: object) -> Iterable[object]:
     return frame if isinstance(frame, Mapping) else ()
 
 
-def _frame_columns(native: Any) -> list[Cells]:
+def _frame_columns(native: object) -> list[Cells]:
     import narwhals
 
     frame, columns = narwhals.from_native(native, eager_only=True), []

@@ -1,24 +1,41 @@
-"""Readers of numbers, categories and dates, and the interface of all readers."""
+"""Readers of numbers, categories and dates, and the interface of all readers.
+
+A reader holds all that was decided about its column, and gives each cell a value that
+depends on no other cell.
+"""
 
 import abc
+import collections
 import dataclasses
 import functools
-import warnings
-from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
 
 from ssljax._base import checks, stored
 from ssljax._base.messages import Argument, Message
-from ssljax.features import parsing
 from ssljax.features.cells import Cells, Table
+from ssljax.features.dates import DateFormat
+from ssljax.features.numbers import NumberFormat
+from ssljax.features.spelling import OF_CATEGORIES, Spelling, respell
 
-MOST_CATEGORIES = 1000
+Columns: TypeAlias = np.ndarray | scipy.sparse.csr_array
+"""Some columns of `x`, on the host."""
+
 _FEW_CATEGORIES = 100  # Past this, a value that occurs once gets no column.
+# A column is closed if a smaller share of its rows have a value of their own. That
+# share is the Good-Turing estimate of the chance of a new value.
+_MOST_LONE_SHARE = 0.1
+_LEAST_NEW_ROWS = 10  # Fewer rows with new values may be chance.
+_FLAGS = ("false", "true"), ("no", "yes"), ("0", "1")
+_INITIALS = ("f", "t"), ("n", "y")
 # Past so many standard deviations a number grows only as its logarithm does.
 _LINEAR_RANGE = 5.0
+_NO_VALUE = re.compile(r"unknown|missing|\.|nat|#[a-z/0]+[!?]")
+_STRAY_LENGTH = 40
 
 
 class Part(NamedTuple):
@@ -44,12 +61,20 @@ class Reader(abc.ABC):
         """What it makes."""
 
     @abc.abstractmethod
-    def encode(self, table: Table) -> list[Any]:
-        """A NumPy or CSR matrix for each part."""
+    def encode(self, table: Table) -> list[Columns]:
+        """A matrix for each part."""
 
     @abc.abstractmethod
     def describe(self) -> str:
         """How it reads, for `print(data)`."""
+
+    def _cells(self, table: Table) -> Cells:
+        if table[self.name].are_nested:
+            raise TypeError(
+                f"Column {self.name!r} holds lists or other nested values. Give each "
+                "row one value, as in training."
+            )
+        return table[self.name]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +93,7 @@ class LeftOut(Reader):
     def parts(self) -> Iterator[Part]:
         yield from ()
 
-    def encode(self, table: Table) -> list[Any]:
+    def encode(self, table: Table) -> list[Columns]:
         return []
 
     def describe(self) -> str:
@@ -77,33 +102,49 @@ class LeftOut(Reader):
 
 @dataclasses.dataclass(frozen=True)
 class Category(Reader):
-    """A column for each value, with `""` for a missing one. A new value sets none."""
+    """A column for each value, with `""` for a missing one. A new value sets none.
+
+    Attributes:
+        spelling: What is done to a cell before it is looked up.
+        aliases: Pairs of another name for a value, and that value.
+        is_closed: Whether the training rows made new values unlikely. Rows that mostly
+            have them are then refused, since their column must mean something else.
+    """
 
     stored_as = "category"
 
     name: str
     values: stored.Names
+    spelling: Spelling
+    aliases: tuple[tuple[str, str], ...]
+    is_closed: bool
 
     @classmethod
     def fit(cls, name: str, cells: Cells) -> "Category":
-        """Keep the commonest values."""
-        spellings = [*map(parsing.category, cells.distinct[0]), ""]
-        counts: dict[str, int] = {}
-        rows = np.bincount(cells.distinct[1] % len(spellings), minlength=len(spellings))
-        for value, count in zip(spellings, rows.tolist(), strict=True):
-            counts[value] = counts.get(value, 0) + count
+        """Keep every value, but for lone ones among many."""
+        spelled = [*respell(map(str, cells.values), OF_CATEGORIES), ""]
+        rows = np.bincount(cells.codes % len(spelled), minlength=len(spelled))
+        counts = collections.Counter[str]()
+        for value, count in zip(spelled, rows.tolist(), strict=True):
+            counts[value] += count
         least = 2 if len(counts) > _FEW_CATEGORIES and max(counts.values()) > 1 else 1
-        ranked = sorted((-n, value) for value, n in counts.items() if n >= least)
-        return cls(name, tuple(sorted(value for _, value in ranked[:MOST_CATEGORIES])))
+        values = tuple(sorted(value for value, n in counts.items() if n >= least))
+        lone = sum(count == 1 for count in counts.values())
+        is_closed = lone < _MOST_LONE_SHARE * (len(cells) - counts[""])
+        return cls(name, values, OF_CATEGORIES, _aliases(values), is_closed)
 
     def parts(self) -> Iterator[Part]:
         names = (f"{self.name}={value}" for value in self.values)
         yield Part("categories", self.name, tuple(names))
 
-    def encode(self, table: Table) -> list[Any]:
-        cells, position = table[self.name], self._positions.get
-        codes = [position(parsing.category(value), -1) for value in cells.distinct[0]]
-        return [_one_hot(cells.lookup(codes, position("", -1)), len(self.values))]
+    def encode(self, table: Table) -> list[Columns]:
+        cells, position = self._cells(table), self._positions.get
+        found = [
+            position(v, -1) for v in respell(map(str, cells.values), self.spelling)
+        ]
+        if self.is_closed and found.count(-1) > 1:  # One may be next month's name.
+            self._check_familiar(cells, found)
+        return [_one_hot(cells.lookup(found, position("", -1)), len(self.values))]
 
     def describe(self) -> str:
         missing = ", and missing cells" if "" in self.values else ""
@@ -111,10 +152,32 @@ class Category(Reader):
 
     @functools.cached_property
     def _positions(self) -> dict[str, int]:
-        return {value: position for position, value in enumerate(self.values)}
+        positions = {value: position for position, value in enumerate(self.values)}
+        return {a: positions.get(value, -1) for a, value in self.aliases} | positions
+
+    def _check_familiar(self, cells: Cells, found: list[int]) -> None:
+        new = np.count_nonzero(cells.lookup(found, 0) < 0)
+        if new >= _LEAST_NEW_ROWS and 2 * new > np.count_nonzero(cells.codes >= 0):
+            raise ValueError(
+                Message(
+                    f"In {new:,} of {len(cells):,} rows, column {self.name!r} holds a "
+                    "value that the training data lacks, such as "
+                    f"{cells.values[found.index(-1)]!r:.60}. Fit again with such rows, "
+                    "or with ",
+                    Argument("kinds", {self.name: "ignore"}),
+                    ".",
+                )
+            )
 
 
-def _one_hot(codes: np.ndarray, width: int) -> Any:
+def _aliases(values: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    """One file has True and False where the next has yes and no, or 1 and 0."""
+    own = tuple(filter(None, values))
+    others = [pair for pair in _FLAGS if pair != own] * (own in _FLAGS + _INITIALS)
+    return tuple(alias for pair in others for alias in zip(pair, own, strict=True))
+
+
+def _one_hot(codes: np.ndarray, width: int) -> scipy.sparse.csr_array:
     is_set = codes >= 0
     ones = np.ones(is_set.sum(), checks.float_dtype())
     parts = ones, codes[is_set], np.append(0, np.cumsum(is_set))
@@ -122,108 +185,140 @@ def _one_hot(codes: np.ndarray, width: int) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class Number(Reader):
-    """A number, less its median and over its spread. A missing one gets the median.
+class Codes(Reader):
+    """A column for each code in cells such as "1,3". A new code sets none."""
 
-    Attributes:
-        style: How text is read: one of `parsing.NUMBER_STYLES`.
-        marks_missing: Whether a second column says which cells were missing.
-        strays: A few unreadable values of the training data, which count as missing.
-    """
-
-    stored_as = "number"
+    stored_as = "codes"
 
     name: str
-    style: str
+    values: stored.Names
+    spelling: Spelling
+    separators: str
+
+    @classmethod
+    def fit(cls, name: str, cells: Cells, separators: str) -> "Codes":
+        """Keep every code."""
+        reader = cls(name, (), OF_CATEGORIES, separators)
+        codes = set[str]().union(*map(reader._split, cells.values))
+        return dataclasses.replace(reader, values=tuple(sorted(codes)))
+
+    def parts(self) -> Iterator[Part]:
+        names = (f"{self.name} has {value}" for value in self.values)
+        yield Part("categories", self.name, tuple(names))
+
+    def encode(self, table: Table) -> list[Columns]:
+        cells = self._cells(table)
+        lists = [*map(self._split, cells.values), set()]
+        has = np.array([[code in codes for code in self.values] for codes in lists])
+        return [scipy.sparse.csr_array(has, dtype=checks.float_dtype())[cells.codes]]
+
+    def describe(self) -> str:
+        return f"list of codes, of {len(self.values):,} in all"
+
+    def _split(self, cell: object) -> set[str]:
+        spaced = str(cell).translate(dict.fromkeys(map(ord, self.separators), " "))
+        return set(respell(spaced.split(), self.spelling))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Measure(Reader):
+    """A value, less its median and over its spread. A missing one gets the median.
+
+    Attributes:
+        marks_missing: Whether a second column says which cells were missing.
+        strays: The unreadable cells of the training data, which count as missing.
+    """
+
+    name: str
     center: float
     scale: stored.Positive
     marks_missing: bool
     strays: tuple[str, ...]
-
-    @classmethod
-    def fit(cls, name: str, reading: parsing.Reading) -> "Number":
-        """The center and the spread, neither of which a few wild values move."""
-        style, values, strays = reading
-        known = np.sort(values[~np.isnan(values)])
-        center, tail = (
-            known[len(known) // 2],
-            -(-len(known) // 1000) * (len(known) > 20),
-        )
-        low, high = known[tail], known[-1 - tail]
-        gaps = (known if low == high else known.clip(low, high)) / 2 - center / 2
-        size = abs(gaps).max()  # So that no square overflows.
-        scale = 2 * size * (gaps / size).std() if size else 1
-        shown = tuple(str(value)[:40] for value in strays[:3])
-        return cls(
-            name, style, float(center), float(scale), len(known) < len(values), shown
-        )
+    format: NumberFormat | DateFormat
 
     def parts(self) -> Iterator[Part]:
         yield Part("numbers", self.name, (self.name,))
         if self.marks_missing:
             yield Part("categories", self.name, (f"{self.name} is missing",))
 
-    def encode(self, table: Table) -> list[Any]:
-        cells = table[self.name]
-        if value := parsing.doubtful_fraction(cells, self.style):
-            doubt = (
-                f"{value!r} in column {self.name!r} was read as a fraction. If its "
-                "mark separates thousands, remove it"
-            )
-            if self.style == ".":
-                kinds = Argument("kinds", {self.name: "decimal-comma"})
-                doubt = Message(doubt, ", or fit with ", kinds)
-            warnings.warn(Message(doubt, "."), stacklevel=2)
-        return self._columns(self._read(cells, parsing.NUMBER_STYLES))
-
     def describe(self) -> str:
-        return "number" + ", with a decimal comma" * (self.style == ",") + self._gaps
+        shown = ", ".join(map(repr, self.strays[:3]))
+        gaps = ", with missing cells" + f" (such as {shown})" * bool(shown)
+        return self.format.describe() + gaps * self.marks_missing
 
-    @property
-    def _gaps(self) -> str:
-        strays = (
-            f" (such as {', '.join(map(repr, self.strays))})" if self.strays else ""
-        )
-        return f", with missing cells{strays}" if self.marks_missing else ""
+    def _read(self, cells: Cells) -> np.ndarray:
+        values = self.format.read(cells.values, self.name)
+        for cell, value in zip(cells.values, values, strict=True):
+            if value is None and not self._says_none(cell):
+                raise ValueError(
+                    f"Column {self.name!r} holds {cell!r:.60}, which is no "
+                    f"{self.format.describe().split(',')[0]}. Correct that cell, or "
+                    "leave it empty."
+                )
+        return cells.by_row(values)
 
-    def _read(self, cells: Cells, styles: tuple[str, ...]) -> np.ndarray:
-        """In the training data's style, unless another one reads more."""
-        values, strays = parsing.read(cells, self.style)
-        if strays and (others := parsing.best_readings(cells, styles)):
-            is_clear = all(np.array_equal(o[1], others[0][1], True) for o in others)
-            if is_clear and len(others[0][2]) < len(strays):
-                style, other, strays = others[0]
-                if (values != other)[~np.isnan(values)].any():
-                    warnings.warn(
-                        f"Column {self.name!r} was read by {self.style!r} in training, "
-                        f"but these rows by {style!r}, which fits more of them and "
-                        "changes some. Write them all as in training.",
-                        stacklevel=2,
-                    )
-                values = other
-        if new := [value for value in strays if str(value)[:40] not in self.strays]:
-            warnings.warn(
-                f"Column {self.name!r} was read as a {self.describe().split(',')[0]}, "
-                f"but now holds {new[0]!r:.60}. Such cells count as missing.",
-                stacklevel=2,
-            )
-        return values
+    def _says_none(self, cell: object) -> bool:
+        text = _stray(cell).strip().casefold()
+        return text in self._folded_strays or bool(_NO_VALUE.fullmatch(text))
 
-    def _columns(self, values: np.ndarray) -> list[Any]:
-        is_missing = np.isnan(values)
+    @functools.cached_property
+    def _folded_strays(self) -> set[str]:
+        return {stray.strip().casefold() for stray in self.strays}
+
+    def _columns(self, values: np.ndarray) -> list[Columns]:
+        is_missing = ~np.isfinite(values)
         with np.errstate(over="ignore"):
             scaled = np.nan_to_num((values - self.center) / self.scale)
+        scaled[is_missing] = 0
         if (far := abs(scaled) > _LINEAR_RANGE).any():
             beyond = np.log1p(abs(scaled[far]) - _LINEAR_RANGE)
             scaled[far] = np.sign(scaled[far]) * (_LINEAR_RANGE + beyond)
         return [scaled[:, None], is_missing[:, None]][: 1 + self.marks_missing]
 
-    def check_stored(self) -> None:
-        stored.require(self.style in parsing.NUMBER_STYLES, "style is no number's.")
+
+def _stray(cell: object) -> str:
+    return str(cell)[:_STRAY_LENGTH]
+
+
+def _measured(
+    values: np.ndarray, strays: Sequence[object]
+) -> tuple[float, float, bool, tuple[str, ...]]:
+    """A `_Measure`'s fields. A few wild values move neither center nor scale."""
+    known = np.sort(values[np.isfinite(values)])
+    center = known[len(known) // 2]
+    tail = -(-len(known) // 1000) if len(known) > 20 else 0
+    low, high = known[tail], known[-1 - tail]
+    gaps = (known if low == high else known.clip(low, high)) / 2 - center / 2
+    size = abs(gaps).max()  # So that no square overflows.
+    scale = 2 * size * (gaps / size).std() if size else 1
+    marks_missing = len(known) < len(values)
+    return float(center), float(scale), marks_missing, tuple(map(_stray, strays))
+
+
+@dataclasses.dataclass(frozen=True)
+class Number(_Measure):
+    """A number."""
+
+    stored_as = "number"
+
+    format: NumberFormat
+
+    @classmethod
+    def fit(
+        cls, name: str, format: NumberFormat, values: np.ndarray, strays: list[object]
+    ) -> "Number":
+        """From each row's value, and the cells that the format cannot read."""
+        return cls(name, *_measured(values, strays), format)
+
+    def encode(self, table: Table) -> list[Columns]:
+        cells = self._cells(table)
+        if isinstance(cells.raw, np.ndarray):
+            return self._columns(self.format.read_array(cells.raw, self.name))
+        return self._columns(self._read(cells))
 
 
 # For each cycle: its length, and its value from the seconds since 1970.
-_CYCLES: dict[str, tuple[int, Any]] = {
+_CYCLES: dict[str, tuple[int, Callable[[np.ndarray], np.ndarray]]] = {
     "weekday": (7, lambda seconds: (seconds // 86_400 + 3) % 7),
     "month": (12, lambda s: s.astype("M8[s]").astype("M8[M]").astype(int) % 12),
     "hour": (24, lambda seconds: seconds // 3_600 % 24),
@@ -231,7 +326,7 @@ _CYCLES: dict[str, tuple[int, Any]] = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Date(Number):
+class Date(_Measure):
     """A date as a number, and its weekday, month and hour as categories, in UTC.
 
     Attributes:
@@ -240,14 +335,17 @@ class Date(Number):
 
     stored_as = "date"
 
+    format: DateFormat
     cycles: tuple[Annotated[str, stored.one_of(*_CYCLES)], ...]
 
     @classmethod
-    def fit(cls, name: str, reading: parsing.Reading) -> "Date":
-        """As for a number of seconds."""
-        seconds = reading[1][~np.isnan(reading[1])].astype(np.int64)
+    def fit(
+        cls, name: str, format: DateFormat, values: np.ndarray, strays: list[object]
+    ) -> "Date":
+        """From each row's Unix time, and the cells that the format cannot read."""
+        seconds = values[~np.isnan(values)].astype(np.int64)
         cycles = (cycle for cycle, (_, of) in _CYCLES.items() if np.ptp(of(seconds)))
-        return cls(**vars(Number.fit(name, reading)), cycles=tuple(cycles))
+        return cls(name, *_measured(values, strays), format, tuple(cycles))
 
     def parts(self) -> Iterator[Part]:
         yield from super().parts()
@@ -256,17 +354,10 @@ class Date(Number):
             values = range(first, first + _CYCLES[cycle][0])
             yield Part("categories", name, tuple(f"{name}={value}" for value in values))
 
-    def encode(self, table: Table) -> list[Any]:
-        values = self._read(table[self.name], parsing.DATE_STYLES)
+    def encode(self, table: Table) -> list[Columns]:
+        values = self._read(self._cells(table))
         seconds = np.nan_to_num(values).astype(np.int64)
         return self._columns(values) + [
             _one_hot(np.where(np.isnan(values), -1, of(seconds)), length)
             for length, of in map(_CYCLES.__getitem__, self.cycles)
         ]
-
-    def describe(self) -> str:
-        style = "" if self.style == parsing.DATE_STYLES[0] else f", as {self.style}"
-        return f"date{style}{self._gaps}"
-
-    def check_stored(self) -> None:
-        stored.require(self.style not in parsing.NUMBER_STYLES, "style is no date's.")

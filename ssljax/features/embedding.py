@@ -3,15 +3,15 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
 from ssljax._base import stored
 from ssljax._base.messages import Argument, Message
+from ssljax._base.types import Label
 from ssljax.features.cells import Table
-from ssljax.features.columns import Part, Reader
-from ssljax.features.sentences import Sentences
+from ssljax.features.columns import Columns, Part, Reader
+from ssljax.features.sentences import Sentences, SentenceSource
 
 # Part of the file format. The long one shows where an encoder cuts texts off.
 _PROBES = [
@@ -47,8 +47,8 @@ class Embedding(Reader):
 
     @classmethod
     def fit(
-        cls, encoder: Any, table: Table, descriptions: Mapping[Any, str]
-    ) -> tuple["Embedding", list[Any]]:
+        cls, encoder: SentenceSource, table: Table, descriptions: Mapping[Label, str]
+    ) -> tuple["Embedding", list[Columns]]:
         """The reader of all of `table`, and what its `encode` would make of that."""
         encoder = encoder if isinstance(encoder, Sentences) else Sentences(encoder)
         vectors = encoder(_joined(table, tuple(table)))
@@ -83,7 +83,7 @@ class Embedding(Reader):
                 )
             ) from error
 
-    def attach(self, given: Any) -> None:
+    def attach(self, given: SentenceSource) -> None:
         """Use the encoder that `load` was given. `True` means the recorded one."""
         if given is True and not self.max_tokens:
             return
@@ -100,7 +100,7 @@ class Embedding(Reader):
         names = (f"sentence {number}" for number in range(self.width))
         yield Part("embeddings", "sentences", tuple(names))
 
-    def encode(self, table: Table) -> list[Any]:
+    def encode(self, table: Table) -> list[Columns]:
         return [self.encoder(_joined(table, self.columns))]
 
     def describe(self) -> str:

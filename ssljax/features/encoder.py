@@ -3,9 +3,7 @@
 import dataclasses
 import functools
 import itertools
-import warnings
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,17 +11,35 @@ import scipy.sparse
 
 from ssljax._base import checks, stored
 from ssljax._base.messages import Argument, Message
+from ssljax._base.types import Label
 from ssljax._linalg.sparse import SparseMatrix
-from ssljax.core.encoders import Block, Encoder, Form, find_columns
+from ssljax.core.encoders import Block, Encoder, Form, FormKind, find_columns
 from ssljax.core.rows import Rows
-from ssljax.features import cells, forms, kinds
+from ssljax.features import cells, forms
 from ssljax.features.cells import Table
-from ssljax.features.columns import Category, LeftOut, Number, Reader
+from ssljax.features.columns import Columns, LeftOut, Number, Reader
 from ssljax.features.embedding import Embedding
+from ssljax.features.kinds import choose_reader
+from ssljax.features.sentences import SentenceSource
 from ssljax.features.words import Words
 
 # Up to so many one-hot columns, and without text, `x` is dense.
 _MOST_DENSE_CATEGORIES = 512
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What the user says of how to read the rows. `Data.from_table` documents it."""
+
+    kinds: Mapping[Label, str] | None = None
+    sentences: SentenceSource | None = False
+    characters: bool | None = None
+    descriptions: Mapping[Label, str] | None = None
+
+    @property
+    def named_kinds(self) -> dict[str, str]:
+        """The kinds, under the names that a `Table` has."""
+        return {str(name): kind for name, kind in (self.kinds or {}).items()}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -42,32 +58,17 @@ class RawEncoder(Encoder):
 
     @classmethod
     def fit(
-        cls,
-        table: Table,
-        asked: Mapping[str, str],
-        *,
-        is_table: bool,
-        sentences: Any = False,
-        characters: bool | None = None,
-        descriptions: Mapping[Any, str] | None = None,
-    ) -> tuple["RawEncoder", Any]:
-        """The encoder, and `x` of these rows. `asked` has the user's kinds."""
-        find_columns(list(asked), list(table), "The table, apart from its labels,")
-        for name, kind in asked.items():
-            if kind not in kinds.KINDS and "%" not in str(kind):
-                raise ValueError(
-                    Message(
-                        Argument("kinds"),
-                        f" gives {name!r} the kind {kind!r}. Choose one of "
-                        f"{kinds.KINDS}, or a date's format, such as '%d/%m/%Y'.",
-                    )
-                )
-        parts: list[Any] = []
+        cls, table: Table, reading: Reading, *, is_table: bool
+    ) -> tuple["RawEncoder", Columns]:
+        """The encoder, and `x` of these rows."""
+        kinds = reading.named_kinds
+        find_columns(list(kinds), list(table), "The table, apart from its labels,")
+        parts: list[Columns] = []
         readers, texts = [], {}
         for name, column in table.items():
-            reader = kinds.choose_reader(name, column, asked.get(name))
+            reader = choose_reader(name, column, kinds.get(name))
             if reader is None:
-                reader, counts = Words.fit(name, column.texts(name), characters)
+                reader, counts = Words.fit(name, column.texts(name), reading.characters)
                 if not counts:
                     reader = LeftOut(name, "it is empty")
                 texts[name], parts = column, parts + counts
@@ -81,7 +82,7 @@ class RawEncoder(Encoder):
                 remedy = " To read one all the same, use ", Argument("kinds", ...), "."
                 message = Message(message, *remedy)
             raise ValueError(message)
-        if sentences is not False and sentences is not None:
+        if reading.sentences is not False and reading.sentences is not None:
             if not texts:
                 raise ValueError(
                     Message(
@@ -92,7 +93,9 @@ class RawEncoder(Encoder):
                         ", with the kind 'text'.",
                     )
                 )
-            reader, vectors = Embedding.fit(sentences, texts, descriptions or {})
+            reader, vectors = Embedding.fit(
+                reading.sentences, texts, reading.descriptions or {}
+            )
             readers, parts = [*readers, reader], parts + vectors
         encoder = cls(tuple(readers), is_table)
         return encoder, encoder._join(parts)
@@ -103,8 +106,12 @@ class RawEncoder(Encoder):
     def __repr__(self) -> str:
         return f"RawEncoder({list(self.sources)})"
 
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self._blocks
+
     @functools.cached_property
-    def blocks(self) -> tuple[Block, ...]:  # type: ignore[override]
+    def _blocks(self) -> tuple[Block, ...]:
         parts = [part for reader in self.readers for part in reader.parts()]
         ends = [0, *itertools.accumulate(len(part.features) for part in parts)]
         return tuple(
@@ -133,11 +140,11 @@ class RawEncoder(Encoder):
         pairs = zip(names, self.readers, strict=True)
         return [f"{name:{width}}  {reader.describe()}" for name, reader in pairs]
 
-    def form(self, kind: str, data: Rows) -> Form | None:
+    def form(self, kind: FormKind, data: Rows) -> Form | None:
         return forms.choose_form(kind, data, self.blocks)
 
-    def encode(self, rows: Any, name: str = "x") -> Any:
-        if self._is_encoded(rows):
+    def encode(self, rows: object, name: str = "x") -> object:
+        if self._is_encoded(rows, name):
             return rows
         is_one_text = len(self.sources) == 1 and self.blocks[0].kind == "counts"
         if self.is_table and (cells.is_table(rows) or not is_one_text):
@@ -146,9 +153,9 @@ class RawEncoder(Encoder):
             table = {self.sources[0]: cells.read_texts(rows, name)}
         if not len(table[self.sources[0]]):
             raise ValueError(f"{name} has no rows. Pass at least one.")
-        return self._join([part for r in self.readers for part in _encode(r, table)])
+        return self._join([part for r in self.readers for part in r.encode(table)])
 
-    def _is_encoded(self, rows: Any) -> bool:
+    def _is_encoded(self, rows: object, name: str) -> bool:
         if isinstance(rows, jax.Array | SparseMatrix) or scipy.sparse.issparse(rows):
             return True
         first = rows[0] if isinstance(rows, list) and rows else None
@@ -160,15 +167,17 @@ class RawEncoder(Encoder):
             or rows.dtype.kind in "OSU"
         ):
             return hasattr(rows, "nse")  # One of JAX's sparse arrays.
-        if rows.shape[1] == len(self.sources) == self.blocks[-1].stop:
-            warnings.warn(
-                "An array is taken as encoded already, like data.x. If these are raw "
-                "values, pass them as a table with the columns' names.",
-                stacklevel=2,
+        are_numbers = all(isinstance(r, Number | LeftOut) for r in self.readers)
+        raw_widths = len(self.sources), len(self.readers) * are_numbers
+        if rows.shape[1] == self.blocks[-1].stop and rows.shape[1] in raw_widths:
+            raise ValueError(
+                f"{name} is an array that could hold raw values or encoded ones. Pass "
+                f"raw values as a table with the columns {list(self.sources)!s:.200}, "
+                f"and encoded ones as ssljax.as_matrix({name})."
             )
         return True
 
-    def _join(self, parts: list[Any]) -> Any:
+    def _join(self, parts: list[Columns]) -> Columns:
         dtype = checks.float_dtype()
         sparse = [part for part in parts if scipy.sparse.issparse(part)]
         has_text = any(block.kind == "counts" for block in self.blocks)
@@ -177,23 +186,12 @@ class RawEncoder(Encoder):
             return scipy.sparse.hstack(parts, "csr")
         x = np.zeros((parts[0].shape[0], self.blocks[-1].stop), dtype)
         for block, part in zip(self.blocks, parts, strict=True):
-            if scipy.sparse.issparse(part):  # One-hot.
-                x[np.flatnonzero(np.diff(part.indptr)), block.start + part.indices] = 1
-            else:
+            if isinstance(part, np.ndarray):
                 x[:, block.start : block.stop] = part
+            else:
+                rows = np.repeat(np.arange(len(x)), np.diff(part.indptr))
+                x[rows, block.start + part.indices] = part.data
         return x
 
     def check_stored(self) -> None:
         stored.require(self.blocks and self.sources, "it reads no column.")
-
-
-def _encode(reader: Reader, table: Table) -> list[Any]:
-    try:
-        return reader.encode(table)
-    except TypeError as error:
-        if not isinstance(reader, Category | Number):
-            raise
-        raise TypeError(
-            f"Column {reader.name!r} holds lists or other nested values. Give each row "
-            "one value, as in training."
-        ) from error

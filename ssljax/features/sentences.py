@@ -3,13 +3,14 @@
 import functools
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from ssljax._base import checks
+from ssljax._base.types import ArrayLike, FilePath
 from ssljax._runtime import progress
 from ssljax.features.cells import read_texts
 
@@ -21,6 +22,17 @@ _TOKENS_PER_BATCH = 1024
 _TEXTS_PER_SORT = 8192
 # No token is this long, so the tokenizer need not read a whole book.
 _CHARACTERS_PER_TOKEN = 50
+
+
+class TextEncoder(Protocol):
+    """A `Sentences`, or the user's own function."""
+
+    def __call__(self, texts: list[str], /) -> ArrayLike:
+        """A vector for each text, `[n, d]`."""
+
+
+SentenceSource: TypeAlias = bool | FilePath | TextEncoder
+"""What `sentences=` takes."""
 
 
 class Sentences:
@@ -52,7 +64,7 @@ class Sentences:
 
     def __init__(
         self,
-        model: bool | str | os.PathLike[str] | Callable[[list[str]], Any] = True,
+        model: SentenceSource = True,
         *,
         max_tokens: int = 128,
         download: bool = True,
@@ -78,13 +90,13 @@ class Sentences:
             return self.model
         return getattr(self.model, "__name__", type(self.model).__name__)
 
-    def __call__(self, texts: Any) -> np.ndarray:
+    def __call__(self, texts: Iterable[object]) -> np.ndarray:
         """The vectors, `[n, d]` in float32. A missing text counts as an empty one."""
         texts = read_texts(texts, "texts").texts("texts")
         if not texts:
             raise ValueError("texts is empty. Pass at least one text.")
         run = self._run_model if isinstance(self.model, str) else self.model
-        vectors = checks.floats(f"The result of {self.name}", run(texts))
+        vectors = np.asarray(checks.floats(f"The result of {self.name}", run(texts)))
         if vectors.ndim != 2 or len(vectors) != len(texts) or not vectors.size:
             raise ValueError(
                 f"{self.name} made an array of shape {vectors.shape} from {len(texts)} "
@@ -97,7 +109,7 @@ class Sentences:
     def __repr__(self) -> str:
         return f"Sentences({self.name!r})"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_network"}
 
     @functools.cached_property
@@ -192,6 +204,7 @@ class _Network:
                 "padding": None,
                 "truncation": {"max_length": max_tokens, **cut},
             }
+            # Its class has other methods in each version.
             tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
             self._tokenizer = getattr(tokenizer, "compile", lambda: tokenizer)()
             self._session = onnxruntime.InferenceSession(
@@ -207,7 +220,7 @@ class _Network:
 
     def embed(self, tokens: list[list[int]]) -> np.ndarray:
         lengths = np.array([*map(len, tokens)])
-        mask = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        mask = np.arange(lengths.max(initial=1)) < lengths[:, None]
         ids = np.zeros(mask.shape, np.int64)
         ids[mask] = np.concatenate(tokens)
         known = {"input_ids": ids, "attention_mask": mask.astype(np.int64)}

@@ -3,25 +3,38 @@
 import dataclasses
 import functools
 import re
-import unicodedata
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import numpy as np
-import scipy.sparse
+from scipy.sparse import csr_array
 
 from ssljax._base import checks, stored
 from ssljax.features.cells import Table
-from ssljax.features.columns import Part, Reader
+from ssljax.features.columns import Columns, Part, Reader
+from ssljax.features.spelling import OF_TEXTS, Spelling, respell
+
+if TYPE_CHECKING:  # It is slow to import.
+    from sklearn.feature_extraction.text import CountVectorizer
+
+_CodePoint: TypeAlias = Annotated[int, stored.within(0, 0x10FFFF)]
+Scripts: TypeAlias = stored.Some[tuple[_CodePoint, _CodePoint]]
+"""Ranges of characters, with both their ends."""
 
 MOST_WORDS, MOST_RUNS = 50_000, 30_000
-_IDEOGRAPHS = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
-UNSPACED = re.compile(f"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff{_IDEOGRAPHS}]")
+_IDEOGRAPHS = (0x3040, 0x30FF), (0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF)
+_SOUTHEAST_ASIAN = (0x0E00, 0x0EFF), (0x1000, 0x109F), (0x1780, 0x17FF)
+# With their vowel signs, which are no letters, but without their full stops.
+_INDIAN = (0x0900, 0x0963), (0x0966, 0x0DFF)
+
+
+def _in_brackets(scripts: Scripts) -> str:
+    return "".join(f"\\U{first:08x}-\\U{last:08x}" for first, last in scripts)
+
+
+UNSPACED = re.compile(f"[{_in_brackets(_SOUTHEAST_ASIAN + _IDEOGRAPHS)}]")
 """A character of a script that puts no spaces between words."""
 
-# Saved models count by this pattern, so it is part of the file format. An ideograph is
-# a word, and the vowel signs of Indian scripts, which \w lacks, belong to theirs.
-_WORD = rf"[\u0900-\u0963\u0966-\u0dff]+|[^\W{_IDEOGRAPHS}]+|[{_IDEOGRAPHS}]"
 # From so many texts on, a feature of only one is dropped.
 _MANY_TEXTS = 500
 # Characters help where a text has few words, or many that no other text has.
@@ -31,11 +44,14 @@ _SAMPLED_CHARACTERS = 4_000_000
 
 @dataclasses.dataclass(frozen=True)
 class Words(Reader):
-    """Free text, after Unicode's NFKC and case folding.
+    """Free text. A word is a run of letters and digits.
 
     Attributes:
         words: The vocabulary.
         runs: That of the runs of characters within a word and the spaces around it.
+        spelling: What is done to a text before it is cut.
+        alone: The characters that are each a word.
+        joined: Those that make words together, letters or not.
     """
 
     stored_as = "words"
@@ -43,33 +59,44 @@ class Words(Reader):
     name: str
     words: stored.Names
     runs: stored.Names
+    spelling: Spelling
+    alone: Scripts
+    joined: Scripts
 
     @classmethod
     def fit(
         cls, name: str, texts: list[str], characters: bool | None
-    ) -> tuple["Words", list[Any]]:
+    ) -> tuple["Words", list[Columns]]:
         """The reader, and what its `encode` would make of these texts."""
-        texts = _folded(texts)
-        counter = _counter(token_pattern=_WORD)
-        counts = scipy.sparse.csr_array((len(texts), 0))
-        if any(map(re.compile(_WORD).search, texts)):
-            counts = scipy.sparse.csr_array(counter.fit_transform(texts))
+        reader = cls(name, (), (), OF_TEXTS, alone=_IDEOGRAPHS, joined=_INDIAN)
+        texts = respell(texts, reader.spelling)
+        counter = _counter(token_pattern=reader.pattern)
+        counts = csr_array((len(texts), 0))
+        if any(map(re.compile(reader.pattern).search, texts)):
+            counts = csr_array(counter.fit_transform(texts))
         sample = texts[:: len(texts) // 200 + 1]
         unspaced = len(UNSPACED.findall("".join(sample))) / (sum(map(len, sample)) + 1)
         if characters is None:
             characters = unspaced > 0.1 or _has_few_shared_words(counts)
         words, counts = _commonest(counter, counts, MOST_WORDS)
+        reader = dataclasses.replace(reader, words=words)
         if not characters:
-            return cls(name, words, ()), [counts] * bool(words)
+            return reader, [counts] * bool(words)
 
         counter = _run_counter(2 if unspaced > 0.5 else 4)
         step = sum(map(len, texts)) // _SAMPLED_CHARACTERS + 1
         run_counts = _count_runs(counter.fit_transform, texts[::step])
         runs, run_counts = _commonest(counter, run_counts, MOST_RUNS)
-        reader = cls(name, words, runs)
+        reader = dataclasses.replace(reader, runs=runs)
         if step > 1 and runs:
             run_counts = _count_runs(reader._counters[-1].transform, texts)
         return reader, [part for part in (counts, run_counts) if part.shape[1]]
+
+    @property
+    def pattern(self) -> str:
+        """The regular expression of a word."""
+        alone, joined = _in_brackets(self.alone), _in_brackets(self.joined)
+        return rf"[{joined}]+|[^\W{alone}]+|[{alone}]"
 
     def parts(self) -> Iterator[Part]:
         if self.words:
@@ -77,8 +104,8 @@ class Words(Reader):
         if self.runs:
             yield Part("counts", f"{self.name} characters", self._run_names)
 
-    def encode(self, table: Table) -> list[Any]:
-        texts = _folded(table[self.name].texts(self.name))
+    def encode(self, table: Table) -> list[Columns]:
+        texts = respell(table[self.name].texts(self.name), self.spelling)
         return [
             counter.transform(texts)
             if counter.analyzer == "word"
@@ -95,10 +122,10 @@ class Words(Reader):
         return tuple(f"[{run}]" for run in self.runs)
 
     @functools.cached_property
-    def _counters(self) -> list[Any]:
+    def _counters(self) -> list["CountVectorizer"]:
         longest = max(map(len, self.runs), default=2)
         counters = (
-            _counter(token_pattern=_WORD, vocabulary=self.words),
+            _counter(token_pattern=self.pattern, vocabulary=self.words),
             _run_counter(longest, vocabulary=self.runs),
         )
         return [counter for counter in counters if counter.vocabulary]
@@ -107,39 +134,41 @@ class Words(Reader):
         stored.require(
             {*map(len, self.runs)} <= {2, 3, 4}, "a run has 2 to 4 characters."
         )
+        ranges = self.alone + self.joined
+        stored.require(all(a <= b for a, b in ranges), "a range ends before it starts.")
 
 
-def _folded(texts: list[str]) -> list[str]:
-    return [unicodedata.normalize("NFKC", text).casefold() for text in texts]
-
-
-def _counter(**options: Any) -> Any:
+def _counter(**options: object) -> "CountVectorizer":
     from sklearn.feature_extraction.text import CountVectorizer
 
     return CountVectorizer(lowercase=False, dtype=checks.float_dtype().type, **options)
 
 
-def _run_counter(longest: int, **options: Any) -> Any:
+def _run_counter(longest: int, **options: object) -> "CountVectorizer":
     return _counter(analyzer="char_wb", ngram_range=(2, longest), **options)
 
 
-def _count_runs(count: Any, texts: list[str], width: int = 0) -> Any:
+def _count_runs(
+    count: Callable[[Sequence[str]], csr_array], texts: list[str], width: int = 0
+) -> csr_array:
     """No run crosses a space, so each different token needs counting only once."""
     if not any(map(str.strip, texts)):
-        return scipy.sparse.csr_array((len(texts), width))
+        return csr_array((len(texts), width))
     tokens = _counter(analyzer=str.split)
     per_text = tokens.fit_transform(texts)
-    return scipy.sparse.csr_array(per_text @ count(tokens.get_feature_names_out()))
+    return csr_array(per_text @ count(tokens.get_feature_names_out()))
 
 
-def _has_few_shared_words(counts: Any) -> bool:
+def _has_few_shared_words(counts: csr_array) -> bool:
     total, num_texts = counts.data.sum(), np.count_nonzero(np.diff(counts.indptr))
     is_lone = np.bincount(counts.indices)[counts.indices] == 1
     lone = counts.data[is_lone].sum()
     return bool(total <= _FEW_WORDS * num_texts or lone > _MANY_LONE_WORDS * total)
 
 
-def _commonest(counter: Any, counts: Any, most: int) -> tuple[tuple[str, ...], Any]:
+def _commonest(
+    counter: "CountVectorizer", counts: csr_array, most: int
+) -> tuple[tuple[str, ...], csr_array]:
     """The features that are in the most texts, in their order, and their columns."""
     if not counts.shape[1]:
         return (), counts

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, Unpack
+from typing import Unpack
 
 import jax
 import numpy as np
@@ -18,6 +18,8 @@ from ssljax.core import row_fields
 from ssljax.core.array_rows import ArrayRows, keeps_shapes
 from ssljax.core.encoders import Block, ColumnNames, find_columns
 from ssljax.core.rows import Rows
+from ssljax.features.encoder import Reading
+from ssljax.features.sentences import SentenceSource
 from ssljax.inputs import building, raw
 from ssljax.inputs import labels as label_codes
 from ssljax.inputs.building import RowOptions
@@ -133,7 +135,7 @@ class Data(Rows):
         texts: Iterable[str | None],
         labels: Column,
         *,
-        sentences: Any = False,
+        sentences: SentenceSource = False,
         characters: bool | None = None,
         descriptions: Mapping[Label, str] | None = None,
         **keywords: Unpack[RowOptions],
@@ -157,12 +159,10 @@ class Data(Rows):
             >>> data.feature_names[:3], data.blocks[0]
             (['a', 'goal', 'rain'], Block(kind='counts', name='text', start=0, stop=3))
         """
-        reading = {
-            "sentences": sentences,
-            "characters": characters,
-            "descriptions": descriptions,
-        }
-        return cls._of(raw.from_texts(texts, labels, reading, keywords))
+        reading = Reading(
+            sentences=sentences, characters=characters, descriptions=descriptions
+        )
+        return cls._of(raw.from_texts(texts, labels, reading, **keywords))
 
     @classmethod
     def from_table(
@@ -171,7 +171,7 @@ class Data(Rows):
         label: Column,
         *,
         kinds: Mapping[Hashable, str] | None = None,
-        sentences: Any = False,
+        sentences: SentenceSource = False,
         characters: bool | None = None,
         descriptions: Mapping[Label, str] | None = None,
         **keywords: Unpack[RowOptions],
@@ -200,12 +200,13 @@ class Data(Rows):
               id    left out: it looks like an id
               size  number, with missing cells
         """
-        reading = {
-            "sentences": sentences,
-            "characters": characters,
-            "descriptions": descriptions,
-        }
-        return cls._of(raw.from_table(frame, label, kinds, reading, keywords))
+        reading = Reading(
+            kinds=kinds,
+            sentences=sentences,
+            characters=characters,
+            descriptions=descriptions,
+        )
+        return cls._of(raw.from_table(frame, label, reading, **keywords))
 
     @classmethod
     def from_targets(
@@ -260,7 +261,7 @@ class Data(Rows):
         unlabeled: Label = None,
         weight: ArrayLike | None = None,
         kinds: Mapping[Hashable, str] | None = None,
-        sentences: Any = False,
+        sentences: SentenceSource = False,
     ) -> "Data":
         """Build data from a labeled source domain and an unlabeled target domain.
 
@@ -275,9 +276,9 @@ class Data(Rows):
         keywords = {"labeled": labeled, "unlabeled": unlabeled, "weight": weight}
         is_asked = kinds is not None or sentences or isinstance(labels, str)
         if is_asked or raw.is_raw(source):
-            reading = {"sentences": sentences}
+            reading = Reading(kinds=kinds, sentences=sentences)
             return cls._of(
-                raw.from_domains(source, labels, target, kinds, reading, keywords)
+                raw.from_domains(source, labels, target, reading, **keywords)
             )
         return cls._of(building.domain_rows(source, labels, target, **keywords))
 

@@ -1,70 +1,88 @@
 """Rows from raw texts and tables. `Data`'s own methods document these."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sized
+from typing import TypeVar, Unpack
 
 import numpy as np
 
 from ssljax._base import checks, frames
+from ssljax._base.messages import Argument, Message
+from ssljax._base.types import ArrayLike, Column, Label
 from ssljax._base.values import as_list
-from ssljax._linalg.matrix import as_matrix
+from ssljax._linalg.matrix import Features, as_matrix
 from ssljax.core.encoders import find_columns
 from ssljax.core.rows import Rows
 from ssljax.features import cells
 from ssljax.features.cells import Table
-from ssljax.features.encoder import RawEncoder
-from ssljax.inputs.building import domain_rows, labeled_rows
+from ssljax.features.encoder import RawEncoder, Reading
+from ssljax.inputs.building import RowOptions, domain_rows, labeled_rows
 
 _TEXT = "text"
 
+T = TypeVar("T")
 
-def from_texts(texts: Any, labels: Any, reading: Any, keywords: Any) -> Rows:
-    """`reading` is for `RawEncoder.fit`, and `keywords` for `Data.from_labels`."""
+
+def from_texts(
+    texts: Iterable[object],
+    labels: Column,
+    reading: Reading,
+    **options: Unpack[RowOptions],
+) -> Rows:
+    """`Data.from_texts`."""
     table = {_TEXT: cells.read_texts(texts, "texts")}
-    frames.check_aligned(texts=texts, labels=labels, **keywords)
-    data = labeled_rows("labels", _no_features(table, "texts"), labels, **keywords)
-    return _encoded(data, table, {_TEXT: "text"}, is_table=False, **reading)
+    frames.check_aligned(texts=texts, labels=labels, **options)
+    data = labeled_rows("labels", _no_features(table, "texts"), labels, **options)
+    return _encoded(data, table, {_TEXT: "text"}, reading, is_table=False)
 
 
 def from_table(
-    frame: Any, label: Any, kinds: Mapping[Any, str] | None, reading: Any, keywords: Any
+    frame: object, label: Column, reading: Reading, **options: Unpack[RowOptions]
 ) -> Rows:
-    """As `from_texts`."""
+    """`Data.from_table`."""
     table = cells.read_table(frame, "The table")
     x = _no_features(table, "The table")
-    frames.check_aligned(frame=frame, label=label, **keywords)
+    frames.check_aligned(frame=frame, label=label, **options)
     title = f"Column {label!r}" if _is_name(label) else "label"
-    kinds = _without_labels(table, label, kinds)
+    kinds = _without_labels(table, label, reading)
     label = _take(table, label)
-    for name in keywords.keys() & {"weight", "groups", "labeled"}:
-        keywords[name] = _take(table, keywords[name])
-    data = labeled_rows(title, x, label, **keywords)
-    return _encoded(data, table, kinds, is_table=True, **reading)
+    options["weight"] = _take(table, options.get("weight"))
+    options["groups"] = _take(table, options.get("groups"))
+    options["labeled"] = _take(table, options.get("labeled"))
+    data = labeled_rows(title, x, label, **options)
+    return _encoded(data, table, kinds, reading, is_table=True)
 
 
-def is_raw(rows: Any) -> bool:
+def is_raw(rows: object) -> bool:
     """Whether these are texts, or a table that `as_matrix` would refuse."""
     if cells.is_table(rows) and not hasattr(rows, "sparse"):
         try:
             return not checks.finite("", checks.floats("", rows)).met
         except TypeError:
             return True
-    is_column = hasattr(rows, "__len__") and len(getattr(rows, "shape", [0])) == 1
-    if not is_column or checks.is_traced(rows):
+    if not (isinstance(rows, Sized) and isinstance(rows, Iterable)):
+        return False
+    if len(getattr(rows, "shape", [0])) != 1 or checks.is_traced(rows):
         return False
     return any(isinstance(row, str) for row in as_list(rows))
 
 
 def from_domains(
-    source: Any, labels: Any, target: Any, kinds: Any, reading: Any, keywords: Any
+    source: object,
+    labels: Column,
+    target: object,
+    reading: Reading,
+    *,
+    labeled: ArrayLike | None,
+    unlabeled: Label,
+    weight: ArrayLike | None,
 ) -> Rows:
     """One encoder is fitted to the rows of both domains."""
     is_table = cells.is_table(source)
-    frames.check_aligned(source=source, labels=labels, labeled=keywords["labeled"])
+    frames.check_aligned(source=source, labels=labels, labeled=labeled)
     if is_table:
         first = cells.read_table(source, "source")
-        kinds = _without_labels(first, labels, kinds)
+        kinds = _without_labels(first, labels, reading)
         labels = _take(first, labels)
         ignored = {name for name in first if kinds.get(name) == "ignore"}
         second = cells.read_table(
@@ -78,26 +96,27 @@ def from_domains(
         _no_features(first, "source"),
         labels,
         _no_features(second, "target"),
-        **keywords,
+        labeled=labeled,
+        unlabeled=unlabeled,
+        weight=weight,
     )
     table = {name: first[name] + column for name, column in second.items()}
-    return _encoded(data, table, kinds, is_table=is_table, **reading)
+    return _encoded(data, table, kinds, reading, is_table=is_table)
 
 
-def _is_name(value: Any) -> bool:
+def _is_name(value: object) -> bool:
     return isinstance(value, str | int)
 
 
-def _without_labels(table: Table, labels: Any, kinds: Any) -> dict[str, str]:
+def _without_labels(table: Table, labels: Column, reading: Reading) -> dict[str, str]:
     """The kinds. The column that a series of labels came from would give them away."""
-    kinds = {str(name): kind for name, kind in (kinds or {}).items()}
-    name = getattr(labels, "name", None)
+    kinds, name = reading.named_kinds, getattr(labels, "name", None)
     return (
         {name: "ignore"} | kinds if isinstance(name, str) and name in table else kinds
     )
 
 
-def _take(table: Table, value: Any) -> Any:
+def _take(table: Table, value: T) -> T | np.ndarray | list[object]:
     """If `value` names a column, its cells, which leave the table."""
     if not _is_name(value):
         return value
@@ -105,17 +124,20 @@ def _take(table: Table, value: Any) -> Any:
     return table.pop(str(value)).raw
 
 
-def _no_features(table: Table, name: str) -> Any:
+def _no_features(table: Table, name: str) -> Features:
     """The labels are checked on these, before the slow work of encoding."""
     if not (count := max(map(len, table.values()), default=0)):
         raise ValueError(f"{name} has no rows.")
     return as_matrix(np.zeros((count, 1), np.float32))
 
 
-def _by_class(descriptions: Any, data: Rows, sentences: Any) -> Mapping[Any, str]:
-    if sentences is False or sentences is None:
+def _descriptions(reading: Reading, data: Rows) -> Mapping[Label, str]:
+    if (descriptions := reading.descriptions) is None:
+        return {}
+    if reading.sentences is False or reading.sentences is None:
+        remedy = Argument("sentences", True)
         raise ValueError(
-            "descriptions are read by a sentence encoder. Add sentences=True."
+            Message("descriptions are read by a sentence encoder. Add ", remedy, ".")
         )
     if not hasattr(descriptions, "items"):
         raise TypeError("descriptions must be a dict from a class to a text about it.")
@@ -135,8 +157,11 @@ def _by_class(descriptions: Any, data: Rows, sentences: Any) -> Mapping[Any, str
     return {label: text for label, text in texts.items() if text and text.strip()}
 
 
-def _encoded(data: Rows, table: Table, kinds: Any, **options: Any) -> Rows:
-    if (descriptions := options.get("descriptions")) is not None:
-        options["descriptions"] = _by_class(descriptions, data, options["sentences"])
-    encoder, x = RawEncoder.fit(table, kinds, **options)
+def _encoded(
+    data: Rows, table: Table, kinds: dict[str, str], reading: Reading, *, is_table: bool
+) -> Rows:
+    reading = dataclasses.replace(
+        reading, kinds=dict(kinds.items()), descriptions=_descriptions(reading, data)
+    )
+    encoder, x = RawEncoder.fit(table, reading, is_table=is_table)
     return dataclasses.replace(data, x=as_matrix(x), encoder=encoder)

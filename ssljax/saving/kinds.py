@@ -9,10 +9,12 @@ from ssljax.auto.novelty import CenteredAutoModel, ClassCenters
 from ssljax.core.array_rows import ArrayRows
 from ssljax.core.encoders import ColumnNames
 from ssljax.embeddings.vectors import WordVectors
-from ssljax.features.columns import Category, Date, LeftOut, Number
+from ssljax.features.columns import Category, Codes, Date, LeftOut, Number
+from ssljax.features.dates import DateFormat
 from ssljax.features.embedding import Embedding
 from ssljax.features.encoder import RawEncoder
 from ssljax.features.forms import Ranges, Scaled
+from ssljax.features.numbers import NumberFormat
 from ssljax.features.projection import Projection
 from ssljax.features.scaling import Standardize, TfIdf
 from ssljax.features.selection import Selection
@@ -46,9 +48,12 @@ LIBRARY: tuple[type, ...] = (
     ColumnNames,
     WordVectors,
     Category,
+    Codes,
     Date,
+    DateFormat,
     LeftOut,
     Number,
+    NumberFormat,
     Embedding,
     RawEncoder,
     Ranges,

@@ -13,6 +13,7 @@ must not decide how much memory it takes.
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable
 
 from ssljax._base import archive
@@ -32,8 +33,69 @@ def _add_inputs(entry: Entry) -> Entry:
     return dataclasses.replace(entry, fields=entry.fields | dict.fromkeys(added))
 
 
+def _store_spellings(entry: Entry) -> Entry:
+    """What format 2 did to every category and every text."""
+    added: dict[str, object]
+    if entry.kind == "category":
+        spelling = "NFKC", "casefold", "spaces", "numbers"
+        added = {"spelling": spelling, "aliases": (), "is_closed": False}
+    elif entry.kind == "words":
+        kana, rare, common = (0x3040, 0x30FF), (0x3400, 0x4DBF), (0x4E00, 0x9FFF)
+        added = {
+            "spelling": ("NFKC", "casefold"),
+            "alone": (kana, rare, common, (0xF900, 0xFAFF)),
+            "joined": ((0x0900, 0x0963), (0x0966, 0x0DFF)),
+        }
+    else:
+        return entry
+    return dataclasses.replace(entry, fields=entry.fields | added)
+
+
+def _store_formats(entry: Entry) -> Entry:
+    """Format 2 had only a `style`: a decimal mark, "ISO 8601" or a strptime pattern."""
+    if entry.kind not in ("number", "date"):
+        return entry
+    fields = dict(entry.fields)
+    style = str(fields.pop("style"))
+    settled = _number_format(style) if entry.kind == "number" else _date_format(style)
+    # A stray with digits may have been in the other notation.
+    settled["is_mixed"] = bool(re.search(r"\d[-/.,]\d", str(fields["strays"])))
+    format = Entry(f"{entry.kind}_format", settled)
+    return dataclasses.replace(entry, fields=fields | {"format": format})
+
+
+def _number_format(mark: str) -> dict[str, object]:
+    """Signs were dropped, so that "12%" was 12."""
+    return {
+        "decimal_marks": mark,
+        "thousands_marks": {".": ",", ",": "."}[mark],
+        "unit": "",
+        "hundred_percent": 100.0,
+        "largest_bare": None,
+    }
+
+
+def _date_format(style: str) -> dict[str, object]:
+    """A common pattern leaves only its order of day and month. Any other is kept."""
+    time = r"( %H:%M(:%S)?| %I:%M(:%S)? %p)?"
+    is_day_first = re.fullmatch(rf"%d([-/.])%m\1%[Yy]{time}", style)
+    is_month_first = re.fullmatch(rf"%m([-/])%d\1%[Yy]{time}", style)
+    days = "%Y[-/.]%m[-/.]%d|%d[- ]%[Bb][- ]%[Yy]|%[Bb] %d, %Y"
+    is_plain = re.fullmatch(f"({days}){time}", style)
+    is_common = is_day_first or is_month_first or is_plain or style == "ISO 8601"
+    return {
+        "day_first": "./-" if is_day_first else ".",
+        "month_first": "/-" if is_month_first else "",
+        "first_year": 1969,
+        "offset": 0,
+        "local_zones": (),
+        "pattern": "" if is_common else style,
+    }
+
+
 STEPS: dict[int, list[Step]] = {
     2: [_add_inputs],
+    3: [_store_spellings, _store_formats],
 }
 """For each format, the steps that lead to it from the one before, in order."""
 

@@ -299,12 +299,12 @@ def test_minus_one_as_a_class_draws_a_note_however_it_is_written():
         data_of("in.csv")
 
 
-def test_a_note_gives_the_flag_as_a_shell_takes_it(capsys):
+def test_a_refusal_gives_the_flag_as_a_shell_takes_it(capsys):
     days = [f"0{day}/0{day + 1}/2024" for day in range(1, 7)]
     write("in.csv", [["sent on", "topic"], *([day, ""] for day in days)])
     line = "suggest in.csv --label topic --count 1 --out out.csv"
-    assert main(line.split()) == 0
-    assert "Settle it with --kind 'sent on=%" in capsys.readouterr().err
+    assert main(line.split()) == 1
+    assert "Fit with --kind 'sent on=%" in capsys.readouterr().err
 
 
 def test_earlier_answers_are_no_evidence_without_their_confidence_either():

@@ -13,7 +13,6 @@ import pytest
 import ssljax
 from ssljax import Data
 from ssljax._linalg.matrix import to_dense
-from ssljax.features import parsing
 
 ROWS = range(40)
 START = datetime.date(2024, 1, 1)
@@ -118,10 +117,10 @@ def test_dates_as_people_type_them(style):
 
 def test_dates_that_fit_two_orders_are_not_guessed_in_silence():
     typed = ["01/02/2024", "02/01/2024", "03/01/2024"]
-    with pytest.warns(UserWarning, match="fit both %d/%m/%Y and %m/%d/%Y"):
-        assert read(typed)[1].argmax() == 0
+    with pytest.raises(ValueError, match="day could come first or second"):
+        read(typed)
+    assert read(typed, kinds={"c": "%d/%m/%Y"})[1].argmax() == 0
     assert read(typed, kinds={"c": "%m/%d/%Y"})[1].argmax() == 2
-    assert parsing.parse("1970-01-01T02:00+01:00", "ISO 8601") == 3600
 
 
 def test_neither_an_offset_nor_a_wild_value_hides_the_rest():
@@ -179,18 +178,18 @@ def test_later_tables_are_matched_by_name():
     assert np.flatnonzero(predicted != TRUTH).tolist() == [3]  # It has no age.
     with pytest.raises(ValueError, match="no column 'age'"):
         model.predict(frame.drop(columns="age"))
-    with pytest.warns(
-        UserWarning, match="'spend' was read as a number, but now holds 'lots'"
-    ):
+    with pytest.raises(ValueError, match="'spend' holds 'lots', which is no number"):
         model.predict(frame.assign(spend="lots"))
     by_row = jax.vmap(lambda row: model.predict_proba(row[None])[0])(DATA.x)
     np.testing.assert_allclose(by_row, model.predict_proba(frame), atol=1e-6)
 
 
-def test_raw_numbers_in_an_array_draw_a_warning():
+def test_raw_numbers_in_an_array_are_not_taken_for_encoded_ones():
     data = Data.from_table({"a": [0.5, 9.5], "y": [0, 1]}, "y")
-    with pytest.warns(UserWarning, match="taken as encoded"):
-        data.encoder.encode(np.array([[9.5]]))
+    for rows in np.array([[9.5]]), [[9.5]]:
+        with pytest.raises(ValueError, match="raw values or encoded ones"):
+            data.encoder.encode(rows)
+    assert data.encoder.encode(ssljax.as_matrix([[9.5]])).tolist() == [[9.5]]
 
 
 @pytest.mark.parametrize("notes", [{}, {"note": NOTES}], ids=["dense", "sparse"])
@@ -220,20 +219,10 @@ def test_two_domains_of_raw_tables():
 
 def test_a_point_that_may_separate_thousands_is_not_guessed_in_silence():
     typed, meant = ["950", "1.200", "12.000", "40"], [950, 1200, 12000, 40]
-    with pytest.warns(UserWarning, match="'1.200' in column 'c' was read as a frac"):
+    with pytest.raises(ValueError, match="could be a fraction or thousands"):
         read(typed)
-    with warnings.catch_warnings(action="error"):
-        x = read(typed, kinds={"c": "decimal-comma"})[1]
-        read([*typed, "2.5"])
-    np.testing.assert_allclose(x, read(meant)[1])
-
-
-def test_one_cell_does_not_change_how_the_others_are_read_in_silence():
-    encoder = Data.from_table({"c": ["13/01/2024", "14/02/2024"]}, [0, 1]).encoder
-    with pytest.warns(UserWarning, match="these rows by '%m/%d/%Y'"):
-        encoder.encode({"c": ["01/02/2024", "12/25/2024"]})
-    with warnings.catch_warnings(action="error"):
-        encoder.encode({"c": ["2024-02-01"]})
+    for kind, values in ("decimal-comma", meant), ("number", [950, 1.2, 12, 40]):
+        np.testing.assert_allclose(read(typed, kinds={"c": kind})[1], read(values)[1])
 
 
 def test_dates_as_programs_store_them():

@@ -147,6 +147,35 @@ def from_table(kind):
     )
 
 
+def typed_columns(kind):
+    """Columns whose formats settle something, and later cells that rely on that."""
+    rows = range(30)
+    table = {
+        "rate": [f"{row * 7 % 40}%" for row in rows],
+        "price": [f"${125 * row:,}" if row % 9 else "ask" for row in rows],
+        "weight": [f"{row},5 kg" for row in rows],
+        "sent": [f"{row % 12 + 1}/{row % 28 + 1}/24 3:05 PM EST" for row in rows],
+        "born": [f"{row % 28 + 1}.3.{50 + row}" for row in rows],
+        "code": [20240101 + row for row in rows],
+        "ticked": [["1", "2", "1,2", "1,2,3"][row % 4] for row in rows],
+        "open": [row % 3 == 0 for row in rows],
+    }
+    later = {
+        "rate": [0.12, "12,5 %"],
+        "price": ["4,500", "ASK"],
+        "weight": ["1.200", "2,125kg"],
+        "sent": ["03/11/2024 10:00", "Tue, 12 Mar 2024 15:05:09 +0100"],
+        "born": ["1.2.55", "12-Mar-01"],
+        "code": [20240229, "2024-01-05"],
+        "ticked": ["3, 1", 2.0],
+        "open": ["yes", 0],
+    }
+    labels = counts(0, 30)[1]
+    data = ssljax.Data.from_table(table, labels, kinds={"code": "%Y%m%d"})
+    model = ssljax.LogisticRegression(5).fit(data).model
+    return model, expectations(model, later)
+
+
 def from_treebank(kind):
     """Every built-in attribute and term, a lexicon, and words that are not ASCII."""
     tokens = [["The", "café", "opens", "at", "9:30"], ["猫", "SLEEP", "!"], ["Go"]]
@@ -186,6 +215,7 @@ MAKERS = {
     "parser": from_treebank,
     "word_vectors": word_vectors,
     "scaled": from_table,
+    "typed_columns": typed_columns,
     "ranges": from_table,
     "auto_table": from_table,
     "centered_auto": from_table,

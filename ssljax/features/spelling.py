@@ -1,0 +1,46 @@
+"""One spelling for texts that mean the same.
+
+Saved encoders name their steps, so a step never changes: add another.
+"""
+
+import decimal
+import functools
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from typing import Literal, TypeAlias
+
+Step: TypeAlias = Literal["NFKC", "casefold", "spaces", "numbers"]
+Spelling: TypeAlias = tuple[Step, ...]
+
+OF_TEXTS: Spelling = "NFKC", "casefold"
+OF_CATEGORIES: Spelling = (*OF_TEXTS, "spaces", "numbers")
+
+_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
+_MOST_DIGITS = 64
+
+
+def _plain_number(text: str) -> str:
+    if len(text) > _MOST_DIGITS or not _NUMBER.fullmatch(text):
+        return text
+    return f"{decimal.Decimal(text).normalize(decimal.Context(_MOST_DIGITS)):f}"
+
+
+_STEPS: dict[Step, Callable[[str], str]] = {
+    "NFKC": functools.partial(unicodedata.normalize, "NFKC"),
+    "casefold": str.casefold,
+    "spaces": lambda text: " ".join(text.split()),
+    "numbers": _plain_number,
+}
+
+
+def respell(texts: Iterable[str], spelling: Spelling) -> list[str]:
+    """The texts after each of the steps."""
+    for step in spelling:
+        texts = map(_STEPS[step], texts)
+    return list(texts)
+
+
+def category(value: object) -> str:
+    """One spelling for 3, 3.0 and "3", for True and "TRUE", for "Red" and " red"."""
+    return respell([str(value)], OF_CATEGORIES)[0]
