@@ -22,7 +22,7 @@ from ssljax.core.model import Model
 from ssljax.experiment.comparison import Comparison, Run
 from ssljax.inputs import labels
 from ssljax.inputs.data import Data
-from ssljax.supervised.seed_rules import SeededData
+from ssljax.supervised.seed_rules import is_seeded
 
 _Budgets = int | Sequence[int] | None
 
@@ -91,7 +91,7 @@ def compare(
         )
         if test is None:
             test, measured_on = target, "the target"
-    if isinstance(data, SeededData) and test is None:
+    if is_seeded(data) and test is None:
         warnings.warn(
             "The labels came from seed rules, so these scores show only how well the "
             "rules are learned. Pass test=(x, y) with true labels.",

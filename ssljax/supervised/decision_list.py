@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
+from typing import NamedTuple, SupportsIndex, overload
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from ssljax._base import stored
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree, static
 from ssljax._base.settings import Real, real
+from ssljax._base.types import Label
 from ssljax._linalg import chunks, matrix
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sparse import SparseMatrix
@@ -24,8 +25,74 @@ from ssljax.core.model import Model
 from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import labeled_proportions
 from ssljax.supervised.naive_bayes import class_mass
-from ssljax.supervised.rules import Rule, Rules
-from ssljax.supervised.seed_rules import column_names, rules_of
+from ssljax.supervised.names import check_readable, column_names
+from ssljax.supervised.seed_rules import rules_of
+
+_MOST_SHOWN = 20
+
+
+class Rule(NamedTuple):
+    """If a row has `feature`, and no earlier rule's, it gets `label`.
+
+    Attributes:
+        feature: Its name, or its column if no names were given.
+        label: The class that the rule predicts.
+        probability: The smoothed share of that class among the feature's rows.
+        count: The weight of the labeled rows that have the feature.
+        is_seed: Whether the rule was given rather than learned.
+    """
+
+    feature: Label
+    label: Label
+    probability: float
+    count: float  # type: ignore[assignment]
+    is_seed: bool
+
+
+class Rules(tuple[Rule, ...]):
+    """A tuple of rules that prints as a table, as do its slices.
+
+    `print` shows every rule; at a prompt, the first 20 appear.
+    """
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Rule: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Rules": ...
+    def __getitem__(self, index: SupportsIndex | slice) -> "Rule | Rules":
+        if isinstance(index, slice):
+            return Rules(super().__getitem__(index))
+        return super().__getitem__(index)
+
+    def __str__(self) -> str:
+        rows = [("", "feature", "label", "probability", "count", "")]
+        rows += [
+            (
+                str(rank),
+                _one_line(rule.feature),
+                _one_line(rule.label),
+                f"{rule.probability:.4f}",
+                f"{rule.count:.6g}",
+                "seed" if rule.is_seed else "",
+            )
+            for rank, rule in enumerate(self, 1)
+        ]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        line = "{:>{}}  {:<{}}  {:<{}}  {:>{}}  {:>{}}  {:<{}}"
+        return "\n".join(
+            line.format(*sum(zip(row, widths, strict=True), ())).rstrip()
+            for row in rows
+        )
+
+    def __repr__(self) -> str:
+        hidden = len(self) - _MOST_SHOWN
+        return str(self[:_MOST_SHOWN]) + (f"\n... {hidden} more" if hidden > 0 else "")
+
+
+def _one_line(name: Label) -> str:
+    """Quote a name that would be invisible or would break the table."""
+    text = str(name)
+    return text if text and text.isprintable() and text == text.strip() else repr(text)
 
 
 def strongest(x: Matrix, theta: jax.Array) -> jax.Array:
@@ -52,7 +119,7 @@ def strongest(x: Matrix, theta: jax.Array) -> jax.Array:
     return jax.lax.cond(owners[0] >= 0, by_row, nothing)
 
 
-def rule_strengths(counts: jax.Array, smoothing: Any) -> jax.Array:
+def rule_strengths(counts: jax.Array, smoothing: Real) -> jax.Array:
     """θ from class weights per feature, `[d, K]`; 0 for a feature that has none."""
     totals = counts.sum(1, keepdims=True)
     theta = (counts + smoothing) / (totals + counts.shape[1] * smoothing)
@@ -88,7 +155,7 @@ class DecisionListModel(Model):
             scores = jnp.where(tier.any(1, keepdims=True), tier, scores)
         return safe_log(scores)
 
-    def rules(self, feature_names: Iterable[Any] | None = None) -> Rules:
+    def rules(self, feature_names: Iterable[Label] | None = None) -> Rules:
         """The list: seed rules, then the others by falling probability and count.
 
         Args:
@@ -101,13 +168,13 @@ class DecisionListModel(Model):
         return self._ranked(feature_names)[1]
 
     def explain(
-        self, x: Any, feature_names: Iterable[Any] | None = None
+        self, x: object, feature_names: Iterable[Label] | None = None
     ) -> list[Rule | None]:
         """The rule that decides each row of `x`; `None` where no rule matches."""
-        x = matrix.side_by_side(self._features(x))
+        rows = matrix.to_host(matrix.side_by_side(self._features(x)))
         columns, rules = self._ranked(feature_names)
-        matches = scipy.sparse.coo_array(matrix.to_host(x)[:, columns] > 0)
-        first = np.full(x.shape[0], len(rules))
+        matches = scipy.sparse.coo_array(rows[:, columns] > 0)
+        first = np.full(rows.shape[0], len(rules))
         np.minimum.at(first, *matches.coords)
         with_default = [*rules, None]
         return [with_default[rank] for rank in first]
@@ -116,14 +183,12 @@ class DecisionListModel(Model):
     def _is_seed(self) -> np.ndarray:
         return np.isin(np.arange(self.theta.shape[-2]), self.seeds)
 
-    def _ranked(self, feature_names: Iterable[Any] | None) -> tuple[np.ndarray, Rules]:
+    def _ranked(
+        self, feature_names: Iterable[Label] | None
+    ) -> tuple[np.ndarray, Rules]:
         """The columns that have a rule, in order, and their rules."""
-        if np.ndim(self.status):
-            raise ValueError(
-                "This model holds a list for each fit. Select one with fits[i].model."
-            )
-        self._check_status()
-        names = column_names(feature_names, len(self.theta))
+        check_readable(self)
+        names = column_names("feature_names", feature_names, len(self.theta))
         theta, counts = np.asarray(self.theta), np.asarray(self.counts)
         best, label, is_seed = theta.max(1), theta.argmax(1), self._is_seed
         # Equally strong rules go by class first, because ties in `predict` do.
@@ -143,7 +208,7 @@ class DecisionListModel(Model):
 
 
 @pytree
-class DecisionList(Learner):
+class DecisionList(Learner[DecisionListModel]):
     r"""A ranked list of rules, each from one feature. Any positive value is present.
 
     With :math:`n_{fj}` the weight of the rows of class :math:`j` that have feature

@@ -24,7 +24,7 @@ _FLOOR = 1e-4
 
 
 @pytree
-class LinearDiscriminant(Learner):
+class LinearDiscriminant(Learner[LinearModel]):
     r"""Gaussian classes with one covariance. Under `EM`, it is a Gaussian mixture.
 
     With :math:`W` the weighted covariance within classes, of :math:`d` features,

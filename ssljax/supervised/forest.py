@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
 from ssljax._linalg.chunks import gather
-from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.matrix import HostMatrix, Matrix
 from ssljax._linalg.rows import MatrixRows
 from ssljax._runtime.callbacks import on_host
 from ssljax.core.abilities import Abilities
@@ -23,6 +23,8 @@ from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
 from ssljax.supervised.trees import Grove, Nodes
+
+A = TypeVar("A", jax.Array, np.ndarray)
 
 _FLOATS_PER_BLOCK = 2**20
 # This much of the class shares is mixed in, so that no class with a label gets 0.
@@ -55,20 +57,18 @@ class ForestModel(Model):
         roots = jnp.arange(trees, dtype=jnp.int32) * size
         children = (self.children + roots[:, None, None]).ravel()
         block = min(count, max(_FLOATS_PER_BLOCK // max(width, trees * classes), 1))
-        rows, starts = (
-            MatrixRows.of(x),
-            jnp.arange(block, dtype=jnp.int32)[:, None] * width,
-        )
+        rows = MatrixRows.of(x)
+        starts = jnp.arange(block, dtype=jnp.int32)[:, None] * width
 
         def of_block(numbers: jax.Array) -> jax.Array:
             values = jax.lax.stop_gradient(rows.take_dense(numbers)).ravel()
 
-            def descend(state: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
+            def descend(
+                state: tuple[jax.Array, jax.Array],
+            ) -> tuple[jax.Array, jax.Array]:
                 at = state[0]
-                is_above = gather(values, starts + gather(feature, at)) > gather(
-                    threshold, at
-                )
-                below = gather(children, 2 * at + is_above)
+                tested = gather(values, starts + gather(feature, at))
+                below = gather(children, 2 * at + (tested > gather(threshold, at)))
                 return jnp.maximum(below, at), (below > at).any()
 
             first = jnp.broadcast_to(roots, (block, trees)), jnp.array(True)
@@ -82,13 +82,13 @@ class ForestModel(Model):
         )
 
 
-def smoothed(proba: Any, prior: Any) -> Any:
+def smoothed(proba: A, prior: A) -> A:
     """A forest's probabilities, from the mean of its leaves and that of its roots."""
     return (1 - _SMOOTHING) * proba + _SMOOTHING * prior
 
 
 @pytree
-class Forest(Learner):
+class Forest(Learner[ForestModel]):
     """A random forest, or extremely randomized trees. **Its fit runs on the host.**
 
     scikit-learn grows the trees, in a callback. So it nests in `SelfTraining` and works
@@ -133,9 +133,11 @@ class Forest(Learner):
             jax.ShapeDtypeStruct((*shape, mass.shape[1]), mass.dtype),
         )
 
-        def grow(forest: Forest, x: Any, mass: Any, seed: Any) -> Nodes:
-            x = matrix.to_host(x)
-            values = x if isinstance(x, np.ndarray) else x.data
+        def grow(
+            forest: Forest, x: Matrix, mass: np.ndarray, seed: np.ndarray
+        ) -> Nodes[np.ndarray]:
+            rows = matrix.to_host(x)
+            values = rows if isinstance(rows, np.ndarray) else rows.data
             is_valid = (
                 np.isfinite(values).all()
                 and mass.min() >= 0
@@ -144,12 +146,12 @@ class Forest(Learner):
             )
             if not is_valid:  # A bad lane.
                 return Nodes(*(np.zeros(part.shape, part.dtype) for part in empty))
-            return forest.grow(x, mass, seed).nodes(mass.dtype, shape[1])
+            return forest.grow(rows, mass, seed).nodes(mass.dtype, shape[1])
 
         nodes = on_host(grow, empty, self, data.x, mass, jax.random.key_data(key))
         return supervised_fit(ForestModel(*nodes, schema=data.schema), data)
 
-    def grow(self, x: Any, mass: np.ndarray, seed: Any) -> Grove:
+    def grow(self, x: HostMatrix, mass: np.ndarray, seed: np.ndarray) -> Grove:
         """The trees of a NumPy or CSR matrix, given each row's weight in each class."""
         return Grove(
             x,

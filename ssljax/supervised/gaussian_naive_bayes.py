@@ -6,7 +6,6 @@ feature's mean is large beside its spread.
 """
 
 from dataclasses import KW_ONLY
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +20,7 @@ from ssljax.core.abilities import Abilities
 from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner
+from ssljax.core.model import Model
 from ssljax.core.rows import Rows
 from ssljax.supervised.naive_bayes import (
     ClassConditionalModel,
@@ -95,7 +95,7 @@ def _log_densities(
 
 
 @pytree
-class GaussianNaiveBayes(Learner):
+class GaussianNaiveBayes(Learner[GaussianNaiveBayesModel]):
     r"""Gaussian naive Bayes: a weighted mean and variance per feature and class.
 
     .. math::
@@ -138,22 +138,25 @@ class GaussianNaiveBayes(Learner):
         return self._estimate(data, *floors)
 
     def retrain(
-        self, data: Rows, key: jax.Array, previous: Any
+        self, data: Rows, key: jax.Array, previous: Model
     ) -> Fit[GaussianNaiveBayesModel]:
-        return self._estimate(data, previous.floor, previous.column_floor)
+        if isinstance(previous, GaussianNaiveBayesModel):
+            return self._estimate(data, previous.floor, previous.column_floor)
+        return self.train(data, key)
 
     def _estimate(
-        self, data: Rows, floor: jax.Array, column_floor: jax.Array
+        self, data: Rows, floor: jax.Array, column_floor: jax.Array | None
     ) -> Fit[GaussianNaiveBayesModel]:
         mass = class_mass(data)
         # A class without rows takes the pooled moments, which keep its scores finite.
         filled = jnp.where(mass.any(0), mass, mass.sum(1, keepdims=True))
         mean, variance = _class_moments(data.x, filled)
+        least = floor if column_floor is None else column_floor
         model = GaussianNaiveBayesModel(
             prior=class_prior(mass, self.prior_alpha),
             prior_alpha=self.prior_alpha,
             mean=mean.T,
-            variance=jnp.maximum(variance, column_floor).T,
+            variance=jnp.maximum(variance, least).T,
             floor=floor,
             column_floor=column_floor,
             schema=data.schema,
@@ -184,7 +187,9 @@ def _class_moments(x: Matrix, mass: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 @_class_moments.defjvp
 @at_full_precision
-def _class_moments_jvp(primals: Any, tangents: Any) -> Any:
+def _class_moments_jvp(
+    primals: tuple[Matrix, jax.Array], tangents: tuple[Matrix, jax.Array]
+) -> tuple[tuple[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]:
     # The shortcut would miss the effect of giving a row some mass in a second class.
     return jax.jvp(_moments_by_class, primals, tangents)
 

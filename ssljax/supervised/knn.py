@@ -2,7 +2,7 @@
 
 import abc
 from dataclasses import KW_ONLY
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from ssljax._base.pytree import pytree, static
 from ssljax._linalg import narrowing
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.neighbors import METRICS, nearest
+from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, Status
 from ssljax.core.learner import Learner
@@ -66,10 +67,9 @@ class NeighborModel(Model):
         return safe_log(self.poll(x))
 
     def widened(self, columns: np.ndarray, width: int) -> Self:
-        x: Any = self.x
-        return self.replace(
-            schema=self.schema.of_width(width), x=narrowing.widen(x, columns, width)
-        )
+        assert isinstance(self.x, SparseMatrix)  # Only sparse rows are narrowed.
+        x = narrowing.widen(self.x, columns, width)
+        return self.replace(schema=self.schema.of_width(width), x=x)
 
 
 @pytree
@@ -94,7 +94,7 @@ class KNNModel(NeighborModel):
 
 
 @pytree
-class KNN(Learner):
+class KNN(Learner[KNNModel]):
     r"""Let the `k` nearest labeled rows vote, each with its weight and soft target.
 
     .. math:: P(c \mid x) \propto \sum_{i \in N_k(x)} \beta_i \, t_{ic}

@@ -1,7 +1,7 @@
 """The model that every linear learner returns."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,8 @@ from ssljax._linalg.matrix import Matrix
 from ssljax.core.fit import has_failed
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
+
+_USUAL_STEPS = 30
 
 
 @pytree
@@ -46,16 +48,16 @@ class LinearModel(Model):
 
     may_pad = True
 
-    def decision_function(self, x: Any) -> jax.Array:
+    def decision_function(self, x: object) -> jax.Array:
         """The scores `x @ weights + intercept`, `[n, K]`, for `x` in any input form.
 
         Where `predict` would raise, so does this; under tracing it gives NaN.
         """
         if not checks.is_traced(self.status):
             self._check_status()
-        x = self._features(x)
+        features = self._features(x)
         with full_precision():
-            scores = self.scores(matrix.side_by_side(x))
+            scores = self.scores(matrix.side_by_side(features))
         return jnp.where(has_failed(self.status), jnp.nan, scores)
 
     def scores(self, x: Matrix) -> jax.Array:
@@ -87,6 +89,11 @@ def linear_model(
         seen=data.weight @ data.targets > 0,
         schema=data.schema,
     )
+
+
+def usual_passes(max_steps: int) -> int:
+    """A linear learner's `Abilities.passes`: most fits end well before their limit."""
+    return min(max(max_steps, 1), _USUAL_STEPS)
 
 
 def free_columns(array: jax.Array) -> jax.Array:

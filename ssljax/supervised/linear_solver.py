@@ -7,7 +7,7 @@ changing the problem, so their units and offsets do not slow it.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -78,7 +78,7 @@ class _Point(NamedTuple):
     scores: jax.Array
     value: jax.Array
     gradient: jax.Array  # In units of `scale`.
-    memory: Any
+    memory: optax.OptState
 
 
 def lbfgs(
@@ -98,7 +98,9 @@ def lbfgs(
     design, scale = problem.design, problem.scale
     directions = optax.scale_by_lbfgs(_MEMORY)
 
-    def visit(params: jax.Array, scores: jax.Array, memory: Any) -> Step[_Point]:
+    def visit(
+        params: jax.Array, scores: jax.Array, memory: optax.OptState
+    ) -> Step[_Point]:
         loss, residuals = jax.value_and_grad(problem.loss)(scores)
         (gradient,) = jax.linear_transpose(design.scores, params)(residuals)
         gradient = scale * gradient.at[:-1].add(2 * problem.l2 * params[:-1])
@@ -135,8 +137,14 @@ def lbfgs(
         return outcome._replace(converged=outcome.converged | stalled)
 
     first = visit(start, design.scores(start), directions.init(start))
-    fit: Fit[Any] = iterate(step, first, max_steps=max_steps, progress=progress)
-    return fit.replace(model=fit.model.params)
+    loop = iterate(step, first, max_steps=max_steps, progress=progress)
+    return loop.with_model(loop.model.params, loop.targets)
+
+
+class _Bracket(NamedTuple):
+    low: jax.Array
+    trial: jax.Array
+    high: jax.Array
 
 
 def _line_search(
@@ -153,8 +161,8 @@ def _line_search(
     def value_and_slope(length: jax.Array) -> tuple[jax.Array, jax.Array]:
         return jax.jvp(along, (length,), (one,))
 
-    def step(state: tuple[jax.Array, ...], _: jax.Array) -> Step[Any]:
-        low, length, high = state
+    def step(bracket: _Bracket, _: jax.Array) -> Step[_Bracket]:
+        low, length, high = bracket
         (height, slope), (_, curvature) = jax.jvp(value_and_slope, (length,), (one,))
         is_lower = height <= ceiling
         found = is_lower & (jnp.abs(slope) <= _FLAT_ENOUGH * descent)
@@ -164,10 +172,10 @@ def _line_search(
         limit = jnp.minimum(high, 16 * length)
         halfway = jnp.where(low > 0, (low + limit) / 2, limit / 8)
         length = jnp.where((low < newton) & (newton < limit), newton, halfway)
-        return Step((low, length, high), {}, converged=found)
+        return Step(_Bracket(low, length, high), {}, converged=found)
 
-    start = Step((0 * one, one, jnp.inf * one), {})
-    return iterate(step, start, max_steps=_SEARCH_STEPS).model[0]
+    start = Step(_Bracket(0 * one, one, jnp.inf * one), {})
+    return iterate(step, start, max_steps=_SEARCH_STEPS).model.low
 
 
 def with_derivatives(problem: LinearProblem, fit: Fit[jax.Array]) -> Fit[jax.Array]:
@@ -192,7 +200,9 @@ def _follow_minimum(
 
 @_follow_minimum.defjvp
 @at_full_precision
-def _follow_minimum_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+def _follow_minimum_jvp(
+    primals: tuple[LinearProblem, jax.Array], tangents: tuple[LinearProblem, jax.Array]
+) -> tuple[tuple[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]:
     params, zero = _follow_minimum(*primals)
     problem = primals[0]
     evaluate = jax.value_and_grad(LinearProblem.objective, argnums=1)

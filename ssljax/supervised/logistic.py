@@ -16,11 +16,16 @@ from ssljax.core.model import Model
 from ssljax.core.rows import Rows
 from ssljax.supervised import linear_solver
 from ssljax.supervised.centered import Centered
-from ssljax.supervised.linear import LinearModel, free_columns, linear_model
+from ssljax.supervised.linear import (
+    LinearModel,
+    free_columns,
+    linear_model,
+    usual_passes,
+)
 
 
 @pytree
-class LogisticRegression(Learner):
+class LogisticRegression(Learner[LinearModel]):
     r"""Logistic regression on weighted rows with soft targets.
 
     .. math::
@@ -64,7 +69,7 @@ class LogisticRegression(Learner):
             ignores_units=is_zero(self.l2),
             may_pad=True,
             may_narrow=True,
-            passes=30,
+            passes=usual_passes(self.max_steps),
         )
 
     def train(self, data: Rows, key: jax.Array) -> Fit[LinearModel]:

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Iterable
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,8 @@ from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.model import JointModel
 from ssljax.core.rows import Rows
 from ssljax.objectives.em import complete_log_likelihood
+
+J = TypeVar("J", bound=JointModel)
 
 # Stands for log 0, since a model holds only finite numbers. Its exponential is 0.
 _NEVER = -1e4
@@ -63,7 +65,7 @@ def class_prior(mass: jax.Array, prior_alpha: Real) -> jax.Array:
     return totals / totals.sum()
 
 
-def joint_fit(model: JointModel, data: Rows) -> Fit[Any]:
+def joint_fit(model: J, data: Rows) -> Fit[J]:
     """The `Fit` of a closed-form estimate, with the loss that it minimizes."""
     likelihood = complete_log_likelihood(
         model.log_joint(data.x), data.targets, weight=data.weight
@@ -112,7 +114,7 @@ class NaiveBayesModel(ClassConditionalModel):
 
 
 @pytree
-class NaiveBayes(Learner):
+class NaiveBayes(Learner[NaiveBayesModel]):
     r"""Multinomial naive Bayes, for word counts.
 
     .. math::
@@ -205,7 +207,7 @@ class BernoulliNaiveBayesModel(ClassConditionalModel):
 
 
 @pytree
-class BernoulliNaiveBayes(Learner):
+class BernoulliNaiveBayes(Learner[BernoulliNaiveBayesModel]):
     r"""Bernoulli naive Bayes. Any positive value counts as present.
 
     .. math::

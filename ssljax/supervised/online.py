@@ -1,8 +1,9 @@
 """Linear learners that update on one row at a time: perceptron, PA and MIRA."""
 
 import abc
+from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +25,7 @@ from ssljax.supervised.linear import (
     free_columns,
     linear_model,
     margin_sharpness,
+    usual_passes,
 )
 from ssljax.supervised.updates import perceptron_step, smallest_step
 from ssljax.supervised.visits import Visits
@@ -39,7 +41,7 @@ class _Visit(NamedTuple):
     heaviest: jax.Array  # The largest weight of any labeled row.
     squared_norm: jax.Array  # With 1 for the intercept.
 
-    def against_rivals(self, step_size: Any) -> jax.Array:
+    def against_rivals(self, step_size: Callable[[jax.Array], jax.Array]) -> jax.Array:
         """Move each true class up and the best other one down, by `step_size(lead)`."""
         classes = jnp.arange(len(self.scores))
         scores = jnp.where(self.seen, self.scores, -jnp.inf)
@@ -60,15 +62,26 @@ class _Visit(NamedTuple):
 
 
 class _State(NamedTuple):
-    weights: jax.Array  # As `Rows.orient` lays them out.
+    weights: jax.Array  # As `MatrixRows.orient` lays them out.
     intercept: jax.Array
     # For averaging, [n, K]: each row's steps, times the share of visits they last for.
     lasting_steps: jax.Array | None
     visits: Visits
 
 
+class _Epoch(NamedTuple):
+    """How far an epoch has come, and what it has learned and counted."""
+
+    position: jax.Array
+    weights: jax.Array
+    intercept: jax.Array
+    lasting_steps: jax.Array | None
+    mistakes: jax.Array
+    updates: jax.Array
+
+
 @pytree
-class OnlineLearner(Learner):
+class OnlineLearner(Learner[LinearModel]):
     """Starts from zero, and applies an update rule to each labeled row in turn."""
 
     _: KW_ONLY
@@ -77,7 +90,10 @@ class OnlineLearner(Learner):
     intercept: bool = settings.flag(True)
     progress: bool = settings.flag(False)
 
-    abilities = Abilities(may_pad=True, may_narrow=True, passes=10)
+    @property
+    def abilities(self) -> Abilities:
+        passes = usual_passes(self.max_steps)
+        return Abilities(may_pad=True, may_narrow=True, passes=passes)
 
     @abc.abstractmethod
     def _steps(self, visit: _Visit) -> jax.Array:
@@ -104,7 +120,9 @@ class OnlineLearner(Learner):
         return supervised_fit(model, data, loop)
 
 
-def _run(learner: OnlineLearner, data: Rows, key: jax.Array) -> Fit[Any]:
+def _run(
+    learner: OnlineLearner, data: Rows, key: jax.Array
+) -> Fit[tuple[jax.Array, jax.Array]]:
     """The epochs. The result's `model` is the weights and the intercept."""
     rows = MatrixRows.of(data.x)
     weight = jnp.where(data.labeled, data.weight, 0)
@@ -123,8 +141,8 @@ def _run(learner: OnlineLearner, data: Rows, key: jax.Array) -> Fit[Any]:
     def epoch(state: _State, number: jax.Array) -> Step[_State]:
         visits = state.visits.shuffle() if learner.shuffle else state.visits
 
-        def visit(carry: Any) -> Any:
-            position, (weights, intercept, lasting_steps), mistakes, updates = carry
+        def visit(carry: _Epoch) -> _Epoch:
+            position, weights, intercept, lasting_steps, mistakes, updates = carry
 
             def scored(position: jax.Array) -> tuple[jax.Array, jax.Array]:
                 scores = rows.dot(item(visits.order, position), weights) + intercept
@@ -164,16 +182,16 @@ def _run(learner: OnlineLearner, data: Rows, key: jax.Array) -> Fit[Any]:
             overflow = ~jnp.isfinite(scores + current.squared_norm).all()
             mistakes += jnp.where(overflow, jnp.nan, current.mistake())
             updates += (steps != 0).any()
-            return position + 1, (weights, intercept, lasting_steps), mistakes, updates
+            return _Epoch(
+                position + 1, weights, intercept, lasting_steps, mistakes, updates
+            )
 
-        start = jnp.int32(0), state[:3], jnp.zeros_like(heaviest), jnp.int32(0)
-        _, learned, mistakes, updates = jax.lax.while_loop(
-            lambda carry: carry[0] < visits.size, visit, start
-        )
-        metrics = {"objective": mistakes, "updates": updates}
-        weights, intercept, lasting_steps = learned
-        state = _State(weights, intercept, lasting_steps, visits)
-        return Step(state, metrics, converged=updates == 0)
+        zero = jnp.int32(0)
+        start = _Epoch(zero, *state[:3], jnp.zeros_like(heaviest), zero)
+        end = jax.lax.while_loop(lambda at: at.position < visits.size, visit, start)
+        state = _State(end.weights, end.intercept, end.lasting_steps, visits)
+        metrics = {"objective": end.mistakes, "updates": end.updates}
+        return Step(state, metrics, converged=end.updates == 0)
 
     no_steps = jnp.zeros_like(free_columns(targets))
     zeros = jnp.zeros((data.x.shape[1], no_steps.shape[1]), no_steps.dtype)
@@ -197,7 +215,7 @@ def _run(learner: OnlineLearner, data: Rows, key: jax.Array) -> Fit[Any]:
     if len(classes) > 2:
         places = jnp.argsort(classes)
         weights, intercept = weights[:, places], intercept[places]
-    return loop.replace(model=(weights, intercept))
+    return loop.with_model((weights, intercept), loop.targets)
 
 
 @pytree

@@ -3,21 +3,23 @@
 import dataclasses
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import scipy.sparse
 
 from ssljax._base import frames
 from ssljax._base.pytree import pytree, static
-from ssljax._base.types import Classes
-from ssljax._base.values import (
-    plain_list,
-)
+from ssljax._base.types import ArrayLike, Classes, Label
+from ssljax._base.values import plain_list
 from ssljax._linalg import matrix
-from ssljax.core.rows import Schema
+from ssljax.core.rows import Rows, Schema
 from ssljax.inputs import labels
 from ssljax.inputs.data import Data
+from ssljax.supervised.names import column_names
+
+# A mapping's keys are invariant, so `Label` would refuse a `dict[str, str]`.
+Feature = TypeVar("Feature", bound=Label)
 
 
 @pytree
@@ -36,7 +38,12 @@ class SeededData(Data):
     __repr__ = Data.__repr__
 
 
-def rules_of(data: Data) -> tuple[tuple[int, int], ...]:
+def is_seeded(data: Rows) -> bool:
+    """Whether rules gave the labels, so that scores on them show no accuracy."""
+    return isinstance(data, SeededData)
+
+
+def rules_of(data: Rows) -> tuple[tuple[int, int], ...]:
     """The seed rules of `data`, unless its columns or classes have been replaced."""
     if isinstance(data, SeededData) and data.rule_schema == data.schema:
         return data.rules
@@ -44,12 +51,12 @@ def rules_of(data: Data) -> tuple[tuple[int, int], ...]:
 
 
 def seed_data(
-    x: Any,
-    rules: Mapping[Any, Any],
+    x: object,
+    rules: Mapping[Feature, Label],
     *,
-    feature_names: Iterable[Any] | None = None,
-    weight: Any = None,
-    groups: Any = None,
+    feature_names: Iterable[Label] | None = None,
+    weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
 ) -> Data:
     """Build data whose only labels come from seed rules.
 
@@ -82,7 +89,7 @@ def seed_data(
     if feature_names is None and headers and {*rules} <= {*headers}:
         feature_names = headers
     joined = matrix.side_by_side(matrix.as_matrix(x))
-    names = column_names(feature_names, joined.shape[1])
+    names = column_names("feature_names", feature_names, joined.shape[1])
     classes, class_of = _classes(rules)
     columns = [_column(feature, names) for feature in rules]
     matches = scipy.sparse.csr_array(matrix.to_host(joined)[:, columns] > 0)
@@ -109,26 +116,7 @@ def seed_data(
     )
 
 
-def column_names(feature_names: Iterable[Any] | None, count: int) -> list[Any]:
-    """One plain Python name for each of `count` columns; by default, its number."""
-    if feature_names is None:
-        return list(range(count))
-    if isinstance(feature_names, str | Mapping | set | frozenset):
-        raise TypeError(
-            "feature_names must list the names in the order of the columns, as a "
-            f"vectorizer's get_feature_names_out() does; got a "
-            f"{type(feature_names).__name__}."
-        )
-    names = plain_list(feature_names)
-    if len(names) != count:
-        raise ValueError(
-            f"feature_names has {len(names)} names, but there are {count} columns. Use "
-            "the vocabulary of the training data."
-        )
-    return names
-
-
-def _classes(rules: Mapping[Any, Any]) -> tuple[Classes, list[int]]:
+def _classes(rules: Mapping[Feature, Label]) -> tuple[Classes, list[int]]:
     """The sorted labels of the rules, and each rule's position among them."""
     given = plain_list(rules.values())
     if any(isinstance(label, list | tuple | set | dict) for label in given):
@@ -145,7 +133,7 @@ def _classes(rules: Mapping[Any, Any]) -> tuple[Classes, list[int]]:
     return classes, [classes.index(label) for label in given]
 
 
-def _column(feature: Any, names: list[Any]) -> int:
+def _column(feature: Label, names: list[Label]) -> int:
     count = names.count(feature)
     if count == 1:
         return names.index(feature)

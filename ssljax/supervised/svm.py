@@ -2,16 +2,14 @@
 
 import functools
 from dataclasses import KW_ONLY
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from ssljax._base import settings
-from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
-from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.matrix import Matrix, to_dense
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax._runtime.derivatives import lane_by_lane
 from ssljax._runtime.interrupts import interruptible
@@ -24,12 +22,14 @@ from ssljax.supervised.linear import (
     free_columns,
     linear_model,
     margin_sharpness,
+    usual_passes,
 )
 from ssljax.supervised.svm_coordinate import coordinate_descent
 from ssljax.supervised.svm_interior import interior_point
 from ssljax.supervised.svm_multipliers import multipliers
+from ssljax.supervised.svm_problem import HingeProblem, uncentered
 
-# Up to this many columns, the interior-point method is about as fast as the other.
+# Up to this many columns, the interior-point method is cheap, and safe at any l2.
 _FEW_COLUMNS = 100
 # Past this order, its linear systems are too slow to fall back on, or to allow at all.
 _FALLBACK_ORDER = 1024
@@ -37,7 +37,7 @@ _LARGEST_ORDER = 8192
 
 
 @pytree
-class LinearSVM(Learner):
+class LinearSVM(Learner[LinearModel]):
     r"""The soft-margin linear SVM, one class against the rest, with a free intercept.
 
     For each class, with scores :math:`h_i = w \cdot x_i + b`, targets :math:`t_i` and
@@ -91,7 +91,7 @@ class LinearSVM(Learner):
             can_shard=self.solver in ("auto", "multipliers"),
             may_pad=True,
             may_narrow=True,
-            passes=30,
+            passes=usual_passes(self.max_steps),
         )
 
     def train(self, data: Rows, key: jax.Array) -> Fit[LinearModel]:
@@ -101,10 +101,12 @@ class LinearSVM(Learner):
         # A class with rows on one side only is solved by its intercept.
         has_positive, has_negative = (costs > 0).any(1).T
         costs *= (has_positive & has_negative)[:, None, None]
+        title = "LinearSVM" if self.progress else None
+        problem = HingeProblem(data.x, costs, self.tol, self.max_steps, title)
         if self.solver == "multipliers" or data.layout is not None:
-            fits = multipliers(data.x, costs, **self._options)
+            fits = multipliers(problem)
         else:
-            fits = lane_by_lane(LinearSVM._solve)(self, data.x, costs, key)
+            fits = lane_by_lane(self._solve)(problem, key)
         model = linear_model(
             fits.model[:, :-1].T,
             fits.model[:, -1] + has_positive - has_negative,
@@ -120,58 +122,53 @@ class LinearSVM(Learner):
         )
         return supervised_fit(model, data, loop)
 
-    @property
-    def _options(self) -> dict[str, Any]:
-        title = "LinearSVM" if self.progress else None
-        return {"max_steps": self.max_steps, "tol": self.tol, "progress": title}
-
-    def _solve(self, x: Matrix, costs: jax.Array, key: jax.Array) -> Fit[jax.Array]:
-        """One lane per class, whose model is the weights and then the intercept."""
-        if isinstance(x, SparseMatrix):
-            return self._solve_centered(x, costs, key)
+    def _solve(self, problem: HingeProblem, key: jax.Array) -> Fit[jax.Array]:
+        if isinstance(problem.x, SparseMatrix):
+            return self._solve_as_given(problem, key)
         # The intercept is free, so centering changes nothing but the conditioning.
-        row_cost = costs.sum(2).max(0)
-        mean = safe_divide(row_cost, row_cost.sum()) @ x
-        centered = jnp.where(row_cost[:, None] > 0, x - mean, 0)
-        fits = self._solve_centered(centered, costs, key)
-        return fits.replace(model=fits.model.at[:, -1].add(-fits.model[:, :-1] @ mean))
+        mean = problem.column_means(problem.x)
+        centered = jnp.where(problem.row_cost[:, None] > 0, problem.x - mean, 0)
+        return uncentered(self._solve_as_given(problem.replace(x=centered), key), mean)
 
-    def _solve_centered(
-        self, x: Matrix, costs: jax.Array, key: jax.Array
-    ) -> Fit[jax.Array]:
-        options = self._options
-        order = x.shape[1] if isinstance(x, SparseMatrix) else min(x.shape)
-
-        def newton(costs: jax.Array) -> Fit[jax.Array]:
-            if order == x.shape[1] or x.shape[1] <= _FEW_COLUMNS:
-                return interior_point(x, costs, **options)
-            # The weights lie in the span of the rows, which has fewer dimensions.
-            basis, coordinates = jnp.linalg.qr(jnp.asarray(x).T)
-            fits = interior_point(coordinates.T, costs, **options)
-            weights, intercept = fits.model[:, :-1], fits.model[:, -1:]
-            return fits.replace(model=jnp.hstack([weights @ basis.T, intercept]))
-
+    def _solve_as_given(self, problem: HingeProblem, key: jax.Array) -> Fit[jax.Array]:
+        order = _newton_order(problem.x)
         if self.solver == "interior_point" and order > _LARGEST_ORDER:
             raise ValueError(
                 f'solver="interior_point" would solve systems of order {order}, past '
                 f'its limit of {_LARGEST_ORDER}. Use solver="auto" for x of this shape.'
             )
-        is_narrow = self.solver == "auto" and x.shape[1] <= _FEW_COLUMNS
+        is_narrow = self.solver == "auto" and problem.x.shape[1] <= _FEW_COLUMNS
         if self.solver == "interior_point" or is_narrow:
-            return newton(costs)
-        fits = coordinate_descent(x, costs, key, **options)
-        if self.solver == "auto" and order <= _FALLBACK_ORDER:
-            stalled = fits.status == Status.MAX_STEPS
-            return jax.lax.cond(
-                stalled.any(),
-                interruptible(
-                    lambda: jax.vmap(_better)(
-                        fits, newton(costs * stalled[:, None, None])
-                    )
-                ),
-                lambda: fits,
-            )
-        return fits
+            return _newton(problem)
+        fits = coordinate_descent(problem, key)
+        if self.solver != "auto" or order > _FALLBACK_ORDER:
+            return fits
+        stalled = fits.status == Status.MAX_STEPS
+
+        @interruptible
+        def fall_back() -> Fit[jax.Array]:
+            rest = problem.replace(costs=problem.costs * stalled[:, None, None])
+            return jax.vmap(_better)(fits, _newton(rest))
+
+        return jax.lax.cond(stalled.any(), fall_back, lambda: fits)
+
+
+def _newton_order(x: Matrix) -> int:
+    """The order of the systems that `_newton` solves."""
+    if isinstance(x, SparseMatrix) or x.shape[1] <= _FEW_COLUMNS:
+        return x.shape[1]
+    return min(x.shape)
+
+
+def _newton(problem: HingeProblem) -> Fit[jax.Array]:
+    """The interior-point method, in as few dimensions as it can."""
+    if _newton_order(problem.x) == problem.x.shape[1]:
+        return interior_point(problem)
+    # The weights lie in the span of the rows, which has fewer dimensions.
+    basis, coordinates = jnp.linalg.qr(to_dense(problem.x).T)
+    fits = interior_point(problem.replace(x=coordinates.T))
+    weights, intercept = fits.model[:, :-1], fits.model[:, -1:]
+    return fits.replace(model=jnp.hstack([weights @ basis.T, intercept]))
 
 
 def _better(first: Fit[jax.Array], second: Fit[jax.Array]) -> Fit[jax.Array]:

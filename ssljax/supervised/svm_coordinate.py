@@ -10,19 +10,18 @@ that penalty vanishes at the solution: the method of multipliers. The few column
 dwarf the rest, and would stall the descent, are treated the same way.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from ssljax._base.numerics import safe_divide
-from ssljax._base.settings import Real
 from ssljax._linalg import matrix
-from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.rows import MatrixRows, item, with_item
 from ssljax._runtime.interrupts import interruptible
 from ssljax.core.fit import Fit
-from ssljax.core.loop import Step, iterate
+from ssljax.core.loop import Step
+from ssljax.supervised.svm_problem import HingeProblem, metrics_at_zero
 from ssljax.supervised.visits import Visits
 
 _MOST_LARGE_COLUMNS = 32
@@ -34,7 +33,7 @@ _FEWEST_VISITS = 2000
 _MOST_EPOCHS = 20
 
 
-class _Problem(NamedTuple):
+class _Shared(NamedTuple):
     """What all classes share."""
 
     rows: MatrixRows  # With the large columns shrunk.
@@ -47,7 +46,7 @@ class _Problem(NamedTuple):
 
 
 class _State(NamedTuple):
-    weights: jax.Array  # Of the shrunk columns, as `Rows.orient` lays them out.
+    weights: jax.Array  # Of the shrunk columns, as `MatrixRows.orient` lays them out.
     intercept: jax.Array
     duals: jax.Array  # [n]
     anchor: jax.Array  # Where the last epoch left the intercept and large columns.
@@ -56,29 +55,25 @@ class _State(NamedTuple):
     best_objective: jax.Array
 
 
-def coordinate_descent(
-    x: Matrix, costs: jax.Array, key: jax.Array, **options: Any
-) -> Fit[jax.Array]:
-    """Minimize half of `|w|^2` plus the hinge losses, for each of `C` classes in turn.
+class _Tally(NamedTuple):
+    """What a check has found in the rows so far."""
 
-    Args:
-        x: Features, `[n, d]`.
-        costs: Each row's cost as a positive and as a negative, `[C, n, 2]`.
-        key: Shuffles the rows.
-        **options: `max_steps`, `tol` and `progress`.
+    loss: jax.Array
+    gap: jax.Array
+    active: Visits
 
-    Returns:
-        One lane per class. The model is the weights, then the intercept.
-    """
-    row_cost = costs.sum(2).max(0)
+
+def coordinate_descent(problem: HingeProblem, key: jax.Array) -> Fit[jax.Array]:
+    """Solve the classes in turn. `key` shuffles the rows."""
+    x, row_cost = problem.x, problem.row_cost
     total = jnp.where(row_cost.any(), row_cost.sum(), 1)
-    mean_squares = matrix.squared(x).T @ (row_cost / total)
+    mean_squares = problem.column_means(matrix.squared(x))
     _, large = jax.lax.top_k(mean_squares, min(_MOST_LARGE_COLUMNS, x.shape[1] // 8))
     cap = jnp.maximum(0.1 * mean_squares.at[large].set(0).sum(), 1 / total)
     shrink = jnp.sqrt(cap / jnp.maximum(mean_squares[large], cap))
     scale = jnp.ones_like(mean_squares).at[large].set(shrink)
     x = matrix.map_entries(lambda values, _, columns: values * scale[columns], x)
-    problem = _Problem(
+    shared = _Shared(
         rows=MatrixRows.of(x),
         squared_norms=matrix.squared(x).sum(1),
         mean_squared_norm=mean_squares @ scale**2,
@@ -87,20 +82,12 @@ def coordinate_descent(
         scale=scale,
         cap=cap,
     )
-    return jax.lax.map(
-        interruptible(lambda cost: _descend(problem, cost, **options)), costs
-    )
+    descend = interruptible(lambda cost: _descend(problem, shared, cost))
+    return jax.lax.map(descend, problem.costs)
 
 
-def _descend(
-    problem: _Problem,
-    cost: jax.Array,
-    *,
-    max_steps: int,
-    tol: Real,
-    progress: str | None,
-) -> Fit[jax.Array]:
-    rows, squared_norms, mean_squared_norm, labeled, large, scale, cap = problem
+def _descend(problem: HingeProblem, shared: _Shared, cost: jax.Array) -> Fit[jax.Array]:
+    rows, squared_norms, mean_squared_norm, labeled, large, scale, cap = shared
     # The intercept acts as a constant feature of this square. A small one keeps it
     # steady, but it must still move when the rows are few or their costs tiny.
     intercept_rate = mean_squared_norm * (0.003 + 2 / jnp.maximum(labeled.size, 1))
@@ -108,7 +95,7 @@ def _descend(
     pull = jnp.append(1, 1 - scale[large] ** 2)
     # At a high cost, margins a rounding error short of 1 would dominate the objective.
     # Stretching the solution clears them, and adds at most half of tol otherwise.
-    stretch = 1 + tol / 4
+    stretch = 1 + problem.tol / 4
 
     def anchored(state: _State) -> jax.Array:
         return jnp.append(state.intercept, state.weights.ravel()[large])
@@ -122,7 +109,9 @@ def _descend(
     def epoch(_: jax.Array, state: _State) -> _State:
         active = state.active.shuffle()
 
-        def visit(position: jax.Array, carry: Any) -> Any:
+        def visit(
+            position: jax.Array, carry: tuple[jax.Array, ...]
+        ) -> tuple[jax.Array, ...]:
             weights, intercept, duals, old = carry
             row = item(active.order, position)
             new = best_dual(row, old, rows.dot(row, weights)[0] + intercept)
@@ -149,7 +138,7 @@ def _descend(
     def check(state: _State) -> Step[_State]:
         """Measure the duality gap on all labeled rows, and choose the active ones."""
 
-        def visit(position: jax.Array, carry: Any) -> Any:
+        def visit(position: jax.Array, carry: _Tally) -> _Tally:
             loss, gap, active = carry
             row = item(labeled.order, position)
             score = rows.dot(row, state.weights)[0] + state.intercept
@@ -160,9 +149,9 @@ def _descend(
             lower = best_dual(row, dual, score + _REST_MARGIN)
             upper = best_dual(row, dual, score - _REST_MARGIN)
             active = active.append(row, (lower != dual) | (upper != dual))
-            return loss + own, gap + (own + dual * score - gain), active
+            return _Tally(loss + own, gap + (own + dual * score - gain), active)
 
-        start = zero, zero, state.active._replace(size=jnp.int32(0))
+        start = _Tally(zero, zero, state.active._replace(size=jnp.int32(0)))
         loss, gap, active = jax.lax.fori_loop(0, labeled.size, visit, start)
         weights = state.weights.ravel() * scale
         penalty = jnp.square(weights).sum() / 2
@@ -176,7 +165,9 @@ def _descend(
         line = stretch * jnp.append(weights, state.intercept)
         line = jnp.where(objective == best, line, state.best_line)
         state = state._replace(active=active, best_line=line, best_objective=best)
-        return Step(state, {"objective": best, "gap": gap}, converged=gap <= tol)
+        return Step(
+            state, {"objective": best, "gap": gap}, converged=gap <= problem.tol
+        )
 
     def step(state: _State, _: jax.Array) -> Step[_State]:
         visits = jnp.maximum(2 * labeled.size, _FEWEST_VISITS)
@@ -193,11 +184,6 @@ def _descend(
         best_line=jnp.zeros(len(scale) + 1, cost.dtype),
         best_objective=zero + jnp.inf,
     )
-    metrics = {"objective": cost.sum(), "gap": zero + 1}
-    loop: Fit[Any] = iterate(
-        step,
-        Step(start, metrics, failed=~jnp.isfinite(intercept_rate)),
-        max_steps=max_steps,
-        progress=progress,
-    )
-    return loop.replace(model=loop.model.best_line)
+    overflowed = ~jnp.isfinite(intercept_rate)
+    loop = problem.iterate(step, Step(start, metrics_at_zero(cost), failed=overflowed))
+    return loop.with_model(loop.model.best_line, loop.targets)

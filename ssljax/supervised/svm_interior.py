@@ -14,22 +14,21 @@ where :math:`\lambda` is the share of the cost that the dual variable uses.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 
 from ssljax._base.numerics import safe_divide
-from ssljax._base.settings import Real
-from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.rows import MatrixRows, item, with_item
 from ssljax._runtime.interrupts import interruptible
 from ssljax.core.fit import Fit
-from ssljax.core.loop import Step, iterate
+from ssljax.core.loop import Step
+from ssljax.supervised.svm_problem import HingeProblem, metrics_at_zero, uncentered
 from ssljax.supervised.visits import Visits
 
-S = TypeVar("S")
+_Arrays = tuple[jax.Array, ...]
 
 _BLOCK_ROWS = 128
 # How much of the way to the nearest bound a step may go.
@@ -68,7 +67,7 @@ class _Block(NamedTuple):
         """What these values of lambda add to the weights and the intercept."""
         return (self.cost[0] * shares[0] - self.cost[1] * shares[1]) @ self.x
 
-    def direction(self, margin_change: Any, aims: jax.Array) -> jax.Array:
+    def direction(self, margin_change: jax.Array, aims: jax.Array) -> jax.Array:
         """The Newton direction of `point` that takes `products` to `aims`."""
         used, unused, surplus, loss = self.point
         wanted = 1 - self.margin - margin_change + aims[0] / used - aims[1] / unused
@@ -98,45 +97,52 @@ class _State(NamedTuple):
     steps_within_tol: jax.Array
 
 
-def interior_point(x: Matrix, costs: jax.Array, **options: Any) -> Fit[jax.Array]:
-    """Solve the problem of `coordinate_descent`, with its arguments and its result."""
-    row_cost = costs.sum(2).max(0)
-    share = safe_divide(row_cost, row_cost.sum())
-    mean = x.T @ share
-    labeled, rows = Visits.of(row_cost > 0), MatrixRows.of(x)
-    size = min(_BLOCK_ROWS, len(row_cost))
-    order = jnp.pad(labeled.order, (0, -len(row_cost) % size)).reshape(-1, size)
+class _Labeled(NamedTuple):
+    """The rows that count, to be read a block at a time."""
 
-    def fold(function: Callable[..., S], carry: S) -> S:
-        """Loop over `function(carry, number, x, chosen, is_row)` for each block."""
+    rows: MatrixRows
+    order: jax.Array  # [blocks, b]: their numbers, and then padding.
+    size: jax.Array
+    mean: jax.Array  # [d]
 
-        def block(number: jax.Array, carry: S) -> S:
-            chosen = item(order, number)
-            is_row = number * size + jnp.arange(size) < labeled.size
-            centered = jnp.where(is_row[:, None], rows.take_dense(chosen) - mean, 0)
-            padded = jnp.pad(centered, ((0, 0), (0, 1)), constant_values=1)
-            return function(carry, number, padded, chosen, is_row)
+    def fold(
+        self,
+        function: Callable[[_Arrays, jax.Array, jax.Array, jax.Array], _Arrays],
+        carry: _Arrays,
+        cost: jax.Array,
+    ) -> _Arrays:
+        """Loop over `function(carry, number, x, cost)`, with those of each `_Block`."""
+        length = self.order.shape[1]
 
-        return jax.lax.fori_loop(0, -(-labeled.size // size), block, carry)
+        def block(number: jax.Array, carry: _Arrays) -> _Arrays:
+            chosen = item(self.order, number)
+            is_row = number * length + jnp.arange(length) < self.size
+            x = jnp.where(is_row[:, None], self.rows.take_dense(chosen) - self.mean, 0)
+            x = jnp.pad(x, ((0, 0), (0, 1)), constant_values=1)
+            return function(carry, number, x, cost[chosen].T * is_row)
 
-    def solve(cost: jax.Array) -> Fit[jax.Array]:
-        fit = _follow_path(fold, cost, order.shape, len(mean), **options)
-        return fit.replace(model=fit.model.at[-1].add(-mean @ fit.model[:-1]))
+        return jax.lax.fori_loop(0, -(-self.size // length), block, carry)
 
-    return jax.lax.map(interruptible(solve), costs)
+
+def interior_point(problem: HingeProblem) -> Fit[jax.Array]:
+    """Solve the classes in turn."""
+    visits, count = Visits.of(problem.row_cost > 0), problem.x.shape[0]
+    length = min(_BLOCK_ROWS, count)
+    labeled = _Labeled(
+        rows=MatrixRows.of(problem.x),
+        order=jnp.pad(visits.order, (0, -count % length)).reshape(-1, length),
+        size=visits.size,
+        mean=problem.column_means(problem.x),
+    )
+    follow = interruptible(lambda cost: _follow_path(problem, labeled, cost))
+    return uncentered(jax.lax.map(follow, problem.costs), labeled.mean)
 
 
 def _follow_path(
-    fold: Callable[..., Any],
-    cost: jax.Array,
-    blocks: tuple[int, ...],
-    num_columns: int,
-    *,
-    max_steps: int,
-    tol: Real,
-    progress: str | None,
+    problem: HingeProblem, labeled: _Labeled, cost: jax.Array
 ) -> Fit[jax.Array]:
-    dtype, total_cost = cost.dtype, cost.sum()
+    dtype, num_columns, first = cost.dtype, len(labeled.mean), metrics_at_zero(cost)
+    total_cost = first["objective"]
     zero, zeros = jnp.zeros((), dtype), jnp.zeros(num_columns + 1, dtype)
     is_penalized = (jnp.arange(num_columns + 1) < num_columns).astype(dtype)
 
@@ -152,15 +158,16 @@ def _follow_path(
     def step(state: _State, number: jax.Array) -> Step[_State]:
         line = state.line
 
-        def read(point: jax.Array, x: jax.Array, chosen: Any, is_row: Any) -> _Block:
-            own = cost[chosen].T * is_row
+        def read(point: jax.Array, x: jax.Array, own: jax.Array) -> _Block:
             slack = jnp.maximum(safe_divide(mean_cost, own), 1)
             return _Block(x, own, slack, margins(x, line), point)
 
-        def assemble(carry: Any, index: jax.Array, *rows: Any) -> Any:
-            points, sums = carry
+        def assemble(
+            carry: _Arrays, index: jax.Array, x: jax.Array, own: jax.Array
+        ) -> _Arrays:
+            points, *sums = carry
             point = item(points, index) + state.length * item(state.directions, index)
-            block = read(point, *rows)
+            block = read(point, x, own)
             point = jnp.where((block.cost > 0) & (number > 1), point, block.start)
             block = block._replace(point=point)
             stiffness = (block.cost * block.curvature).sum(0)
@@ -171,11 +178,12 @@ def _follow_path(
                 (block.cost * jax.nn.relu(1 - block.margin)).sum(),
                 (block.cost * block.products).sum(),
             )
-            return with_item(points, index, point), jax.tree.map(jnp.add, sums, terms)
+            return with_item(points, index, point), *map(jnp.add, sums, terms)
 
         sums = jnp.diag(is_penalized), zeros, zeros, zero, zero
-        points, sums = fold(assemble, (state.points, sums))
-        hessian, force, pull, loss, products = sums
+        points, hessian, force, pull, loss, products = labeled.fold(
+            assemble, (state.points, *sums), cost
+        )
         residual = force - is_penalized * line
         objective = loss + is_penalized @ line**2 / 2
 
@@ -193,9 +201,11 @@ def _follow_path(
         # The predictor aims the products at 0. How far it gets sets the real aim.
         trial = newton(residual + pull)
 
-        def predict(carry: Any, index: jax.Array, *rows: Any) -> Any:
-            errors, overshoot, sums = carry
-            block = read(item(points, index), *rows)
+        def predict(
+            carry: _Arrays, index: jax.Array, x: jax.Array, own: jax.Array
+        ) -> _Arrays:
+            errors, overshoot, *sums = carry
+            block = read(item(points, index), x, own)
             direction = block.direction(margins(block.x, trial), jnp.zeros(2))
             error = direction[:2] * direction[2:]
             inverse = (
@@ -209,25 +219,29 @@ def _follow_path(
             return (
                 with_item(errors, index, jnp.concatenate([error, error])),
                 jnp.maximum(overshoot, block.overshoot(direction)),
-                jax.tree.map(jnp.add, sums, terms),
+                *map(jnp.add, sums, terms),
             )
 
-        errors, overshoot, (per_aim, correction, error) = fold(
-            predict, (state.directions, zero + 1, (zeros, zeros, zero))
+        errors, overshoot, per_aim, correction, error = labeled.fold(
+            predict, (state.directions, zero + 1, zeros, zeros, zero), cost
         )
         left = 1 - 1 / overshoot + safe_divide(error, products) / overshoot**2
         aim = jnp.clip(left, 0, 1) ** 3 * safe_divide(products, 2 * total_slack)
         change = newton(residual + pull + aim * per_aim - correction)
 
-        def correct(carry: Any, index: jax.Array, *rows: Any) -> Any:
+        def correct(
+            carry: _Arrays, index: jax.Array, x: jax.Array, own: jax.Array
+        ) -> _Arrays:
             directions, overshoot = carry
-            block = read(item(points, index), *rows)
+            block = read(item(points, index), x, own)
             aims = aim * block.slack - item(directions, index)[:2]
             direction = block.direction(margins(block.x, change), aims)
             overshoot = jnp.maximum(overshoot, block.overshoot(direction))
             return with_item(directions, index, jnp.nan_to_num(direction)), overshoot
 
-        directions, overshoot = fold(correct, (errors, zero + _STEP_SHARE))
+        directions, overshoot = labeled.fold(
+            correct, (errors, zero + _STEP_SHARE), cost
+        )
         # Rounding can leave the system indefinite. Then stay, and damp it more.
         solved = jnp.isfinite(overshoot + change.sum())
         length = jnp.where(solved, _STEP_SHARE / overshoot, 0)
@@ -240,15 +254,16 @@ def _follow_path(
             damping=jnp.where(solved, state.damping, 4 * state.damping),
             best_line=jnp.where(is_best, line, state.best_line),
             best_objective=jnp.minimum(objective, state.best_objective),
-            steps_within_tol=state.steps_within_tol + (gap <= tol),
+            steps_within_tol=state.steps_within_tol + (gap <= problem.tol),
         )
         metrics = {"objective": state.best_objective, "gap": gap}
         # A few steps more than needed are cheap, and gain digits in the weights.
-        enough = jnp.where(number < max_steps, 1 + _EXTRA_STEPS, 1)
+        enough = jnp.where(number < problem.max_steps, 1 + _EXTRA_STEPS, 1)
         overflowed = ~jnp.isfinite(jnp.trace(hessian)) & (number == 1)
         return Step(state, metrics, state.steps_within_tol >= enough, overflowed)
 
-    no_points = jnp.zeros((blocks[0], 4, 2, blocks[1]), dtype)
+    blocks, length = labeled.order.shape
+    no_points = jnp.zeros((blocks, 4, 2, length), dtype)
     start = _State(
         line=zeros,
         points=no_points,
@@ -259,11 +274,7 @@ def _follow_path(
         best_objective=total_cost,
         steps_within_tol=jnp.int32(0),
     )
-    loop: Fit[Any] = iterate(
-        step,
-        Step(start, {"objective": total_cost, "gap": zero + 1}),
-        max_steps=max_steps,
-        progress=progress,
-    )
+    loop = problem.iterate(step, Step(start, first))
     # At a high cost, margins a rounding error short of 1 would dominate the objective.
-    return loop.replace(model=loop.model.best_line * (1 + 64 * jnp.finfo(dtype).eps))
+    line = loop.model.best_line * (1 + 64 * jnp.finfo(dtype).eps)
+    return loop.with_model(line, loop.targets)

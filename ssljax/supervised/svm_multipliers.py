@@ -5,19 +5,19 @@ and then moves those to the slopes that it found. The rounding leaves no bias on
 have settled, so it need not be sharp, and L-BFGS can solve each round.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from ssljax._base.numerics import materialize, safe_divide
-from ssljax._base.settings import Real
-from ssljax._linalg.matrix import Matrix
+from ssljax._base.types import Flag
 from ssljax.core.fit import Fit, has_failed
-from ssljax.core.loop import Step, iterate
+from ssljax.core.loop import Step
 from ssljax.supervised import linear_solver
 from ssljax.supervised.centered import Centered
+from ssljax.supervised.svm_problem import HingeProblem
 
 _STEPS_PER_ROUND = 100
 _ROUND_TOL = 1e-3
@@ -29,16 +29,13 @@ class _State(NamedTuple):
     duals: jax.Array  # [2, n, k]: as shares of each row's cost, positive and negative.
 
 
-def multipliers(
-    x: Matrix, costs: jax.Array, *, max_steps: int, tol: Real, progress: str | None
-) -> Fit[jax.Array]:
-    """Solve all classes at once, with the arguments of `coordinate_descent`."""
-    costs = costs.transpose(2, 1, 0)
-    weight = costs.sum(0).max(1)
-    design = Centered.of(x, weight)
+def multipliers(problem: HingeProblem) -> Fit[jax.Array]:
+    """Solve all classes at once."""
+    costs, weight = problem.costs.transpose(2, 1, 0), problem.row_cost
+    design = Centered.of(problem.x, weight)
     scale = linear_solver.step_scale(design.spread(weight), weight.sum(), 0.5)
 
-    def report(state: _State, failed: Any) -> Step[_State]:
+    def report(state: _State, failed: Flag) -> Step[_State]:
         hinges = jax.nn.relu(_shortfalls(design.scores(state.params)))
         norm = jnp.square(state.params[:-1]).sum(0) / 2
         objective = norm + (costs * hinges).sum((0, 1))
@@ -48,7 +45,7 @@ def multipliers(
         dual -= jnp.abs(pull[-1] * state.params[-1])
         gap = safe_divide(objective - dual, objective)
         metrics = {"objective": objective, "gap": gap}
-        return Step(state, metrics, converged=(gap <= tol).all(), failed=failed)
+        return Step(state, metrics, converged=(gap <= problem.tol).all(), failed=failed)
 
     def step(state: _State, number: jax.Array) -> Step[_State]:
         sharpness = jnp.minimum(number.astype(costs.dtype), _MOST_SHARPNESS)
@@ -64,10 +61,10 @@ def multipliers(
 
     zeros = jnp.zeros((len(scale), costs.shape[2]), costs.dtype), jnp.zeros_like(costs)
     start = report(_State(*materialize(zeros)), False)
-    fit: Fit[Any] = iterate(step, start, max_steps=max_steps, progress=progress)
-    weights, intercept = design.split(fit.model.params)
-    history = jax.tree.map(jnp.transpose, fit.history)
-    return fit.replace(model=jnp.vstack([weights, intercept]).T, history=history)
+    loop = problem.iterate(step, start)
+    lines = jnp.vstack(design.split(loop.model.params)).T
+    history = jax.tree.map(jnp.transpose, loop.history)
+    return Fit.without_targets(lines, loop.status, loop.num_steps, history)
 
 
 def _shortfalls(scores: jax.Array) -> jax.Array:

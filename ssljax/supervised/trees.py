@@ -1,28 +1,25 @@
 """Decision trees that scikit-learn grows on the host, as plain arrays."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse
 
+from ssljax._linalg.matrix import HostMatrix
+
+A = TypeVar("A")
+
 _MOST_DENSE_ENTRIES = 2**24
 
 
-class Nodes(NamedTuple):
-    """The nodes of some trees. Node 0 is the root, and a leaf is its own child.
+class Nodes(NamedTuple, Generic[A]):
+    """The nodes of some trees: the fields of `ForestModel`, which describes them."""
 
-    Attributes:
-        feature: The column that each node tests, `[trees, nodes]`.
-        threshold: A value above it goes to the second child, `[trees, nodes]`.
-        children: `[trees, nodes, 2]`.
-        shares: The class shares of the node's rows, `[trees, nodes, K]`.
-    """
-
-    feature: Any
-    threshold: Any
-    children: Any
-    shares: Any
+    feature: A
+    threshold: A
+    children: A
+    shares: A
 
 
 class Grove:
@@ -30,16 +27,16 @@ class Grove:
 
     def __init__(
         self,
-        x: Any,
+        x: HostMatrix,
         mass: np.ndarray,
-        seed: Any,
+        seed: np.ndarray,
         *,
         trees: int,
         columns: float | None,
         random_cuts: bool,
         max_leaves: int,
     ) -> None:
-        """`x` is a NumPy or CSR array, and `mass` each row's weight in each class."""
+        """`mass` is each row's weight in each class, `[n, K]`."""
         import sklearn
         from sklearn.tree import DecisionTreeRegressor
 
@@ -85,7 +82,7 @@ class Grove:
                 )
                 self._trees.append(tree.tree_)
 
-    def proba(self, x: Any) -> np.ndarray:
+    def proba(self, x: HostMatrix) -> np.ndarray:
         """The mean of the trees' class shares, `[n, K]`."""
         x, proba = self._prepared(x, "csr"), np.zeros((x.shape[0], self._num_classes))
         total = np.zeros((len(proba), len(self._classes)))
@@ -94,7 +91,9 @@ class Grove:
         proba[:, self._classes] = total
         return proba / len(self._trees)
 
-    def nodes(self, dtype: Any, size: int | None = None) -> Nodes:
+    def nodes(
+        self, dtype: np.typing.DTypeLike, size: int | None = None
+    ) -> Nodes[np.ndarray]:
         """With room for `size` nodes a tree; by default, for those of the largest."""
         shape = len(self._trees), size or max(tree.node_count for tree in self._trees)
         nodes = Nodes(
@@ -118,17 +117,17 @@ class Grove:
             shares[:, self._classes] = tree.value[:, :, 0]
         return nodes
 
-    def _prepared(self, x: Any, sparse_format: str) -> Any:
+    def _prepared(self, x: HostMatrix, sparse_format: str) -> HostMatrix:
         x = x[:, self._columns]
         x = (x - self._center if self._center.any() else x) * self._scale
-        if scipy.sparse.issparse(x) and math.prod(x.shape) > _MOST_DENSE_ENTRIES:
+        if not isinstance(x, np.ndarray) and math.prod(x.shape) > _MOST_DENSE_ENTRIES:
             x = x.asformat(sparse_format).astype(np.float32).sorted_indices()
             x.indices, x.indptr = x.indices.astype(np.int32), x.indptr.astype(np.int32)
             return x
-        x = x.toarray() if scipy.sparse.issparse(x) else x
+        x = x if isinstance(x, np.ndarray) else x.toarray()
         return np.ascontiguousarray(x.clip(-3e38, 3e38), np.float32)
 
 
-def _flat(bounds: Any) -> np.ndarray:
-    bounds = bounds.toarray() if scipy.sparse.issparse(bounds) else bounds
+def _flat(bounds: np.ndarray | scipy.sparse.coo_array) -> np.ndarray:
+    bounds = bounds if isinstance(bounds, np.ndarray) else bounds.toarray()
     return bounds.ravel().astype(float)

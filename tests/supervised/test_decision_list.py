@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ssljax import Data, DecisionList, seed_data
-from ssljax.supervised.rules import Rule, Rules
+from ssljax.supervised.decision_list import Rule, Rules
 from ssljax.testing import check_learner
 
 NAMES = ["life", "steel", "leaf", "unseen"]
