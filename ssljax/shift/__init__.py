@@ -1,12 +1,11 @@
 """Learning under bias: importance weights, label shift and feature transfer."""
 
-from ssljax.shift.diagnosis import diagnose
+from ssljax.shift.diagnosis import Diagnosis, diagnose
 from ssljax.shift.domain_classifier import DomainClassifier
 from ssljax.shift.kliep import KLIEP
 from ssljax.shift.kmm import KMM
 from ssljax.shift.perplexity import Perplexity
 from ssljax.shift.reduced_density import ReducedDensity
-from ssljax.shift.report import Diagnosis
 from ssljax.shift.robust import (
     Clip,
     Flatten,

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,8 @@ from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
-from ssljax._linalg import matrix, narrowing
+from ssljax._base.types import Label
+from ssljax._linalg import narrowing
 from ssljax._linalg.matrix import Matrix
 from ssljax._runtime.interrupts import interruptible
 from ssljax.core.abilities import Abilities
@@ -26,6 +27,7 @@ from ssljax.shift import columns
 from ssljax.shift.domains import Domains, ShiftLearner, source_labels_only
 from ssljax.supervised.linear import LinearModel
 from ssljax.supervised.logistic import LogisticRegression
+from ssljax.supervised.names import check_readable, column_names
 from ssljax.supervised.online import Perceptron
 
 # Scores are scaled to this spread when the intercept is set, so that soft shares are
@@ -47,9 +49,12 @@ class AdaptedSCLModel(LinearModel):
     pivot_columns: jax.Array = stored.integers("pivots", at_least=-1, below="d")
     heir_columns: jax.Array = stored.integers("pivots heirs", at_least=-1, below="d")
 
-    def correspondences(self, names: Any = None) -> dict[Any, list[Any]]:
+    def correspondences(
+        self, names: Iterable[Label] | None = None
+    ) -> dict[Label, list[Label]]:
         """For each pivot, the features that inherit its weight: by name or number."""
-        names = columns.readable_names(self, names)
+        check_readable(self)
+        names = column_names("names", names, sum(self.schema.columns))
         pairs = zip(
             self.pivot_columns.tolist(), self.heir_columns.tolist(), strict=True
         )
@@ -71,7 +76,7 @@ class AdaptedSCLModel(LinearModel):
 
 
 @pytree
-class AdaptedSCL(ShiftLearner):
+class AdaptedSCL(ShiftLearner[AdaptedSCLModel]):
     """Pass a perceptron's largest weights on to the target features that go with them.
 
     1. Keep the features that occur in both domains: for steps 2 and 3, and with
@@ -121,7 +126,12 @@ class AdaptedSCL(ShiftLearner):
 
     @property
     def abilities(self) -> Abilities:
-        return Abilities(may_pad=True, may_narrow=True, passes=5 * self.num_pivots)
+        return Abilities(
+            uses_unlabeled=True,
+            may_pad=True,
+            may_narrow=True,
+            passes=5 * self.num_pivots,
+        )
 
     def train(self, data: Rows, key: jax.Array) -> Fit[AdaptedSCLModel]:
         domains, size = Domains.of(data), data.x.shape[1]
@@ -185,5 +195,5 @@ class AdaptedSCL(ShiftLearner):
 
 
 def _shared(domains: Domains) -> jax.Array:
-    x = matrix.side_by_side(domains.x)
-    return (columns.rows_with_feature(x, domains.source, domains.target) > 0).all(0)
+    counts = columns.rows_with_feature(domains.x, domains.source, domains.target)
+    return (counts > 0).all(0)

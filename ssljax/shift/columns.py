@@ -1,16 +1,13 @@
-"""What the learners that rewrite `x` share: edits of columns, and their names."""
+"""What the learners that rewrite `x` share: choices and edits of columns."""
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features, Matrix
-from ssljax.core.model import Model
 
 
 def per_view(x: Features, array: jax.Array) -> list[tuple[Matrix, jax.Array]]:
@@ -49,26 +46,3 @@ def best_columns(scores: jax.Array, count: int) -> jax.Array:
 def as_mask(columns: jax.Array, size: int) -> jax.Array:
     """The result of `best_columns` as a boolean mask, `[size]`."""
     return jnp.zeros(size, bool).at[columns].max(columns >= 0)
-
-
-def column_names(names: Any, size: int) -> list[Any]:
-    """The user's name for each column; its number if `names` is `None`."""
-    if names is None:
-        return list(range(size))
-    array = np.asarray(names, object)
-    if array.shape != (size,):
-        raise ValueError(
-            f"names has shape {array.shape}, but x has {size} columns. Pass one name "
-            "per column, in order, as a vectorizer's get_feature_names_out() gives."
-        )
-    return array.tolist()
-
-
-def readable_names(model: Model, names: Any) -> list[Any]:
-    """`column_names` for a model, which must come from one fit that succeeded."""
-    if np.ndim(model.status):
-        raise ValueError(
-            "This is a stack of models, as from a sweep. Select one with fits[i].model."
-        )
-    model._check_status()
-    return column_names(names, sum(model.schema.columns))

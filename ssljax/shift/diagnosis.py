@@ -1,7 +1,9 @@
 """How far apart two domains are, and in what way."""
 
 import dataclasses
-from typing import Any, NamedTuple
+import textwrap
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._base.types import Label
 from ssljax._linalg import matrix
 from ssljax._runtime.interrupts import interruptible
 from ssljax._runtime.programs import compiled
@@ -17,35 +20,157 @@ from ssljax.core.folds import cross_fit
 from ssljax.core.rows import Rows
 from ssljax.core.staging import flattened, tame_absent_rows
 from ssljax.estimate.proportions import labeled_proportions
-from ssljax.features.scaling import Standardize, choose_scaling
-from ssljax.shift import columns
+from ssljax.features.scaling import Standardize, TfIdf, choose_scaling
 from ssljax.shift.domain_classifier import DomainClassifier
-from ssljax.shift.domains import Domains, source_labels_only
+from ssljax.shift.domains import Domains, domain_weights, source_labels_only
 from ssljax.shift.label_shift import LabelShift, estimate_proportions
-from ssljax.shift.report import Diagnosis
 from ssljax.shift.robust import effective_sample_size, normalize
 from ssljax.supervised.logistic import LogisticRegression
+from ssljax.supervised.names import column_names
 
 _FOLDS = 5
 _LEARNER = LogisticRegression(0.05, tol=1e-3)  # For rows of about unit length.
 # A feature is missing from a domain if this many of its rows were expected to have it.
 _EXPECTED_ROWS = 5
 _LISTED = 10
+# An accuracy within this many standard errors of a half is chance.
+_CHANCE = 3
+# Past this accuracy, most of the target lies where the source has almost no rows.
+_APART = 0.9
+
+_TITLES = {"none": "no bias", "distribution bias": "domains that barely overlap"}
+_READINGS = {
+    "none": (
+        "These tests cannot tell the domains apart.",
+        "a plain source model, or ssljax.Auto.",
+    ),
+    "class imbalance": (
+        "A change in P(Y) explains the difference: with the classes reweighted, the "
+        "domains look alike.",
+        "ssljax.LabelShift.",
+    ),
+    "sampling bias": (
+        "P(X) differs, but the source covers the target, as it would if it were a "
+        "biased sample of it.",
+        "ssljax.ImportanceWeighted, or EM on the target rows.",
+    ),
+    "distribution bias": (
+        "Much of the target lies where the source has no rows, so no weighting can "
+        "stand in for it, and the estimated class proportions may be far off. Nothing "
+        "shows that P(Y | X) is the same there, so allow for distribution bias.",
+        "ssljax.SCL, ssljax.SelfTraining with class_proportions, or ssljax.Auto.",
+    ),
+}
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """How two domains differ. Printing it gives a report.
+
+    Attributes:
+        source_rows: How many rows of positive weight the source has.
+        target_rows: Likewise.
+        domain_accuracy: Of a classifier that tells the domains apart on held-out rows,
+            both domains counting alike. 0.5 is chance.
+        remaining_accuracy: The same, once the source's classes are weighted to the
+            target's estimated proportions.
+        standard_error: Of `domain_accuracy`, were the domains alike.
+        effective_sample_size: Of the source under that classifier's weights.
+        source_proportions: Each class's share of the labeled source rows.
+        target_proportions: The estimate of `LabelShift`'s EM.
+        source_only: Features that the target lacks though five of its rows would be
+            expected to have them, the most frequent first.
+        target_only: Likewise.
+        differences: The ten features whose means differ most, each with the target's
+            mean less the source's, in standard deviations.
+    """
+
+    source_rows: int
+    target_rows: int
+    domain_accuracy: float
+    remaining_accuracy: float
+    standard_error: float
+    effective_sample_size: float
+    source_proportions: dict[Label, float]
+    target_proportions: dict[Label, float]
+    source_only: list[Label]
+    target_only: list[Label]
+    differences: list[tuple[Label, float]]
+
+    @property
+    def kind(self) -> str:
+        """`"none"`, `"class imbalance"`, `"sampling bias"` or `"distribution bias"`.
+
+        The last means only that the domains barely overlap, so that a change in
+        P(y | x), which the term denotes, must be allowed for. No test here shows one.
+        """
+        chance = 0.5 + _CHANCE * self.standard_error
+        if self.domain_accuracy >= _APART and self.remaining_accuracy >= _APART:
+            return "distribution bias"
+        if self.domain_accuracy <= chance:
+            return "none"
+        explained = self.remaining_accuracy - 0.5 <= (self.domain_accuracy - 0.5) / 2
+        if explained and self.remaining_accuracy <= chance:
+            return "class imbalance"
+        return "sampling bias"
+
+    def __repr__(self) -> str:
+        reading, advice = _READINGS[self.kind]
+        proportions = (
+            f"{label!r} {share:.0%} to {self.target_proportions[label]:.0%}"
+            for label, share in self.source_proportions.items()
+        )
+        differences = (f"{name!r} {size:+.2f}" for name, size in self.differences)
+        figures = [
+            f"Rows: {self.source_rows} source, {self.target_rows} target",
+            f"Domain classifier accuracy: {self.domain_accuracy:.1%} (chance is 50% ± "
+            f"{self.standard_error:.1%}); {self.remaining_accuracy:.1%} with the "
+            "classes reweighted",
+            f"Effective sample size: {self.effective_sample_size:.0f} source rows",
+            "Class proportions, source to target (estimated): "
+            + ", ".join(proportions),
+            f"Features in the source only: {_listed(self.source_only)}",
+            f"Features in the target only: {_listed(self.target_only)}",
+            "Features that differ most (target less source, in standard deviations): "
+            + ", ".join(differences),
+        ]
+        verdict = [
+            f"The evidence fits: {_TITLES.get(self.kind, self.kind)}. {reading}",
+            f"Try: {advice}",
+            "A change in P(Y | X) cannot be seen without target labels, so "
+            "distribution bias and problem bias are neither shown nor ruled out. Label "
+            "a few target rows to check.",
+        ]
+        return "\n".join(
+            textwrap.fill(line, 88, subsequent_indent="  ")
+            for line in [*figures, "", *verdict]
+        )
+
+
+def _listed(names: list[Label]) -> str:
+    if not names:
+        return "none"
+    more = ", ..." if len(names) > _LISTED else ""
+    return f"{len(names)} ({', '.join(map(repr, names[:_LISTED]))}{more})"
 
 
 class _Evidence(NamedTuple):
-    accuracy: Any
-    remaining_accuracy: Any
-    standard_error: Any
-    effective_sample_size: Any
-    source_proportions: Any
-    target_proportions: Any
-    frequencies: Any  # [2, d]: the share of each domain's rows that have a feature.
-    differences: Any  # [d]: the target's mean less the source's, in pooled deviations.
+    accuracy: jax.Array
+    remaining_accuracy: jax.Array
+    standard_error: jax.Array
+    effective_sample_size: jax.Array
+    source_proportions: jax.Array
+    target_proportions: jax.Array
+    frequencies: (
+        jax.Array
+    )  # [2, d]: the share of each domain's rows that have a feature.
+    differences: (
+        jax.Array
+    )  # [d]: the target's mean less the source's, in pooled deviations.
 
 
 def diagnose(
-    data: Rows, names: Any = None, *, key: jax.Array | None = None
+    data: Rows, names: Iterable[Label] | None = None, *, key: jax.Array | None = None
 ) -> Diagnosis:
     """Measure how the target differs from the source. Print the result for a report.
 
@@ -71,20 +196,19 @@ def diagnose(
     check_fit(LabelShift(_LEARNER), data)
     data = source_labels_only(as_working_type(data))
     data = dataclasses.replace(data, x=matrix.side_by_side(data.x))
-    names = columns.column_names(names, data.x.shape[1])
+    names = column_names("names", names, data.x.shape[1])
     scaling = choose_scaling(matrix.to_host(data.x), data.weight)
     found = jax.device_get(_measure(data, scaling, checks.random_key(key)))
 
-    domains = Domains.of(data)
-    sizes = [int(np.count_nonzero(side)) for side in (domains.source, domains.target)]
+    sizes = [int(np.count_nonzero(side)) for side in domain_weights(data)]
 
-    def only_in(side: int) -> list[Any]:
+    def only_in(side: int) -> list[Label]:
         own, other = found.frequencies[side], found.frequencies[1 - side]
         expected = own * min(sizes)
         lone = np.flatnonzero((other == 0) & (expected >= _EXPECTED_ROWS - 1e-3))
         return [names[j] for j in lone[np.argsort(-own[lone], kind="stable")]]
 
-    def by_class(shares: np.ndarray) -> dict[Any, float]:
+    def by_class(shares: np.ndarray) -> dict[Label, float]:
         return dict(zip(data.classes, shares.tolist(), strict=True))
 
     largest = np.argsort(-abs(found.differences), kind="stable")[:_LISTED]
@@ -104,7 +228,7 @@ def diagnose(
 
 
 @compiled
-def _measure(data: Rows, scaling: Any, key: jax.Array) -> _Evidence:
+def _measure(data: Rows, scaling: TfIdf | Standardize, key: jax.Array) -> _Evidence:
     with full_precision():
         x = scaling(data.x)
         raw, scaled = Domains.of(data), dataclasses.replace(data, x=x)

@@ -16,7 +16,7 @@ from ssljax.core.folds import cross_fit
 from ssljax.core.learner import Learner, check_base
 from ssljax.estimate.calibration import calibrate
 from ssljax.shift.domains import Domains
-from ssljax.shift.estimator import Estimate, WeightEstimator
+from ssljax.shift.estimator import USUAL_PASSES, Estimate, WeightEstimator
 from ssljax.supervised.logistic import LogisticRegression
 
 _LOGISTIC = LogisticRegression(tol=1e-3, max_steps=100)
@@ -65,7 +65,9 @@ class DomainClassifier(WeightEstimator):
 
     @property
     def abilities(self) -> Abilities:
-        return abilities_of(self.learner)
+        inner = abilities_of(self.learner)
+        passes = USUAL_PASSES if math.isfinite(inner.passes) else math.inf
+        return dataclasses.replace(inner, passes=passes)
 
     def requirements(self, domains: Domains) -> Iterable[Requirement]:
         return self.learner.requirements(domains.as_data())

@@ -1,8 +1,7 @@
 """Which rows are from the source domain, and which from the target."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -13,34 +12,26 @@ from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree, static
 from ssljax._linalg import matrix
-from ssljax._linalg.matrix import Features
+from ssljax._linalg.matrix import Matrix
 from ssljax.core.learner import Learner
+from ssljax.core.model import M
 from ssljax.core.rows import Rows, target_rows
+from ssljax.core.staging import flattened
 from ssljax.inputs.building import read_domains
 
 
-def with_domains(data: Rows) -> Rows:
-    """Set `is_target`, so that hiding or adding labels moves no row between domains."""
-    return dataclasses.replace(data, is_target=target_rows(data))
+def domain_weights(data: Rows) -> tuple[jax.Array, jax.Array]:
+    """Each row's weight in the source and in the target, `[n]`; 0 in the other's."""
+    is_target = target_rows(data)
+    where = checks.namespace(is_target, data.weight).where
+    sides = where(is_target, 0, data.weight), where(is_target, data.weight, 0)
+    return checks.on_device(sides)
 
 
 def source_labels_only(data: Rows) -> Rows:
-    """`with_domains`, and every target row unlabeled. Estimate a shift from this."""
-    return with_domains(data).with_labeled(~target_rows(data))
-
-
-def domain_requirements(data: Rows) -> Iterator[Requirement]:
-    """There are target rows, and the source has labeled rows of two classes."""
-    domains = Domains.of(data)
-    yield Requirement(
-        (domains.target > 0).any(),
-        "data has no target rows of positive weight. Build it with "
-        "Data.from_domains(source=, labels=, target=), or leave the rows of the target "
-        "domain unlabeled.",
-    )
-    yield from checks.label_requirements(
-        "The source", domains.source @ data.targets > 0
-    )
+    """Hide the target's labels, and move no row between the domains by that."""
+    is_target = target_rows(data)
+    return dataclasses.replace(data, is_target=is_target).with_labeled(~is_target)
 
 
 @pytree
@@ -54,41 +45,33 @@ class Domains:
         boundary: The first target row, if the source rows are known to come first.
     """
 
-    x: Features
+    x: Matrix
     source: jax.Array
     target: jax.Array
     boundary: int | None = static(default=None)
 
     @classmethod
     def of(cls, data: Rows) -> "Domains":
-        """Split the weight of `data` by `target_rows`."""
-        is_target = target_rows(data)
-        where = checks.namespace(is_target, data.weight).where
-        sides = where(is_target, 0, data.weight), where(is_target, data.weight, 0)
-        return cls(data.x, *checks.on_device(sides))
+        """Those of `data`, with its arrays flattened and any views side by side."""
+        return cls(matrix.side_by_side(flattened(data).x), *domain_weights(data))
 
     @classmethod
-    def joined(cls, data: Rows) -> "Domains":
-        """Like `of`, with any views side by side."""
-        return dataclasses.replace(cls.of(data), x=matrix.side_by_side(data.x))
-
-    @classmethod
-    def stack(cls, source: Any, target: Any) -> "Domains":
+    def stack(cls, source: object, target: object) -> "Domains":
         """Check two samples in any form that `as_matrix` takes, and join them."""
-        first: Any = matrix.views(target)[0]
+        first = matrix.views(target)[0]
         if np.shape(first)[:1] == (0,):
             raise ValueError("target has no rows. Pass a sample of the target domain.")
-        source, target = map(matrix.side_by_side, read_domains(source, target)[:2])
-        if source.shape[1] != target.shape[1]:
+        top, bottom = map(matrix.side_by_side, read_domains(source, target)[:2])
+        if top.shape[1] != bottom.shape[1]:
             raise ValueError(
-                f"source has {source.shape[1]} columns and target has "
-                f"{target.shape[1]}. Build both with one vocabulary or encoder."
+                f"source has {top.shape[1]} columns and target has "
+                f"{bottom.shape[1]}. Build both with one vocabulary or encoder."
             )
-        boundary = source.shape[0]
-        is_target = np.arange(boundary + target.shape[0]) >= boundary
-        weight = is_target.astype(source.dtype)
-        x = matrix.stack_rows(source, target)
-        return checks.on_device(cls(x, 1 - weight, weight, boundary))  # type: ignore[arg-type]
+        boundary = top.shape[0]
+        is_target = np.arange(boundary + bottom.shape[0]) >= boundary
+        weight = is_target.astype(top.dtype)
+        sides = checks.on_device(1 - weight), checks.on_device(weight)
+        return cls(matrix.stack_rows(top, bottom), *sides, boundary)
 
     def sides(self, array: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Two parts of `[n, ...]`: one holds all source rows, one all target rows.
@@ -131,7 +114,7 @@ class Domains:
         )
 
 
-class ShiftLearner(Learner):
+class ShiftLearner(Learner[M]):
     """Base of the learners that need target rows.
 
     Target rows may have labels, from the user or from a wrapper such as `SelfTraining`.
@@ -141,7 +124,14 @@ class ShiftLearner(Learner):
     """
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
-        yield from domain_requirements(data)
+        source, target = domain_weights(data)
+        yield Requirement(
+            (target > 0).any(),
+            "data has no target rows of positive weight. Build it with "
+            "Data.from_domains(source=, labels=, target=), or leave the rows of the "
+            "target domain unlabeled.",
+        )
+        yield from checks.label_requirements("The source", source @ data.targets > 0)
         yield from super().requirements(data)
 
     @property

@@ -3,7 +3,7 @@
 import abc
 import warnings
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import full_precision
 from ssljax._base.settings import Settings
+from ssljax._base.types import Count
 from ssljax._linalg import matrix
 from ssljax._runtime.programs import compiled
 from ssljax.core.abilities import Abilities
@@ -21,6 +22,9 @@ from ssljax.core.fitting import as_working_type
 from ssljax.shift.domains import Domains
 from ssljax.shift.overlap import warn_if_disjoint
 from ssljax.shift.robust import normalize
+
+USUAL_PASSES = 100
+"""Roughly how often an estimator reads the rows, for `Abilities.passes`."""
 
 
 class Estimate(NamedTuple):
@@ -32,7 +36,7 @@ class Estimate(NamedTuple):
     """
 
     log_weights: jax.Array
-    status: Any = int(Status.CONVERGED)
+    status: Count = int(Status.CONVERGED)
 
 
 class WeightEstimator(Settings, abc.ABC):
@@ -43,11 +47,11 @@ class WeightEstimator(Settings, abc.ABC):
 
     @property
     def abilities(self) -> Abilities:
-        """As a learner's. Only `may_pad` and `may_narrow` count."""
+        """As a learner's, of `estimate`: `may_pad`, `may_narrow` and `passes` count."""
         return Abilities()
 
     def weights(
-        self, source: Any, target: Any, *, key: jax.Array | None = None
+        self, source: object, target: object, *, key: jax.Array | None = None
     ) -> jax.Array:
         """The weight of each source row, `[n_source]`, with mean 1.
 
@@ -67,14 +71,14 @@ class WeightEstimator(Settings, abc.ABC):
 
     @abc.abstractmethod
     def estimate(self, domains: Domains, key: jax.Array) -> Estimate:
-        """Estimate without checks, under tracing. `domains.x` is one matrix."""
+        """Estimate without checks, under tracing."""
 
     def requirements(self, domains: Domains) -> Iterable[Requirement]:
         """Conditions on the values in `domains`, beyond their being finite."""
         return ()
 
 
-def check_estimator(estimator: Any) -> None:
+def check_estimator(estimator: object) -> None:
     """Refuse anything but a weight estimator."""
     if not isinstance(estimator, WeightEstimator):
         raise TypeError(

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +10,15 @@ import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
-from ssljax._base.pytree import per_row, pytree
+from ssljax._base.pytree import is_declared_with, per_row, pytree
 from ssljax._linalg import matrix
 from ssljax.core.abilities import Abilities
-from ssljax.core.fit import Fit, M, Status, has_failed
+from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, check_base
-from ssljax.core.model import Model
-from ssljax.core.rows import Rows
-from ssljax.core.staging import flattened
+from ssljax.core.model import M, Model
+from ssljax.core.rows import Rows, target_rows
 from ssljax.shift.domain_classifier import DomainClassifier
-from ssljax.shift.domains import Domains, ShiftLearner, target_rows
+from ssljax.shift.domains import Domains, ShiftLearner
 from ssljax.shift.estimator import WeightEstimator, check_estimator
 from ssljax.shift.overlap import warn_if_disjoint
 from ssljax.shift.robust import (
@@ -54,7 +53,7 @@ class WeightedFit(Fit[M]):
 
 
 @pytree
-class ImportanceWeighted(ShiftLearner):
+class ImportanceWeighted(ShiftLearner[M]):
     r"""Fit the base once, on source rows weighted to resemble the target.
 
     With :math:`w = P_T(x) / P_S(x)`, the weighted source loss estimates the target
@@ -82,7 +81,7 @@ class ImportanceWeighted(ShiftLearner):
         weighting the log-likelihood function.
     """
 
-    base: Learner
+    base: Learner[M]
     _: dataclasses.KW_ONLY
     estimator: WeightEstimator = _CLASSIFIER
     transform: Transform | None = _TEMPER
@@ -93,44 +92,49 @@ class ImportanceWeighted(ShiftLearner):
         check_transform(self.transform)
         super().__post_init__()
 
-    def fit(self, data: Rows, *, key: jax.Array | None = None) -> WeightedFit[Any]:
+    def fit(self, data: Rows, *, key: jax.Array | None = None) -> WeightedFit[M]:
         """As `Learner.fit`. Outside tracing, it warns if the domains lie apart."""
-        fit: Any = super().fit(data, key=key)
+        fit = super().fit(data, key=key)
+        assert isinstance(fit, WeightedFit)
         if not checks.is_traced(fit):
             if not np.any(np.asarray(fit.weights)):
                 raise ValueError(
                     f"transform={self.transform!r} leaves no labeled source row with a "
                     "positive weight. The weights have mean 1; lower the minimum."
                 )
-            warn_if_disjoint(Domains.of(flattened(data)))
+            warn_if_disjoint(Domains.of(data))
         return fit
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from super().requirements(data)
-        yield from self.estimator.requirements(Domains.joined(flattened(data)))
+        yield from self.estimator.requirements(Domains.of(data))
 
     @property
     def abilities(self) -> Abilities:
+        parts = [_declared(self.estimator, "estimate")]
+        if self.transform is not None:
+            parts.append(_declared(self.transform, "apply"))
         return Abilities(
+            uses_unlabeled=True,
             takes_arrays=True,
-            may_pad=self.estimator.abilities.may_pad,
-            may_narrow=self.estimator.abilities.may_narrow,
-            passes=100,
+            may_pad=all(part.may_pad for part in parts),
+            may_narrow=all(part.may_narrow for part in parts),
+            passes=sum(part.passes for part in parts),
         )
 
     def sized_for(self, data: Rows) -> Self:
         return self.replace(base=self.base.sized_for(data))  # It adds no label.
 
-    def train(self, data: Rows, key: jax.Array) -> WeightedFit[Any]:
+    def train(self, data: Rows, key: jax.Array) -> WeightedFit[M]:
         return self._train(data, key, self.base.train)
 
-    def retrain(self, data: Rows, key: jax.Array, previous: Model) -> WeightedFit[Any]:
+    def retrain(self, data: Rows, key: jax.Array, previous: Model) -> WeightedFit[M]:
         return self._train(data, key, lambda d, k: self.base.retrain(d, k, previous))
 
     def _train(
-        self, data: Rows, key: jax.Array, train: Callable[[Rows, jax.Array], Fit[Any]]
-    ) -> WeightedFit[Any]:
-        domains = Domains.joined(flattened(data))
+        self, data: Rows, key: jax.Array, train: Callable[[Rows, jax.Array], Fit[M]]
+    ) -> WeightedFit[M]:
+        domains = Domains.of(data)
         mass = domains.source[:, None] * data.targets
         labeled = mass.sum(1)
         log_weights, status = self.estimator.estimate(
@@ -162,3 +166,9 @@ class ImportanceWeighted(ShiftLearner):
             effective_sample_size=effective_sample_size(labeled * weights),
             raw_effective_sample_size=effective_sample_size(labeled * raw),
         )
+
+
+def _declared(part: WeightEstimator | Transform, method: str) -> Abilities:
+    """Its abilities, unless a subclass has replaced the method that they speak of."""
+    is_declared = is_declared_with(type(part), "abilities", method)
+    return part.abilities if is_declared else Abilities()

@@ -20,30 +20,51 @@ _MOST_ENTRIES = 2**30
 _MOST_CENTERS = 8192
 
 
-class Centers(NamedTuple):
-    """Rows on which kernels are centered.
+class Kernels(NamedTuple):
+    """Gaussian kernels, each centered on a row.
 
     Attributes:
-        rows: Their numbers, `[m]`.
+        centers: The numbers of those rows, `[m]`.
         exist: False for the padding, where there were too few rows to draw, `[m]`.
-        squares: The squared distance from every row to each, `[n, m]`.
+        squares: The squared distance from every row to each center, `[n, m]`.
+        variance: In the unit of `squares`.
+        draws: A uniform number for each row, `[n]`. The centers have the least.
     """
 
-    rows: jax.Array
+    centers: jax.Array
     exist: jax.Array
     squares: jax.Array
+    variance: jax.Array
+    draws: jax.Array
 
-    def kernel(self, variance: jax.Array) -> jax.Array:
-        """`exp(-squares / (2 * variance))`, and 0 for the padding."""
-        return jnp.where(self.exist, jnp.exp(self.squares * (-0.5 / variance)), 0)
+    def values(self) -> jax.Array:
+        """`exp(-squares / (2 * variance))`, and 0 for the padding, `[n, m]`."""
+        return jnp.where(self.exist, jnp.exp(self.squares * (-0.5 / self.variance)), 0)
 
 
-class Geometry:
-    """Distances between the rows of both domains, in units that cannot overflow.
+def draw_kernels(
+    domains: Domains,
+    key: jax.Array,
+    *,
+    among: jax.Array,
+    count: int,
+    bandwidth: Real | None,
+) -> Kernels:
+    """Center kernels on up to `count` random rows of the mask `among`.
 
-    Attributes:
-        draws: A uniform number for each row, which puts them in a random order, `[n]`.
+    Without a `bandwidth`, it is the median nonzero distance in a sample of the rows.
     """
+    geometry = _Geometry(domains, key)
+    centers, exist, squares = geometry.centers(among, count)
+    if bandwidth is None:
+        variance = geometry.median_square()
+    else:
+        variance = jnp.maximum(jnp.square(bandwidth / geometry.unit), 1e-30)
+    return Kernels(centers, exist, squares, variance, geometry.draws)
+
+
+class _Geometry:
+    """Distances between the rows of both domains, in units that cannot overflow."""
 
     def __init__(self, domains: Domains, key: jax.Array) -> None:
         self.present = present = domains.present
@@ -58,8 +79,10 @@ class Geometry:
         self.x = matrix.map_entries(lambda v, _, __: v / self.unit, x)
         self.norms = matrix.squared(self.x).sum(1)
 
-    def centers(self, among: jax.Array, count: int) -> Centers:
-        """Draw up to `count` rows from the mask `among`."""
+    def centers(
+        self, among: jax.Array, count: int
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The first three fields of `Kernels`."""
         size = len(among)
         count = min(count, size)
         if count > _MOST_CENTERS or size * count > _MOST_ENTRIES:
@@ -72,13 +95,9 @@ class Geometry:
         sums = self.norms[:, None] + self.norms[rows]
         squares = sums - 2 * self._products(rows)
         is_rounding = squares <= 8 * jnp.finfo(sums.dtype).eps * sums
-        return Centers(rows, among[rows], jnp.where(is_rounding, 0, squares))
+        return rows, among[rows], jnp.where(is_rounding, 0, squares)
 
-    def variance(self, bandwidth: Real | None) -> jax.Array:
-        """The square of `bandwidth`, or else of a sample's median nonzero distance."""
-        if bandwidth is not None:
-            variance = jnp.square(bandwidth / self.unit)
-            return jnp.maximum(variance, 1e-30)
+    def median_square(self) -> jax.Array:
         rows, exist, squares = self.centers(self.present, _MEDIAN_SAMPLE)
         first, second = jnp.triu_indices(len(rows), 1)
         squares = squares[rows[first], second]

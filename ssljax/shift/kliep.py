@@ -1,7 +1,7 @@
 """The Kullback-Leibler importance estimation procedure."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,10 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._runtime.interrupts import interruptible
 from ssljax.core.abilities import Abilities
-from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
 from ssljax.shift.domains import Domains
-from ssljax.shift.estimator import Estimate, WeightEstimator
-from ssljax.shift.kernels import Centers, Geometry
+from ssljax.shift.estimator import USUAL_PASSES, Estimate, WeightEstimator
+from ssljax.shift.kernels import Kernels, draw_kernels
 
 # The variances to try, as shares of the squared median distance.
 _NARROWINGS = (1, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
@@ -74,51 +73,55 @@ class KLIEP(WeightEstimator):
     max_steps: int = settings.integer(1000)
     tol: Real = settings.real(2e-3, at_least=0)
 
-    abilities = Abilities(may_pad=True)
+    abilities = Abilities(may_pad=True, passes=USUAL_PASSES)
 
     def estimate(self, domains: Domains, key: jax.Array) -> Estimate:
-        geometry = Geometry(domains, key)
-        centers = geometry.centers(domains.target > 0, self.centers)
-        variance = geometry.variance(self.bandwidth)
+        kernels = draw_kernels(
+            domains,
+            key,
+            among=domains.target > 0,
+            count=self.centers,
+            bandwidth=self.bandwidth,
+        )
         if self.bandwidth is None:
-            variance = self._select(domains, centers, variance, geometry.draws < 0.5)
-        fit = self._solve(domains, centers, variance, self.max_steps)
-        return Estimate(safe_log(fit.model), fit.status)
+            kernels = kernels._replace(variance=self._best_variance(domains, kernels))
+        ratio, status = self._solve(domains, kernels, self.max_steps)
+        return Estimate(safe_log(ratio), status)
 
-    def _select(
-        self, domains: Domains, centers: Centers, widest: jax.Array, fitted: jax.Array
-    ) -> jax.Array:
-        """The variance whose fit to the rows `fitted` best explains the others."""
+    def _best_variance(self, domains: Domains, kernels: Kernels) -> jax.Array:
+        """The one whose fit to half of the rows best explains the others."""
+        fitted = kernels.draws < 0.5
         half, rest = (
             dataclasses.replace(
                 domains, source=domains.source * rows, target=domains.target * rows
             )
             for rows in (fitted, ~fitted)
         )
-        centers = centers._replace(exist=centers.exist & fitted[centers.rows])
+        exist = kernels.exist & fitted[kernels.centers]
         source_share, target_share = rest.shares
 
         def likelihood(variance: jax.Array) -> jax.Array:
-            ratio = self._solve(half, centers, variance, _TRIAL_STEPS).model + _TINY
+            trial = kernels._replace(exist=exist, variance=variance)
+            ratio = self._solve(half, trial, _TRIAL_STEPS)[0] + _TINY
             return target_share @ jnp.log(ratio / (source_share @ ratio + _TINY))
 
-        variances = widest * jnp.array(_NARROWINGS)
+        variances = kernels.variance * jnp.array(_NARROWINGS)
         scores = jax.lax.map(interruptible(likelihood), variances)
         return variances[jnp.argmax(scores >= scores.max() - self.tol)]
 
     def _solve(
-        self, domains: Domains, centers: Centers, variance: jax.Array, max_steps: int
-    ) -> Fit[jax.Array]:
-        """A fit whose model is w at every row, `[n]`."""
-        kernel = centers.kernel(variance)
+        self, domains: Domains, kernels: Kernels, max_steps: int
+    ) -> tuple[jax.Array, jax.Array]:
+        """w at every row, `[n]`, and the solver's status."""
+        kernel, exist = kernels.values(), kernels.exist
         source_share, target_share = domains.side_shares
         source, target = domains.sides(kernel)
         target = target.T
         # The intercept comes last, as a kernel that is 1 everywhere.
         means = jnp.append(jnp.maximum(source_share @ source, _TINY), 1)
-        is_used = jnp.append(centers.exist, self.intercept | ~centers.exist.any())
+        is_used = jnp.append(exist, self.intercept | ~exist.any())
 
-        def step(point: _Point, _: jax.Array) -> Step[Any]:
+        def step(point: _Point, _: jax.Array) -> Step[_Point]:
             shares = jax.nn.softmax(point.logits, where=is_used)
             coefficients = shares / means
             ratio = jnp.maximum(coefficients[:-1] @ target + coefficients[-1], _TINY)
@@ -139,8 +142,8 @@ class KLIEP(WeightEstimator):
 
         zeros, zero = jnp.zeros_like(means), jnp.zeros((), means.dtype)
         # The intercept starts with half of the weight: small shifts are common.
-        logits = zeros.at[-1].set(jnp.log1p(centers.exist.sum().astype(means.dtype)))
+        logits = zeros.at[-1].set(jnp.log1p(exist.sum().astype(means.dtype)))
         start = Step(_Point(logits, zeros, zero, zero + _FIRST_STRIDE, zeros), {})
-        fit: Fit[Any] = iterate(step, start, max_steps=max_steps)
+        fit = iterate(step, start, max_steps=max_steps)
         coefficients = fit.model.coefficients
-        return fit.replace(model=kernel @ coefficients[:-1] + coefficients[-1])
+        return kernel @ coefficients[:-1] + coefficients[-1], fit.status

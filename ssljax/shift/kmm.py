@@ -1,7 +1,7 @@
 """Kernel mean matching."""
 
 import dataclasses
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,14 @@ from ssljax._base.settings import Real
 from ssljax.core.abilities import Abilities
 from ssljax.core.loop import Step, iterate
 from ssljax.shift.domains import Domains
-from ssljax.shift.estimator import Estimate, WeightEstimator
-from ssljax.shift.kernels import Geometry
+from ssljax.shift.estimator import USUAL_PASSES, Estimate, WeightEstimator
+from ssljax.shift.kernels import draw_kernels
+
+
+class _Point(NamedTuple):
+    weights: jax.Array
+    ahead: jax.Array  # Where the momentum leads, and the next gradient is taken.
+    age: jax.Array  # The steps since the momentum was last dropped.
 
 
 @pytree
@@ -59,7 +65,7 @@ class KMM(WeightEstimator):
     max_steps: int = settings.integer(2000)
     tol: Real = settings.real(2e-5, at_least=0)
 
-    abilities = Abilities(may_pad=True)
+    abilities = Abilities(may_pad=True, passes=USUAL_PASSES)
 
     def estimate(self, domains: Domains, key: jax.Array) -> Estimate:
         share, target_share = domains.side_shares
@@ -69,28 +75,35 @@ class KMM(WeightEstimator):
         curvature = jnp.maximum(jnp.linalg.eigvalsh(rooted.T @ rooted)[-1], 1e-6)
         slack = 1 - jnp.sqrt(share @ share) if self.slack is None else self.slack
 
-        def step(state: tuple[jax.Array, ...], _: jax.Array) -> Step[Any]:
-            previous, ahead, age = state
+        def step(point: _Point, _: jax.Array) -> Step[_Point]:
+            previous, ahead, age = point
             gradient = source @ ((share * ahead) @ source - goal)
             weights = ahead - gradient / curvature
             weights = project(weights, share, self.max_weight, slack)
             move, descent = weights - previous, weights - ahead
             # Momentum that leads uphill is dropped (O'Donoghue and Candès, 2015).
             age = jnp.where(share @ (move * descent) < 0, 0, age + 1)
-            state = weights, weights + age / (age + 3) * move, age
-            return Step(state, {}, converged=share @ descent**2 <= self.tol**2)
+            point = _Point(weights, weights + age / (age + 3) * move, age)
+            return Step(point, {}, converged=share @ descent**2 <= self.tol**2)
 
         ones = materialize(jnp.ones_like(share))
-        start = Step((ones, ones, jnp.zeros((), share.dtype)), {})
+        start = Step(_Point(ones, ones, jnp.zeros((), share.dtype)), {})
         fit = iterate(step, start, max_steps=self.max_steps)
-        return Estimate(domains.pad(safe_log(fit.model[0])), fit.status)
+        return Estimate(domains.pad(safe_log(fit.model.weights)), fit.status)
 
     def _features(self, domains: Domains, key: jax.Array) -> jax.Array:
         """Rows whose inner products approximate the kernel, `[n, m]`."""
-        geometry = Geometry(domains, key)
-        centers = geometry.centers(domains.present, self.centers)
-        kernel = centers.kernel(geometry.variance(self.bandwidth))
-        values, vectors = jnp.linalg.eigh(kernel[centers.rows] * centers.exist[:, None])
+        kernels = draw_kernels(
+            domains,
+            key,
+            among=domains.present,
+            count=self.centers,
+            bandwidth=self.bandwidth,
+        )
+        kernel = kernels.values()
+        values, vectors = jnp.linalg.eigh(
+            kernel[kernels.centers] * kernels.exist[:, None]
+        )
         # The inverse root, damped where rounding has swamped the eigenvalue.
         values = jnp.maximum(values, 0)
         damping = 4 * jnp.finfo(values.dtype).eps * values[-1]
@@ -106,7 +119,7 @@ def project(
     the distance are both weighted by `share`.
     """
 
-    def shifted(shift: Any) -> jax.Array:
+    def shifted(shift: Real) -> jax.Array:
         return jnp.clip(values - shift, 0, max_weight)
 
     mean = share @ shifted(0)
@@ -114,11 +127,10 @@ def project(
 
     def bisect() -> jax.Array:
         def halve(_: int, ends: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
-            middle = (ends[0] + ends[1]) / 2
+            low, high = ends
+            middle = (low + high) / 2
             is_low = share @ shifted(middle) > wanted
-            return jnp.where(is_low, middle, ends[0]), jnp.where(
-                is_low, ends[1], middle
-            )
+            return jnp.where(is_low, middle, low), jnp.where(is_low, high, middle)
 
         counted = jnp.where(share > 0, values, 1)
         ends = counted.min() - 1, counted.max()

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +19,16 @@ from ssljax.core.fit import Fit, M, Status
 from ssljax.core.folds import cross_fit
 from ssljax.core.learner import Learner, check_base, refuse_graph, supervised_fit
 from ssljax.core.model import Model, check_part
-from ssljax.core.rows import Rows
+from ssljax.core.rows import Rows, target_rows
 from ssljax.estimate.calibration import calibrate, rescale
 from ssljax.estimate.proportions import labeled_proportions
 from ssljax.estimate.shares import inverted_shares, likeliest_shares
-from ssljax.shift.domains import Domains, ShiftLearner, source_labels_only, target_rows
+from ssljax.shift.domains import (
+    Domains,
+    ShiftLearner,
+    domain_weights,
+    source_labels_only,
+)
 from ssljax.shift.overlap import warn_if_disjoint
 from ssljax.shift.robust import with_mean_one
 
@@ -81,7 +86,7 @@ class LabelShiftFit(Fit[M]):
 
 
 @pytree
-class LabelShift(ShiftLearner):
+class LabelShift(ShiftLearner[Model]):
     r"""Estimate the target's class proportions, and correct the base for them.
 
     The base is fitted once per fold, to see how it does on rows that it has not met,
@@ -131,9 +136,10 @@ class LabelShift(ShiftLearner):
         check_base("base", self.base)
         super().__post_init__()
 
-    def fit(self, data: Rows, *, key: jax.Array | None = None) -> LabelShiftFit[Any]:
+    def fit(self, data: Rows, *, key: jax.Array | None = None) -> LabelShiftFit[Model]:
         """As `Learner.fit`. Outside tracing, it warns if the domains lie apart."""
-        fit: Any = super().fit(data, key=key)
+        fit = super().fit(data, key=key)
+        assert isinstance(fit, LabelShiftFit)
         if not checks.is_traced(fit):
             if not np.any(np.asarray(fit.proportions)):
                 raise ValueError(
@@ -147,6 +153,7 @@ class LabelShift(ShiftLearner):
     @property
     def abilities(self) -> Abilities:
         return Abilities(
+            uses_unlabeled=True,
             ignores_units=True,
             may_pad=True,
             may_narrow=True,
@@ -154,7 +161,7 @@ class LabelShift(ShiftLearner):
             refits=self.folds + 1,
         )
 
-    def train(self, data: Rows, key: jax.Array) -> LabelShiftFit[Any]:
+    def train(self, data: Rows, key: jax.Array) -> LabelShiftFit[Model]:
         refuse_graph(self, data)
         source = source_labels_only(data)
         held_out = cross_fit(
@@ -223,7 +230,8 @@ def estimate_proportions(
         calibrated: Take `log_proba` as it is.
     """
     data = source_labels_only(data)
-    prior, share = labeled_proportions(data), Domains.of(data).shares[1]
+    prior, (_, target) = labeled_proportions(data), domain_weights(data)
+    share = safe_divide(target, target.sum())
     if not calibrated:
         log_proba = calibrate(log_proba, data).log_proba
     # log P(x | class) up to a constant per row.

@@ -1,12 +1,11 @@
 """A warning for domains that have no region in common."""
 
 import warnings
-from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from ssljax._linalg import matrix
+from ssljax._linalg.matrix import HostMatrix
 from ssljax.shift.domains import Domains
 
 _SAMPLE = 96  # Rows of each domain.
@@ -23,9 +22,7 @@ def warn_if_disjoint(domains: Domains, stacklevel: int = 3) -> None:
     ]
     sizes = [len(sample) for sample in samples]
     rows = np.concatenate(samples)
-    gram: Any = sum(
-        _gram(matrix.to_host(view)[rows]) for view in matrix.views(domains.x)
-    )
+    gram = _gram(matrix.to_host(domains.x)[rows])
     if min(sizes) > 1 and _are_apart(gram, np.repeat([False, True], sizes)):
         warnings.warn(
             "The source and the target do not overlap: their rows can be told apart "
@@ -36,9 +33,9 @@ def warn_if_disjoint(domains: Domains, stacklevel: int = 3) -> None:
         )
 
 
-def _gram(rows: Any) -> np.ndarray:
+def _gram(rows: HostMatrix) -> np.ndarray:
     rows = rows.astype(np.float64)
-    if scipy.sparse.issparse(rows):
+    if not isinstance(rows, np.ndarray):
         return (rows @ rows.T).toarray()
     rows -= rows[0].copy()
     return rows @ rows.T

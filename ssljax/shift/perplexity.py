@@ -14,7 +14,7 @@ from ssljax._base.settings import Real
 from ssljax._linalg import matrix
 from ssljax.core.abilities import Abilities
 from ssljax.shift.domains import Domains
-from ssljax.shift.estimator import Estimate, WeightEstimator
+from ssljax.shift.estimator import USUAL_PASSES, Estimate, WeightEstimator
 
 
 @pytree
@@ -46,7 +46,7 @@ class Perplexity(WeightEstimator):
     _: dataclasses.KW_ONLY
     relative: bool = settings.flag(False)
 
-    abilities = Abilities(may_pad=True)
+    abilities = Abilities(may_pad=True, passes=USUAL_PASSES)
 
     def requirements(self, domains: Domains) -> Iterable[Requirement]:
         yield checks.nonnegative(

@@ -13,7 +13,7 @@ from ssljax._linalg import matrix
 from ssljax._linalg.svd import truncated_svd
 from ssljax.core.abilities import Abilities
 from ssljax.shift.domains import Domains
-from ssljax.shift.estimator import Estimate, WeightEstimator
+from ssljax.shift.estimator import USUAL_PASSES, Estimate, WeightEstimator
 from ssljax.shift.robust import effective_sample_size
 
 _FLOATS_PER_BLOCK = 2**19
@@ -48,7 +48,7 @@ class ReducedDensity(WeightEstimator):
     _: dataclasses.KW_ONLY
     bandwidth: Real | None = settings.real(None, above=0)
 
-    abilities = Abilities(may_pad=True)
+    abilities = Abilities(may_pad=True, passes=USUAL_PASSES)
 
     def estimate(self, domains: Domains, key: jax.Array) -> Estimate:
         points, dimensions = self._project(domains, key)

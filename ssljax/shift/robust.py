@@ -4,7 +4,7 @@ Each is a class, for `ImportanceWeighted`, and a function, for an array of weigh
 """
 
 import abc
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,15 +14,19 @@ from ssljax._base.checks import Requirement
 from ssljax._base.numerics import full_precision, materialize, safe_divide
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real, Settings
+from ssljax._base.types import Array, ArrayLike, Count
 from ssljax._runtime.programs import compiled
+from ssljax.core.abilities import Abilities
 from ssljax.core.fitting import as_working_type
 
 _ROWS_PER_FEATURE = 5
 _LEAST_SHARE = 1 / 3
 _BISECTIONS = 24
+# Of a transform that goes by the rows' mass. It never reads their features.
+_BY_MASS = Abilities(may_pad=True, may_narrow=True, passes=0)
 
 
-def effective_sample_size(weights: Any) -> jax.Array:
+def effective_sample_size(weights: ArrayLike) -> jax.Array:
     r"""How many equally weighted rows would give a mean of the same variance.
 
     .. math:: \mathrm{ESS} = \Big(\sum_i w_i\Big)^2 \Big/ \sum_i w_i^2
@@ -69,18 +73,23 @@ class Sample(NamedTuple):
     """
 
     mass: jax.Array
-    num_features: Any
+    num_features: Count
 
 
 class Transform(Settings, abc.ABC):
     """A change to importance weights. A subclass is a `pytree` with `apply`."""
+
+    @property
+    def abilities(self) -> Abilities:
+        """As a learner's, of `apply`: `may_pad`, `may_narrow` and `passes` count."""
+        return Abilities()
 
     @abc.abstractmethod
     def apply(self, weights: jax.Array, sample: Sample) -> jax.Array:
         """The new weights, `[n]`, at any scale. Runs under tracing, without checks."""
 
 
-def check_transform(transform: Any) -> None:
+def check_transform(transform: object) -> None:
     """Refuse anything but a transform or `None`."""
     if not isinstance(transform, Transform | None):
         raise TypeError(
@@ -95,6 +104,8 @@ class Threshold(Transform):
 
     minimum: Real = settings.real(1.0, at_least=0)
 
+    abilities = _BY_MASS
+
     def apply(self, weights: jax.Array, sample: Sample) -> jax.Array:
         # Equal weights, once scaled to mean 1, may have been rounded to just below it.
         minimum = self.minimum * (1 - 4 * jnp.finfo(weights.dtype).eps)
@@ -107,6 +118,8 @@ class Clip(Transform):
 
     maximum: Real = settings.real(10.0, above=0)
 
+    abilities = _BY_MASS
+
     def apply(self, weights: jax.Array, sample: Sample) -> jax.Array:
         return jnp.minimum(weights, self.maximum)
 
@@ -116,6 +129,8 @@ class Flatten(Transform):
     """`flatten`, for `ImportanceWeighted`."""
 
     power: Real = settings.real(0.5, at_least=0, at_most=1)
+
+    abilities = _BY_MASS
 
     def apply(self, weights: jax.Array, sample: Sample) -> jax.Array:
         powers = jnp.where(weights == 0, 1, weights) ** self.power
@@ -127,6 +142,8 @@ class QuantileBins(Transform):
     """`quantile_bins`, for `ImportanceWeighted`."""
 
     q: int = settings.integer(4)
+
+    abilities = _BY_MASS
 
     def apply(self, weights: jax.Array, sample: Sample) -> jax.Array:
         order = jnp.argsort(weights)
@@ -161,6 +178,8 @@ class Temper(Transform):
 
     share: Real | None = settings.real(None, at_least=0, at_most=1)
 
+    abilities = _BY_MASS
+
     def apply(self, weights: jax.Array, sample: Sample) -> jax.Array:
         rows = sample.mass.sum(1)
         size, share = _effective_size(rows), self.share
@@ -189,7 +208,7 @@ class Temper(Transform):
         return jnp.where(suffices(weights), weights, flattened(power))
 
 
-def threshold(weights: Any, minimum: Real = 1.0) -> jax.Array:
+def threshold(weights: ArrayLike, minimum: Real = 1.0) -> jax.Array:
     """1 where a weight is at least `minimum`, and otherwise 0.
 
     Unlike the other transforms, this can lower the effective sample size.
@@ -210,7 +229,7 @@ def threshold(weights: Any, minimum: Real = 1.0) -> jax.Array:
     return kept
 
 
-def clip(weights: Any, maximum: Real = 10.0) -> jax.Array:
+def clip(weights: ArrayLike, maximum: Real = 10.0) -> jax.Array:
     """`min(weights, maximum)`, not rescaled.
 
     Examples:
@@ -220,7 +239,7 @@ def clip(weights: Any, maximum: Real = 10.0) -> jax.Array:
     return transformed(Clip(maximum), weights)
 
 
-def flatten(weights: Any, power: Real = 0.5) -> jax.Array:
+def flatten(weights: ArrayLike, power: Real = 0.5) -> jax.Array:
     """`weights ** power`, not rescaled, for a power from 0 (equal weights) to 1.
 
     Examples:
@@ -234,7 +253,7 @@ def flatten(weights: Any, power: Real = 0.5) -> jax.Array:
     return transformed(Flatten(power), weights)
 
 
-def quantile_bins(weights: Any, q: int = 4) -> jax.Array:
+def quantile_bins(weights: ArrayLike, q: int = 4) -> jax.Array:
     """Replace each weight by the mean of its bin, among `q` bins of equal size.
 
     Equal weights share the bin of the first of them. The sum is kept.
@@ -249,7 +268,7 @@ def quantile_bins(weights: Any, q: int = 4) -> jax.Array:
     return transformed(QuantileBins(q), weights)
 
 
-def temper(weights: Any, share: Real) -> jax.Array:
+def temper(weights: ArrayLike, share: Real) -> jax.Array:
     """Flatten just enough for an effective sample size of `share` times the rows.
 
     Weights that already have it are returned as they are; others get mean 1.
@@ -263,7 +282,7 @@ def temper(weights: Any, share: Real) -> jax.Array:
     return transformed(Temper(share), weights)
 
 
-def _checked(weights: Any) -> Any:
+def _checked(weights: ArrayLike) -> Array:
     weights = checks.floats("weights", weights)
     if weights.ndim != 1 or not weights.size:
         raise ValueError(
@@ -281,7 +300,10 @@ def _checked(weights: Any) -> Any:
 
 
 def transformed(
-    transform: Transform, weights: Any, num_features: int = 0, own: Any = None
+    transform: Transform,
+    weights: ArrayLike,
+    num_features: int = 0,
+    own: Array | None = None,
 ) -> jax.Array:
     """Check weights and apply a transform. `own` is how much each row counts."""
     weights = _checked(weights)
@@ -292,7 +314,7 @@ def transformed(
 
 @compiled
 def _apply(
-    transform: Transform, weights: jax.Array, num_features: Any, own: Any
+    transform: Transform, weights: jax.Array, num_features: Count, own: Array | None
 ) -> jax.Array:
     valid = checks.enforce(transform.setting_requirements())
     mass = materialize((jnp.ones_like(weights) if own is None else own)[:, None])

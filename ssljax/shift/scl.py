@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree, static
 from ssljax._base.settings import Real
+from ssljax._base.types import Label
 from ssljax._linalg import matrix, narrowing
 from ssljax._linalg.matrix import Features, Matrix
 from ssljax._runtime.programs import compiled
@@ -27,6 +28,7 @@ from ssljax.core.rows import Rows
 from ssljax.shift import columns
 from ssljax.shift.domains import Domains, ShiftLearner
 from ssljax.supervised.centered import Centered
+from ssljax.supervised.names import check_readable, column_names
 
 # A sparse product's working memory grows with its width, so pivots go in passes.
 _PIVOTS_PER_PASS = 32
@@ -70,20 +72,24 @@ class SCLModel(Model):
     def requirements(self, x: Features) -> Iterable[Requirement]:
         return self.base.requirements(self._augment(x))
 
-    def transform(self, x: Any) -> Features:
+    def transform(self, x: object) -> Features:
         """What the base sees: `x`, then the new columns. Sparse input stays sparse."""
         if not checks.is_traced(self.status):
-            columns.readable_names(self, None)
+            check_readable(self)
         return _transform(self._without_encoder(), self._features(x))
 
-    def pivots(self, names: Any = None) -> list[Any]:
+    def pivots(self, names: Iterable[Label] | None = None) -> list[Label]:
         """The pivots, the most informative first: by name, or by column number."""
-        names = columns.readable_names(self, names)
+        names = self._names(names)
         return [names[column] for column in self.pivot_columns.tolist() if column >= 0]
 
     def correspondences(
-        self, names: Any = None, *, k: int = 5, domain: str | None = None
-    ) -> dict[Any, list[Any]]:
+        self,
+        names: Iterable[Label] | None = None,
+        *,
+        k: int = 5,
+        domain: str | None = None,
+    ) -> dict[Label, list[Label]]:
         """For each pivot, the features that most predict it through the projection.
 
         Features listed under one pivot get like projections, and so like treatment.
@@ -94,7 +100,7 @@ class SCLModel(Model):
             domain: `"source"` or `"target"` lists only the features that are at least
                 three times as frequent there as in the other domain.
         """
-        names = columns.readable_names(self, names)
+        names = self._names(names)
         k = checks.integer("k", k, at_least=1)
         if domain not in (None, "source", "target"):
             raise ValueError(
@@ -102,9 +108,8 @@ class SCLModel(Model):
             )
         projection = np.asarray(self.projection)
         if domain is not None:
-            own, other = np.asarray(self.frequencies)[
-                :: 1 if domain == "source" else -1
-            ]
+            source, target = np.asarray(self.frequencies)
+            own, other = (source, target) if domain == "source" else (target, source)
             projection = projection * (own >= _TYPICAL_RATIO * other)[:, None]
         found = {}
         loadings = np.asarray(self.pivot_loadings).T
@@ -128,22 +133,29 @@ class SCLModel(Model):
         )
 
     def _augment(self, x: Features) -> Features:
-        # Each view gets the projection of its own columns, so that views stay apart.
-        views = []
-        for (view, projection), (_, center) in zip(
-            columns.per_view(x, self.projection),
-            columns.per_view(x, self.center),
-            strict=True,
-        ):
-            block = view @ projection - center @ projection
-            views.append(_append(view, block, self.nonnegative))
-        return columns.like(x, views)
+        return _augmented(x, self.projection, self.center, self.nonnegative)
+
+    def _names(self, names: Iterable[Label] | None) -> list[Label]:
+        check_readable(self)
+        return column_names("names", names, sum(self.schema.columns))
 
 
 @compiled
 def _transform(model: SCLModel, x: Features) -> Features:
     has_views = len(model.schema.columns) > 1
     return model._augment(x if has_views else matrix.side_by_side(x))
+
+
+def _augmented(
+    x: Features, projection: jax.Array, center: jax.Array, nonnegative: bool
+) -> Features:
+    # Each view gets the projection of its own columns, so that views stay apart.
+    views = []
+    for (view, own), (_, mean) in zip(
+        columns.per_view(x, projection), columns.per_view(x, center), strict=True
+    ):
+        views.append(_append(view, view @ own - mean @ own, nonnegative))
+    return columns.like(x, views)
 
 
 def _append(x: Matrix, block: jax.Array, nonnegative: bool) -> Matrix:
@@ -153,7 +165,7 @@ def _append(x: Matrix, block: jax.Array, nonnegative: bool) -> Matrix:
 
 
 @pytree
-class SCL(ShiftLearner):
+class SCL(ShiftLearner[SCLModel]):
     r"""Structural correspondence learning: add features that both domains share.
 
     Pivots are features that occur in both domains and tell most about the source's
@@ -217,7 +229,7 @@ class SCL(ShiftLearner):
         x = columns.like(data.x, views)
         yield from super().requirements(dataclasses.replace(data, x=x))
         yield Requirement(
-            self._may_be_pivot(Domains.joined(data)).any(),
+            self._may_be_pivot(Domains.of(data)).any(),
             "SCL finds no pivot: no feature is positive in min_count rows of each "
             "domain without being so in every row. The domains may not overlap. Use "
             "counts or presences from one vocabulary, or lower min_count.",
@@ -225,16 +237,54 @@ class SCL(ShiftLearner):
 
     @property
     def abilities(self) -> Abilities:
-        return Abilities(may_pad=True, may_narrow=True, passes=2 * self.num_pivots)
+        return Abilities(
+            uses_unlabeled=True,
+            may_pad=True,
+            may_narrow=True,
+            passes=2 * self.num_pivots,
+        )
 
     def train(self, data: Rows, key: jax.Array) -> Fit[SCLModel]:
-        model = self._represent(data)
-        fit = self.base.train(_augmented(model, data), key)
-        return fit.replace(model=model.replace(base=fit.model))
+        domains, weight = Domains.of(data), data.weight
+        num_pivots, dim = self._sizes(data)
+        present = matrix.binarize(domains.x)
+        information = _information(present, domains.source[:, None] * data.targets)
+        pivots = columns.best_columns(
+            jnp.where(self._may_be_pivot(domains), information, -jnp.inf), num_pivots
+        )
+        is_pivot = columns.as_mask(pivots, present.shape[1])
+        rest = Centered.of(columns.keep_columns(domains.x, ~is_pivot), weight)
+        share = weight / weight.sum()
+        variance = rest.spread(share).sum()
+        predictors = _pivot_predictors(
+            dataclasses.replace(domains, x=rest.x), present, pivots, self.l2 * variance
+        )
+        basis = _leading_directions(predictors, dim)
+        projected = rest.x @ basis
+        spread = share @ ((projected - share @ projected) ** 2).sum(1)
+        projection = basis * self.scale * _root_of_ratio(variance, spread)
 
-    def retrain(self, data: Rows, key: jax.Array, previous: Any) -> Fit[SCLModel]:
-        fit = self.base.retrain(_augmented(previous, data), key, previous.base)
-        return fit.replace(model=previous.replace(base=fit.model))
+        x = _augmented(data.x, projection, rest.center, self._splits_signs)
+        fit = self.base.train(dataclasses.replace(data, x=x), key)
+        model = SCLModel(
+            base=fit.model,
+            projection=projection,
+            center=rest.center,
+            pivot_columns=pivots,
+            pivot_loadings=basis.T @ predictors,
+            frequencies=jnp.stack(domains.shares) @ present,
+            nonnegative=self._splits_signs,
+            schema=data.schema,
+        )
+        return fit.with_model(model, fit.targets, fit.own_results())
+
+    def retrain(self, data: Rows, key: jax.Array, previous: Model) -> Fit[SCLModel]:
+        if not isinstance(previous, SCLModel):
+            return self.train(data, key)
+        data = dataclasses.replace(data, x=previous._augment(data.x))
+        fit = self.base.retrain(data, key, previous.base)
+        model = previous.replace(base=fit.model)
+        return fit.with_model(model, fit.targets, fit.own_results())
 
     @property
     def _splits_signs(self) -> bool:
@@ -252,43 +302,8 @@ class SCL(ShiftLearner):
         sizes = (jnp.stack(sides) > 0).sum(1, keepdims=True)
         return (counts >= self.min_count).all(0) & (counts < sizes).any(0)
 
-    def _represent(self, data: Rows) -> SCLModel:
-        """The model without its base."""
-        domains = Domains.joined(data)
-        x, weight = domains.x, data.weight
-        num_pivots, dim = self._sizes(data)
-        present = matrix.binarize(x)
-        information = _information(present, domains.source[:, None] * data.targets)
-        pivots = columns.best_columns(
-            jnp.where(self._may_be_pivot(domains), information, -jnp.inf), num_pivots
-        )
-        is_pivot = columns.as_mask(pivots, x.shape[1])
-        rest = Centered.of(columns.keep_columns(x, ~is_pivot), weight)
-        share = weight / weight.sum()
-        variance = rest.spread(share).sum()
-        predictors = _pivot_predictors(
-            dataclasses.replace(domains, x=rest.x), present, pivots, self.l2 * variance
-        )
-        basis = _leading_directions(predictors, dim)
-        projected = rest.x @ basis
-        spread = share @ ((projected - share @ projected) ** 2).sum(1)
-        return SCLModel(
-            base=None,
-            projection=basis * self.scale * _root_of_ratio(variance, spread),
-            center=rest.center,
-            pivot_columns=pivots,
-            pivot_loadings=basis.T @ predictors,
-            frequencies=jnp.stack(domains.shares) @ present,
-            nonnegative=self._splits_signs,
-            schema=data.schema,
-        )
 
-
-def _augmented(model: SCLModel, data: Rows) -> Rows:
-    return dataclasses.replace(data, x=model._augment(data.x))
-
-
-def _root_of_ratio(numerator: Any, denominator: jax.Array) -> jax.Array:
+def _root_of_ratio(numerator: Real, denominator: jax.Array) -> jax.Array:
     is_usable = (numerator > 0) & (denominator > 0)
     ratio = jnp.where(is_usable, safe_divide(numerator, denominator), 1)
     return jnp.where(is_usable, jnp.sqrt(ratio), 0)

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import KW_ONLY
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -101,22 +100,27 @@ class SubspaceFit(Fit[M]):
     chosen: jax.Array
 
 
-def _train_in(base: Learner, mask: jax.Array, data: Rows, key: jax.Array) -> Fit[Any]:
+def _train_in(
+    base: Learner, mask: jax.Array, data: Rows, key: jax.Array
+) -> Fit[SubspaceModel]:
     fit = base.train(_masked(data, mask), key)
-    return fit.replace(model=SubspaceModel(fit.model, mask, schema=data.schema))
+    model = SubspaceModel(fit.model, mask, schema=data.schema)
+    return fit.with_model(model, fit.targets, fit.own_results())
 
 
 def _masked(data: Rows, mask: jax.Array) -> Rows:
     return dataclasses.replace(data, x=columns.keep_columns(data.x, mask))
 
 
-def _random_mask(key: jax.Array, number: jax.Array, data: Rows, drop: Real) -> Any:
+def _random_mask(
+    key: jax.Array, number: jax.Array, data: Rows, drop: Real
+) -> jax.Array:
     size = sum(data.schema.columns)
     return jax.random.uniform(jax.random.fold_in(key, number), (size,)) >= drop
 
 
 @pytree
-class SubspaceSelection(ShiftLearner):
+class SubspaceSelection(ShiftLearner[SubspaceModel]):
     r"""Choose features on which the source is learnable and the domains look alike.
 
     Among random subsets of the features, and the full set, it takes the least of
@@ -159,7 +163,12 @@ class SubspaceSelection(ShiftLearner):
 
     @property
     def abilities(self) -> Abilities:
-        return Abilities(may_pad=True, passes=0, refits=self.candidates * self.folds)
+        return Abilities(
+            uses_unlabeled=True,
+            may_pad=True,
+            passes=0,
+            refits=self.candidates * self.folds,
+        )
 
     def train(self, data: Rows, key: jax.Array) -> SubspaceFit[SubspaceModel]:
         refuse_graph(self, data)
@@ -202,7 +211,7 @@ class SubspaceSelection(ShiftLearner):
 
 def _totals(domains: Domains) -> jax.Array:
     """Each domain's total of the positive and of the negative values, `[2, 2, d]`."""
-    x, shares = matrix.side_by_side(domains.x), jnp.stack(domains.shares)
+    x, shares = domains.x, jnp.stack(domains.shares)
     positive = shares @ matrix.map_entries(lambda v, _, __: jax.nn.relu(v), x)
     negative = shares @ matrix.map_entries(lambda v, _, __: jax.nn.relu(-v), x)
     return jnp.stack([positive, negative], 1)
@@ -214,7 +223,7 @@ def _jensen_shannon(totals: jax.Array) -> jax.Array:
 
 
 @pytree
-class RandomSubspaces(Learner):
+class RandomSubspaces(Learner[LinearModel | SubspaceEnsemble]):
     """Average models that each lack some features, so that none is relied on alone.
 
     This guards against features that go missing in a domain of which there are no rows.
@@ -252,16 +261,16 @@ class RandomSubspaces(Learner):
             ignores_units=True, may_pad=True, passes=0, refits=self.members
         )
 
-    def train(self, data: Rows, key: jax.Array) -> Fit[Any]:
+    def train(self, data: Rows, key: jax.Array) -> Fit[LinearModel | SubspaceEnsemble]:
         refuse_graph(self, data)
 
-        def member(number: jax.Array) -> Fit[Any]:
+        def member(number: jax.Array) -> Fit[SubspaceModel]:
             mask = _random_mask(jax.random.fold_in(key, 1), number, data, self.drop)
             return _train_in(self.base, mask, data, key).replace(targets=None)
 
         fits = jax.lax.map(interruptible(member), jnp.arange(self.members))
         members = fits.model
-        model: Model = SubspaceEnsemble(members, schema=data.schema)
+        model: LinearModel | SubspaceEnsemble
         if type(members.base) is LinearModel:
             model = LinearModel(
                 weights=(members.base.weights * members.mask[:, :, None]).mean(0),
@@ -270,6 +279,8 @@ class RandomSubspaces(Learner):
                 seen=members.base.seen[0],
                 schema=data.schema,
             )
+        else:
+            model = SubspaceEnsemble(members, schema=data.schema)
         history = jax.tree.map(lambda values: values.mean(0), fits.history)
         loop = Fit.without_targets(
             None, fits.status.max(), fits.num_steps.max(), history

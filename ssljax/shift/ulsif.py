@@ -11,8 +11,8 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax.core.abilities import Abilities
 from ssljax.shift.domains import Domains
-from ssljax.shift.estimator import Estimate, WeightEstimator
-from ssljax.shift.kernels import Geometry
+from ssljax.shift.estimator import USUAL_PASSES, Estimate, WeightEstimator
+from ssljax.shift.kernels import draw_kernels
 
 _LEAST_DEFAULT_L2 = 1e-4  # Well above the rounding of the kernels' second moments.
 
@@ -51,16 +51,16 @@ class ULSIF(WeightEstimator):
     centers: int = settings.integer(100)
     intercept: bool = settings.flag(True)
 
-    abilities = Abilities(may_pad=True)
+    abilities = Abilities(may_pad=True, passes=USUAL_PASSES)
 
     def estimate(self, domains: Domains, key: jax.Array) -> Estimate:
-        geometry = Geometry(domains, key)
-        centers = geometry.centers(domains.target > 0, self.centers)
-        kernel = centers.kernel(geometry.variance(self.bandwidth))
-        return Estimate(safe_log(jnp.maximum(self.ratio(domains, kernel), 0)))
-
-    def ratio(self, domains: Domains, kernel: jax.Array) -> jax.Array:
-        """The least-squares w at every row, `[n]`, given the kernels, `[n, m]`."""
+        kernel = draw_kernels(
+            domains,
+            key,
+            among=domains.target > 0,
+            count=self.centers,
+            bandwidth=self.bandwidth,
+        ).values()
         source_share, target_share = domains.side_shares
         source, target = domains.sides(kernel)
         l2 = self.l2
@@ -72,4 +72,5 @@ class ULSIF(WeightEstimator):
         rooted = (source - mean) * jnp.sqrt(source_share)[:, None]
         moments = rooted.T @ rooted + l2 * jnp.eye(len(mean))
         coefficients = jnp.linalg.solve(moments, target_share @ target - mean)
-        return kernel @ coefficients + (self.intercept - mean @ coefficients)
+        ratio = kernel @ coefficients + (self.intercept - mean @ coefficients)
+        return Estimate(safe_log(jnp.maximum(ratio, 0)))

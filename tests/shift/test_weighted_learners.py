@@ -4,6 +4,7 @@ import pytest
 
 import ssljax
 from ssljax import Data, ImportanceWeighted, LabelShift, NaiveBayes, shift
+from ssljax.core import Abilities, abilities_of, pytree
 from ssljax.estimate.shares import inverted_shares
 from ssljax.shift.label_shift import estimate_proportions
 from ssljax.testing import check_learner
@@ -49,6 +50,53 @@ def test_contract(learner):
 def test_no_estimator_counts_an_absent_row(estimator):
     learner = ImportanceWeighted(NaiveBayes(), estimator=estimator)
     check_learner(learner, checks=["zero_weight"], atol=0.01)
+
+
+@pytree
+class Doubled(shift.Perplexity):
+    def estimate(self, domains, key):
+        assert len(domains.source) == 8, "It was handed padding."
+        found = super().estimate(domains, key)
+        return found._replace(log_weights=2 * found.log_weights)
+
+
+@pytree
+class Median(shift.Clip):
+    def apply(self, weights, sample):
+        assert len(weights) == 8, "It was handed padding."
+        return jnp.minimum(weights, jnp.median(weights))
+
+
+@pytree
+class DeclaredMedian(Median):
+    abilities = Abilities(may_pad=True, may_narrow=True, passes=0)
+
+
+@pytree
+class Bayes(NaiveBayes):
+    def train(self, data, key):
+        return super().train(data, key)
+
+
+@pytest.mark.parametrize(
+    ("parts", "may_pad", "may_narrow", "passes"),
+    [
+        ({}, True, True, 101),
+        ({"estimator": shift.KMM(), "transform": None}, True, False, 101),
+        ({"estimator": Doubled()}, False, False, np.inf),
+        ({"estimator": shift.DomainClassifier(Bayes())}, False, False, np.inf),
+        ({"transform": Median()}, False, False, np.inf),
+        ({"transform": DeclaredMedian()}, True, True, 101),
+    ],
+)
+def test_a_shortcut_needs_every_part_to_declare_it(parts, may_pad, may_narrow, passes):
+    can = abilities_of(ImportanceWeighted(ssljax.KNN(), **parts))
+    assert (can.may_pad, can.may_narrow, can.passes) == (may_pad, may_narrow, passes)
+
+
+def test_a_users_estimator_and_transform_see_the_rows_as_given():
+    learner = ImportanceWeighted(NaiveBayes(), estimator=Doubled(), transform=Median())
+    np.testing.assert_allclose(learner.fit(tiny()).weights, [1] * 4 + [0] * 4)
 
 
 def test_the_weights_reach_the_base():
@@ -140,6 +188,15 @@ def test_a_wrapper_keeps_the_results_of_its_base():
         np.testing.assert_allclose(outer.fit(tiny()).weights, fit.weights, atol=1e-5)
     with pytest.raises(AttributeError, match="WeightedFit has no attribute 'reached'"):
         _ = fit.reached
+
+
+def test_label_shift_takes_arrays_as_their_flat_rows():
+    (source, y), (target, _) = counts(0, [20] * 3), counts(1, [30, 10, 5])
+    flat = Data.from_domains(source=source, labels=y, target=target)
+    grids = np.reshape(flat.x, (-1, 3, 3))
+    arrays = Data.from_arrays(grids, [*y, *[None] * 45], is_target=flat.is_target)
+    fits = map(LabelShift(NaiveBayes()).fit, (arrays, flat))
+    np.testing.assert_allclose(*(fit.proportions for fit in fits), atol=1e-5)
 
 
 def test_a_singular_confusion_matrix_is_an_error():
