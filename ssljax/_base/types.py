@@ -25,7 +25,7 @@ Label: TypeAlias = Hashable
 Classes: TypeAlias = tuple[Label, ...]
 """Distinct labels, sorted."""
 
-Column: TypeAlias = Iterable[object] | ArrayLike
+Column: TypeAlias = Iterable[object]
 """One value for each row: a list, an array, or a series of any frame library."""
 
 FilePath: TypeAlias = str | os.PathLike[str]

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import cast
 
 import jax
 import numpy as np
@@ -79,7 +80,7 @@ def compare(
     if target is None:
         is_for_network = isinstance(x, dict) or getattr(x, "ndim", 2) > 2
         build = Data.from_arrays if is_for_network else Data.from_labels
-        data = x if isinstance(x, Data) else build(x, y, unlabeled=unlabeled)
+        data = cast(Data, x) if y is None else build(x, y, unlabeled=unlabeled)
     elif y is None or not isinstance(target, tuple | list) or len(target) != 2:
         raise TypeError(
             "target must be a pair (x, y) of target features and labels, beside source "
@@ -252,7 +253,7 @@ def _scorer(
 
         return on_hidden_labels
 
-    if not isinstance(test, tuple | list) or len(test) != 2:
+    if not isinstance(test, tuple | list) or len(test) != 2 or test[1] is None:
         raise TypeError("test must be a pair (x, y) of test features and labels.")
     x = encoded_rows(data.encoder, test[0], "test x")
     x = x if keeps_shapes(data.encoder) else matrix.map_views(matrix.to_device, x)

@@ -69,7 +69,7 @@ def sort_classes(name: str, classes: Iterable[object]) -> Classes:
     if any(map(is_missing, labels)) or len(set(labels)) != len(labels):
         raise ValueError(f"{name} must be distinct and not missing, got {labels}.")
     try:
-        return tuple(sorted(labels))
+        return tuple(sorted(labels))  # type: ignore[type-var]
     except TypeError as error:
         kinds = sorted({type(label).__name__ for label in labels})
         raise TypeError(
@@ -102,7 +102,7 @@ def encode(
         keep = np.asarray(checks.row_mask("labeled", labeled, num_rows))
     found, codes = factorize(name, y, keep)
 
-    if np.ndim(unlabeled):
+    if np.iterable(unlabeled) and not isinstance(unlabeled, str | bytes):
         raise TypeError(f"unlabeled must be one value, such as -1; got {unlabeled!r}.")
     marker = plain(unlabeled)
     if not is_missing(marker):

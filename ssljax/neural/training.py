@@ -291,9 +291,10 @@ class NetworkLearner(Learner[GradientModel]):
             return loss + weight * outcome.loss, (loss, outcome)
 
         solver = build_optimizer(self.base.optimizer, self.base.learning_rate)
-        params, solver_state, value, (loss, outcome) = take_step_with_aux(
+        params, solver_state, value, aux = take_step_with_aux(
             solver, objective, network.params, solver_state
         )
+        loss, outcome = aux
         network = network.replace(params=params, state=outcome.state)
         # The random start must not linger in the average.
         decay = jnp.minimum(self.average_decay, number / (number + 9))

@@ -23,7 +23,7 @@ _RADIUS, _MEASURED_ROWS = 0.3, 512
 
 
 class _Fixed(NamedTuple):
-    radius: jax.Array
+    radius: Real
     proportions: jax.Array | None
 
 
