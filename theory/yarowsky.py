@@ -171,8 +171,9 @@ def _by_strongest_feature(
     strengths = np.maximum.reduceat(theta[free.indices], free.indptr[:-1])
     is_best = strengths == strengths.max(1, keepdims=True)
     stays = (is_best | (phi[is_free] == 0)).all(1, keepdims=True)
+    # In steps: as one expression, this takes mypy minutes.
+    best: np.ndarray = np.eye(phi.shape[1])[is_best.argmax(1)]
+    chosen: np.ndarray = np.where(stays, phi[is_free], best)
     moved = phi.copy()
-    moved[is_free] = np.where(
-        stays, phi[is_free], np.eye(phi.shape[1])[is_best.argmax(1)]
-    )
+    moved[is_free] = chosen
     return moved
