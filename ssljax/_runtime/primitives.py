@@ -56,19 +56,17 @@ class LinearMap:
 def _can_register() -> bool:
     """Put a trivial map through each of its rules."""
     with unstable.or_else("sparse products are slower"):
-        identity = _register(
+        identity: Rule = _register(
             LinearMap(
                 name="ssljax_trial",
                 apply=lambda x: x,
                 transpose=lambda cotangent, _: cotangent,
-                batch=lambda operands, axes: (operands[0], axes[0]),
+                batch=lambda operands, axes: (identity(*operands), axes[0]),
                 shape=lambda shape: shape,
             )
         )
-        trial = jax.jit(jax.value_and_grad(lambda x: identity(x)))
-        lanes = jax.jit(jax.vmap(identity))
-        unstable.in_isolation(lambda: trial.lower(np.float32(0)))
-        unstable.in_isolation(lambda: lanes.lower(np.zeros(1, np.float32)))
+        trial = jax.jit(jax.vmap(jax.value_and_grad(identity)))
+        unstable.in_isolation(lambda: trial.lower(np.zeros(1, np.float32)))
         return True
     return False
 
