@@ -20,6 +20,7 @@ from ssljax._linalg import chunks
 from ssljax._linalg.chunks import Chunks, gather
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sparse import SparseMatrix
+from ssljax._runtime.interrupts import interruptible
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
 
@@ -194,7 +195,7 @@ def solve(
         return values * units[:, None], loop.with_model(values, loop.targets)
 
     f, loop = jax.lax.custom_linear_solve(
-        apply, source, run, symmetric=True, has_aux=True
+        apply, source, interruptible(run), symmetric=True, has_aux=True
     )
     loop = jax.lax.stop_gradient(loop)
     is_faint = abs(f).sum(1, keepdims=True) < _FAINT

@@ -156,6 +156,7 @@ LINEAR = ssljax.LogisticRegression()
     "learner",
     [
         ssljax.LinearSVM(),
+        ssljax.LabelPropagation(),
         ssljax.TriTraining(LINEAR),
         ssljax.RandomSubspaces(ssljax.Perceptron()),
         ssljax.LabelShift(LINEAR),
