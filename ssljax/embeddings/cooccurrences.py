@@ -193,17 +193,17 @@ def _checked_counts(counts: object) -> scipy.sparse.csr_array:
             "counts must be a matrix with a row for each word and a column for each "
             f"context, got shape {counts.shape}."
         )
-    counts = scipy.sparse.csr_array(counts.astype(checks.float_dtype()))
-    counts.sum_duplicates()
-    counts.eliminate_zeros()
+    csr = scipy.sparse.csr_array(counts.astype(checks.float_dtype()))
+    csr.sum_duplicates()
+    csr.eliminate_zeros()
     checks.enforce(
         [
-            checks.finite("counts", counts.data),
-            checks.nonnegative("counts", counts.data, "Pass counts, and not PMI."),
-            checks.Requirement(counts.nnz > 0, "counts is all zero. Count some pairs."),
+            checks.finite("counts", csr.data),
+            checks.nonnegative("counts", csr.data, "Pass counts, and not PMI."),
+            checks.Requirement(csr.nnz > 0, "counts is all zero. Count some pairs."),
         ]
     )
-    return counts
+    return csr
 
 
 def _names(name: str, given: Iterable[str] | None, size: int) -> tuple[str, ...]:

@@ -190,7 +190,7 @@ def finished(model: WordVectors, history: list[float]) -> Fit[WordVectors]:
 
 
 def _are_finite(tables: Tables) -> bool:
-    return all(np.isfinite(table).all() for table in tables)
+    return all(np.isfinite(np.asarray(table)).all() for table in tables)
 
 
 def _start(plan: Plan, key: jax.Array | None) -> tuple[Tables, list[float]]:

@@ -181,7 +181,7 @@ class WordVectors(Record):
             "For several words, pass vectors[words].mean(axis=0), or use analogy."
         )
         try:
-            query = checks.floats("word", word)
+            query = np.asarray(checks.floats("word", word))
         except TypeError:
             raise TypeError(message) from None
         if query.shape != (self.dim,) or not np.isfinite(query).all():

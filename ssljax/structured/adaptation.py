@@ -256,7 +256,8 @@ class SelfTraining(_Bootstrapping[M]):
             return is_sure
         scores = checks.floats("confidence", np.where(is_sure, confidence, -np.inf))
         quota = np.full(1, float(self.sentences_per_round) * number, scores.dtype)
-        chosen = _most_confident(scores[:, None], np.ones_like(scores), quota)
+        arrays = scores[:, None], np.ones_like(scores), quota
+        chosen = _most_confident(*map(jax.device_put, arrays))
         return np.asarray(chosen)[:, 0]
 
 

@@ -112,7 +112,7 @@ def tree_log_partition(
 
 def _checked_chain(
     scores: ArrayLike, transitions: ArrayLike, length: Count | None
-) -> tuple[Array, Array, Count]:
+) -> tuple[jax.Array, jax.Array, Count]:
     scores = checks.floats("scores", scores)
     transitions = checks.floats("transitions", transitions)
     if scores.ndim != 2 or not scores.size or transitions.shape != scores.shape[1:] * 2:
@@ -121,12 +121,13 @@ def _checked_chain(
             f"{scores.shape} and {transitions.shape}. Use jax.vmap for a batch."
         )
     _check_scores(scores, length, transitions)
-    return scores, transitions, len(scores) if length is None else length
+    length = len(scores) if length is None else length
+    return checks.on_device(scores), checks.on_device(transitions), length
 
 
 def _checked_tree(
     scores: ArrayLike, length: Count | None
-) -> tuple[Array, Count | None]:
+) -> tuple[jax.Array, Count | None]:
     scores = checks.floats("scores", scores)
     if scores.ndim != 2 or not scores.size or scores.shape[1] != len(scores) + 1:
         raise ValueError(
@@ -134,7 +135,7 @@ def _checked_tree(
             "is the root. Use jax.vmap for a batch."
         )
     _check_scores(scores, length)
-    return scores, length
+    return checks.on_device(scores), length
 
 
 def _check_scores(scores: Array, length: Count | None, *others: Array) -> None:
@@ -155,7 +156,7 @@ def _check_scores(scores: Array, length: Count | None, *others: Array) -> None:
 
 @compiled
 def _viterbi(
-    scores: jax.Array, transitions: jax.Array, length: jax.Array
+    scores: jax.Array, transitions: jax.Array, length: Count
 ) -> tuple[jax.Array, jax.Array]:
     def forward(word: jax.Array, best: jax.Array) -> jax.Array:
         arriving = (item(best, word - 1)[:, None] + transitions).max(0)
@@ -175,7 +176,7 @@ def _viterbi(
 
 @compiled
 def _forward_backward(
-    scores: jax.Array, transitions: jax.Array, length: jax.Array
+    scores: jax.Array, transitions: jax.Array, length: Count
 ) -> tuple[jax.Array, jax.Array]:
     present = jnp.arange(len(scores)) < length
     scores = jnp.where(present[:, None], scores, 0)

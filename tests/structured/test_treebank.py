@@ -174,3 +174,9 @@ def test_columns_of_frames_and_their_missing_values():
         assert bank.tokens == (("a", "b"), ("c",), ("d",))
         assert bank.tags == (("A", None), None, None)
         assert repr(bank.heads) == "((None, 1), None, (0,))"
+
+
+def test_a_compression_that_is_not_offered_is_refused(bank, tmp_path):
+    with pytest.raises(ValueError, match=r"\.zip is not offered"):
+        bank.to_conllu(tmp_path / "bank.zip")
+    assert not list(tmp_path.iterdir())
