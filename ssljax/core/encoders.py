@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import difflib
-import functools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
@@ -84,7 +83,7 @@ class Form(abc.ABC):
         """The features, from one dense or sparse matrix."""
 
 
-@functools.partial(programs.compiled, work=programs.one_pass)
+@programs.compiled(work=programs.one_pass)
 def apply_form(form: Form, x: Features) -> Matrix:
     """The features that a `Form` makes of `x`."""
     with full_precision():

@@ -1,7 +1,6 @@
 """What `Learner.fit` does around `train`: stage, pad, check, compile, and undo."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import Protocol, Self, TypeVar
@@ -141,7 +140,7 @@ def fit_work(learner: Trainable[M], data: Rows, *_: object) -> float:
     return one_pass * max(abilities_of(learner).passes / _MOST_QUICK_PASSES, 1)
 
 
-@functools.partial(programs.compiled, work=programs.one_pass)
+@programs.compiled(work=programs.one_pass)
 def _requirements(learner: Trainable[M], data: Rows) -> list[Requirement]:
     with full_precision():
         return [

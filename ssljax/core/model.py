@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import functools
 import math
 from collections.abc import Iterable
 from typing import ClassVar, Self
@@ -220,7 +219,7 @@ def _batch_work(model: Model, x: Features) -> float:
     return programs.size_of(x) * len(model.classes) / 2 + searched
 
 
-@functools.partial(programs.compiled, work=_batch_work)
+@programs.compiled(work=_batch_work)
 def _predict(
     model: Model, x: Features
 ) -> tuple[jax.Array, jax.Array, list[Requirement]]:

@@ -40,7 +40,7 @@ class _Lanes(NamedTuple):
     valid: Array
 
 
-@functools.partial(compiled, work=None)
+@compiled(work=None)
 def _fit_batch(
     learners: Learner, data: Rows, key: jax.Array, valid: Flag
 ) -> Fit[Model]:
@@ -220,7 +220,7 @@ def _on_each_device(
     return run
 
 
-@functools.partial(compiled, work=None)
+@compiled(work=None)
 def _fit_spread(
     lanes: _Lanes, data: Rows, *, mesh: jax.sharding.Mesh, impl: str
 ) -> Fit[Model]:

@@ -4,7 +4,6 @@ Between stretches the host shows progress, hears Ctrl-C and saves the state. Whe
 stretch ends is an argument of one program, so it changes no bit of the result.
 """
 
-import functools
 import time
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
@@ -94,7 +93,7 @@ def run_in_stretches(
 
 
 # It runs once, so it is compiled quickly.
-@functools.partial(compiled, work=lambda *_, stages: 0)
+@compiled(work=lambda *_, stages: 0)
 def _begin(
     learner: L, data: Rows, key: jax.Array, *, stages: Stages[L, S, M]
 ) -> Fit[S]:
@@ -102,7 +101,7 @@ def _begin(
         return stages.begin(learner, prepare(learner, data), key)
 
 
-@functools.partial(compiled, work=None)
+@compiled(work=None)
 def _advance(
     learner: L,
     data: Rows,
@@ -116,7 +115,7 @@ def _advance(
         return stages.advance(learner, prepare(learner, data), key, loop, until)
 
 
-@functools.partial(compiled, work=None)
+@compiled(work=None)
 def _end(
     learner: L, data: Rows, loop: Fit[S], valid: Flag, *, stages: Stages[L, S, M]
 ) -> Fit[M]:

@@ -1,6 +1,5 @@
 """The sparse graph that joins each row to its nearest neighbors."""
 
-import functools
 import math
 
 import jax
@@ -65,7 +64,7 @@ def _work(x: Matrix, *_: object, **__: object) -> float:
     return x.shape[0] * (x.shape[0] + matrix.stored_values(x).size / 64) / 16
 
 
-@functools.partial(compiled, work=_work)
+@compiled(work=_work)
 def connect(
     x: Matrix,
     among: jax.Array | None,

@@ -1,6 +1,5 @@
 """Features averaged over a graph."""
 
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +53,7 @@ def _work(x: Matrix, graph: Matrix, *_: object) -> float:
     return matrix.stored_values(graph).size * x.shape[1]
 
 
-@functools.partial(compiled, work=_work)
+@compiled(work=_work)
 def smooth(x: Matrix, graph: Matrix, alpha: Real, steps: int, valid: Flag) -> jax.Array:
     """`smooth_features` after its checks; NaN unless `valid`."""
     start = jnp.pad(matrix.to_dense(x), ((0, 0), (0, 1)), constant_values=1)

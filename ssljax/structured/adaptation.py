@@ -5,7 +5,6 @@ each word. Each round hashes other sentences on the host, so it is not `iterate`
 """
 
 import dataclasses
-import functools
 from dataclasses import KW_ONLY
 from typing import TypeVar
 
@@ -394,7 +393,7 @@ class LabelShift(_Wrapper[TaggerModel]):
         )
 
 
-@functools.partial(compiled, work=None)
+@compiled(work=None)
 def _shares(
     likelihood: jax.Array, share: jax.Array, prior: jax.Array, *, max_steps: int
 ) -> jax.Array:

@@ -334,7 +334,7 @@ def ask(
     return np.concatenate(answers)[np.argsort(np.concatenate(places), kind="stable")]
 
 
-@functools.partial(programs.compiled, work=None)
+@programs.compiled(work=None)
 def _ask(
     structure: S,
     table: jax.Array,

@@ -165,7 +165,7 @@ def _work(
     return 0 if is_narrow and len(examples.labels) == _FEWEST_WORDS else np.inf
 
 
-@functools.partial(programs.compiled, work=_work, tiny_steps=True)
+@programs.compiled(work=_work, tiny_steps=True)
 def train(
     structure: Structure,
     examples: Examples,
