@@ -242,7 +242,9 @@ def _measure(data: Rows, scaling: TfIdf | Standardize, key: jax.Array) -> _Evide
 
         features = x
         if isinstance(scaling, Standardize):  # Squares show a change in spread.
-            features = jnp.hstack([x, Standardize.of(x * x, data.weight)(x * x)])
+            squared = matrix.squared(x)
+            spreads = Standardize.of(squared, data.weight)(squared)
+            features = matrix.side_by_side((x, spreads))
         accuracies, log_odds = jax.lax.map(
             interruptible(
                 lambda source: _tell_apart(Domains(features, source, raw.target), key)

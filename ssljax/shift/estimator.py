@@ -107,7 +107,7 @@ def checked_weights(
 @compiled
 def _weights(
     estimator: WeightEstimator, domains: Domains, key: jax.Array
-) -> tuple[jax.Array, jax.Array, list[Requirement]]:
+) -> tuple[jax.Array, Count, list[Requirement]]:
     # XLA is very slow to fold large constants.
     domains = jax.lax.optimization_barrier(domains)
     requirements = [

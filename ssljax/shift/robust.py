@@ -44,7 +44,7 @@ def effective_sample_size(weights: ArrayLike) -> jax.Array:
 
 
 @compiled
-def _effective_size(weights: jax.Array) -> jax.Array:
+def _effective_size(weights: Array) -> jax.Array:
     weights = safe_divide(weights, weights.max())
     return safe_divide(weights.sum() ** 2, jnp.square(weights).sum())
 
@@ -314,10 +314,11 @@ def transformed(
 
 @compiled
 def _apply(
-    transform: Transform, weights: jax.Array, num_features: Count, own: Array | None
+    transform: Transform, weights: Array, num_features: Count, own: Array | None
 ) -> jax.Array:
     valid = checks.enforce(transform.setting_requirements())
-    mass = materialize((jnp.ones_like(weights) if own is None else own)[:, None])
+    rows = jnp.ones_like(weights) if own is None else jnp.asarray(own)
+    sample = Sample(materialize(rows[:, None]), num_features)
     with full_precision():
-        changed = transform.apply(weights, Sample(mass, num_features))
+        changed = transform.apply(jnp.asarray(weights), sample)
     return jnp.where(valid, changed, jnp.nan)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import KW_ONLY
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from ssljax._base import settings, stored
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
+from ssljax._base.types import Array
 from ssljax._linalg import matrix
 from ssljax._linalg.chunks import gather
 from ssljax._linalg.matrix import HostMatrix, Matrix
@@ -23,8 +23,6 @@ from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
 from ssljax.supervised.trees import Grove, Nodes
-
-A = TypeVar("A", jax.Array, np.ndarray)
 
 _FLOATS_PER_BLOCK = 2**20
 # This much of the class shares is mixed in, so that no class with a label gets 0.
@@ -82,7 +80,7 @@ class ForestModel(Model):
         )
 
 
-def smoothed(proba: A, prior: A) -> A:
+def smoothed(proba: Array, prior: Array) -> Array:
     """A forest's probabilities, from the mean of its leaves and that of its roots."""
     return (1 - _SMOOTHING) * proba + _SMOOTHING * prior
 

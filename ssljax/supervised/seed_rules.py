@@ -10,7 +10,7 @@ import scipy.sparse
 
 from ssljax._base import frames
 from ssljax._base.pytree import pytree, static
-from ssljax._base.types import ArrayLike, Classes, Label
+from ssljax._base.types import ArrayLike, Classes, Column, Label
 from ssljax._base.values import plain_list
 from ssljax._linalg import matrix
 from ssljax.core.rows import Rows, Schema
@@ -56,7 +56,7 @@ def seed_data(
     *,
     feature_names: Iterable[Label] | None = None,
     weight: ArrayLike | None = None,
-    groups: ArrayLike | None = None,
+    groups: Column | None = None,
 ) -> Data:
     """Build data whose only labels come from seed rules.
 
