@@ -57,6 +57,11 @@ class Abilities:
         )
 
 
+def usual_steps(max_steps: int) -> int:
+    """For `passes` or `refits`: most loops end well before their limit."""
+    return min(max(max_steps, 1), 30)
+
+
 class Declares(Protocol):
     """A learner, as far as its abilities go."""
 

@@ -13,7 +13,7 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Proportions, Real
 from ssljax._base.types import Count
 from ssljax._linalg import matrix
-from ssljax.core.abilities import Abilities
+from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.loop import Step
 from ssljax.core.model import Model
@@ -91,14 +91,16 @@ class CoEM(MultiViewLearner, IterativeLearner[list[_Student], MultiViewModel]):
     differentiable: bool = settings.flag(False)
     progress: bool = settings.flag(False)
 
-    abilities = Abilities(
-        uses_unlabeled=True,
-        uses_views=True,
-        ignores_units=True,
-        may_pad=True,
-        passes=0,
-        refits=20,
-    )
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(
+            uses_unlabeled=True,
+            uses_views=True,
+            ignores_units=True,
+            may_pad=True,
+            passes=0,
+            refits=usual_steps(self.max_steps),
+        )
 
     def _trainer(
         self, data: Rows, key: jax.Array

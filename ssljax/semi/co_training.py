@@ -9,7 +9,7 @@ from ssljax._base import settings
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Proportions, Real
 from ssljax._linalg import matrix
-from ssljax.core.abilities import Abilities
+from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.fit import Fit
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
@@ -82,14 +82,16 @@ class CoTraining(MultiViewLearner, PseudoLabeling[MultiViewModel]):
     max_steps: int = settings.integer(30, at_least=0)
     progress: bool = settings.flag(False)
 
-    abilities = Abilities(
-        uses_unlabeled=True,
-        uses_views=True,
-        ignores_units=True,
-        may_pad=True,
-        passes=0,
-        refits=30,
-    )
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(
+            uses_unlabeled=True,
+            uses_views=True,
+            ignores_units=True,
+            may_pad=True,
+            passes=0,
+            refits=usual_steps(self.max_steps),
+        )
 
     def _trainer(
         self, data: Rows, key: jax.Array

@@ -13,7 +13,7 @@ from ssljax._base.numerics import safe_divide, softmax_and_total, times_log
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Proportions, Real
 from ssljax._base.types import Count
-from ssljax.core.abilities import Abilities
+from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.learner import Learner, check_base
 from ssljax.core.loop import Step
@@ -101,16 +101,18 @@ class EM(IterativeLearner[_Round, Model]):
     differentiable: bool = settings.flag(False)
     progress: bool = settings.flag(False)
 
-    abilities = Abilities(
-        uses_unlabeled=True,
-        takes_arrays=True,
-        can_shard=True,
-        ignores_units=True,
-        may_pad=True,
-        may_narrow=True,
-        passes=0,
-        refits=30,
-    )
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(
+            uses_unlabeled=True,
+            takes_arrays=True,
+            can_shard=True,
+            ignores_units=True,
+            may_pad=True,
+            may_narrow=True,
+            passes=0,
+            refits=usual_steps(self.max_steps),
+        )
 
     def __post_init__(self) -> None:
         check_base("base", self.base)

@@ -14,7 +14,7 @@ from ssljax._base.pytree import pytree, static
 from ssljax._base.settings import Real
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
-from ssljax.core.abilities import Abilities
+from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step
@@ -120,9 +120,14 @@ class ModifiedYarowsky(IterativeLearner[_Round, FeatureVoteModel]):
     max_steps: int = settings.integer(200)
     progress: bool = settings.flag(False)
 
-    abilities = Abilities(
-        uses_unlabeled=True, ignores_units=True, may_pad=True, passes=30
-    )
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(
+            uses_unlabeled=True,
+            ignores_units=True,
+            may_pad=True,
+            passes=usual_steps(self.max_steps),
+        )
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         slopes = psi_slope(jnp.linspace(0, 1, 17), self.psi)

@@ -14,7 +14,7 @@ from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import per_row, pytree
 from ssljax._base.settings import Proportions, Real
 from ssljax._linalg.neighbors import METRICS
-from ssljax.core.abilities import Abilities
+from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, refuse_graph
 from ssljax.core.model import Model
@@ -74,9 +74,15 @@ class _GraphLearner(Learner):
     progress: bool = settings.flag(False)
     exact: bool = settings.flag(False)
 
-    abilities = Abilities(
-        uses_unlabeled=True, reads_graph=True, may_pad=True, may_narrow=True, passes=30
-    )
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(
+            uses_unlabeled=True,
+            reads_graph=True,
+            may_pad=True,
+            may_narrow=True,
+            passes=usual_steps(self.max_steps),
+        )
 
     @abc.abstractmethod
     def _system(self, laplacian: Laplacian, data: Rows) -> _System:

@@ -13,7 +13,7 @@ from ssljax._base.checks import Requirement
 from ssljax._base.numerics import materialize, safe_divide
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Proportions, Rate, Real
-from ssljax.core.abilities import Abilities
+from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.loop import Step, iterate
@@ -109,9 +109,15 @@ class S3VM(Learner[LinearModel]):
     tol: Real = settings.real(1e-3, at_least=0)
     progress: bool = settings.flag(False)
 
-    abilities = Abilities(
-        uses_unlabeled=True, can_shard=True, may_pad=True, may_narrow=True, passes=30
-    )
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(
+            uses_unlabeled=True,
+            can_shard=True,
+            may_pad=True,
+            may_narrow=True,
+            passes=usual_steps(self.max_steps),
+        )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,7 +9,7 @@ from ssljax._base import settings
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Proportions, Real
-from ssljax.core.abilities import Abilities
+from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.learner import Learner, check_base
 from ssljax.core.model import M, Model
 from ssljax.core.rows import Rows
@@ -68,16 +68,18 @@ class SelfTraining(PseudoLabeling[M]):
     max_steps: int = settings.integer(10, at_least=0)
     progress: bool = settings.flag(False)
 
-    abilities = Abilities(
-        uses_unlabeled=True,
-        takes_arrays=True,
-        can_shard=True,
-        ignores_units=True,
-        may_pad=True,
-        may_narrow=True,
-        passes=0,
-        refits=10,
-    )
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(
+            uses_unlabeled=True,
+            takes_arrays=True,
+            can_shard=True,
+            ignores_units=True,
+            may_pad=True,
+            may_narrow=True,
+            passes=0,
+            refits=usual_steps(self.max_steps),
+        )
 
     def __post_init__(self) -> None:
         check_base("base", self.base)

@@ -1,6 +1,5 @@
 """Features averaged over a graph."""
 
-
 import jax
 import jax.numpy as jnp
 

@@ -17,7 +17,7 @@ from ssljax._base.pytree import pytree
 from ssljax._base.types import Flag
 from ssljax._linalg.matrix import Features
 from ssljax._runtime.interrupts import interruptible
-from ssljax.core.abilities import Abilities, abilities_of
+from ssljax.core.abilities import Abilities, abilities_of, usual_steps
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.learner import Learner
 from ssljax.core.loop import Step
@@ -179,14 +179,16 @@ class TriTraining(IterativeLearner[_Round, VotingModel]):
     max_steps: int = settings.integer(30, at_least=0)
     progress: bool = settings.flag(False)
 
-    abilities = Abilities(
-        uses_unlabeled=True,
-        ignores_units=True,
-        may_pad=True,
-        may_narrow=True,
-        passes=0,
-        refits=30,
-    )
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(
+            uses_unlabeled=True,
+            ignores_units=True,
+            may_pad=True,
+            may_narrow=True,
+            passes=0,
+            refits=usual_steps(self.max_steps),
+        )
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "base", as_bases(self.base))

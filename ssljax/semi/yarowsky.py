@@ -14,7 +14,7 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Proportions, Real
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
-from ssljax.core.abilities import Abilities
+from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step
@@ -121,9 +121,14 @@ class Yarowsky(IterativeLearner[_Round, DecisionListModel]):
     max_steps: int = settings.integer(500, at_least=0)
     progress: bool = settings.flag(False)
 
-    abilities = Abilities(
-        uses_unlabeled=True, ignores_units=True, may_pad=True, passes=30
-    )
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities(
+            uses_unlabeled=True,
+            ignores_units=True,
+            may_pad=True,
+            passes=usual_steps(self.max_steps),
+        )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -17,8 +17,6 @@ from ssljax.core.fit import has_failed
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
 
-_USUAL_STEPS = 30
-
 
 @pytree
 class LinearModel(Model):
@@ -89,11 +87,6 @@ def linear_model(
         seen=data.weight @ data.targets > 0,
         schema=data.schema,
     )
-
-
-def usual_passes(max_steps: int) -> int:
-    """A linear learner's `Abilities.passes`: most fits end well before their limit."""
-    return min(max(max_steps, 1), _USUAL_STEPS)
 
 
 def free_columns(array: jax.Array) -> jax.Array:

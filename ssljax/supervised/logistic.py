@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 from ssljax._base import settings
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real, is_zero
-from ssljax.core.abilities import Abilities
+from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.model import Model
@@ -20,7 +20,6 @@ from ssljax.supervised.linear import (
     LinearModel,
     free_columns,
     linear_model,
-    usual_passes,
 )
 
 
@@ -69,7 +68,7 @@ class LogisticRegression(Learner[LinearModel]):
             ignores_units=is_zero(self.l2),
             may_pad=True,
             may_narrow=True,
-            passes=usual_passes(self.max_steps),
+            passes=usual_steps(self.max_steps),
         )
 
     def train(self, data: Rows, key: jax.Array) -> Fit[LinearModel]:

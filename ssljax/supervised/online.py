@@ -15,7 +15,7 @@ from ssljax._base.settings import Real
 from ssljax._linalg import matrix
 from ssljax._linalg.rows import MatrixRows, item, with_item
 from ssljax._runtime.derivatives import lane_by_lane
-from ssljax.core.abilities import Abilities
+from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.loop import Step, iterate
@@ -25,7 +25,6 @@ from ssljax.supervised.linear import (
     free_columns,
     linear_model,
     margin_sharpness,
-    usual_passes,
 )
 from ssljax.supervised.updates import perceptron_step, smallest_step
 from ssljax.supervised.visits import Visits
@@ -92,7 +91,7 @@ class OnlineLearner(Learner[LinearModel]):
 
     @property
     def abilities(self) -> Abilities:
-        passes = usual_passes(self.max_steps)
+        passes = usual_steps(self.max_steps)
         return Abilities(may_pad=True, may_narrow=True, passes=passes)
 
     @abc.abstractmethod

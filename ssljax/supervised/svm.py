@@ -13,7 +13,7 @@ from ssljax._linalg.matrix import Matrix, to_dense
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax._runtime.derivatives import lane_by_lane
 from ssljax._runtime.interrupts import interruptible
-from ssljax.core.abilities import Abilities
+from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.rows import Rows
@@ -22,7 +22,6 @@ from ssljax.supervised.linear import (
     free_columns,
     linear_model,
     margin_sharpness,
-    usual_passes,
 )
 from ssljax.supervised.svm_coordinate import coordinate_descent
 from ssljax.supervised.svm_interior import interior_point
@@ -91,7 +90,7 @@ class LinearSVM(Learner[LinearModel]):
             can_shard=self.solver in ("auto", "multipliers"),
             may_pad=True,
             may_narrow=True,
-            passes=usual_passes(self.max_steps),
+            passes=usual_steps(self.max_steps),
         )
 
     def train(self, data: Rows, key: jax.Array) -> Fit[LinearModel]:
