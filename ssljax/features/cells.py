@@ -12,6 +12,8 @@ from ssljax._base.types import Label
 from ssljax._base.values import as_list, is_blank, is_missing, number_values
 from ssljax.core.encoders import find_columns
 
+_PLAIN = {int, float, type(None)}
+
 
 class Frame(Protocol):
     """A pandas, polars or Arrow table."""
@@ -61,10 +63,20 @@ class Cells:
         """Each row's position among the `values`, or -1."""
         return self._distinct[1]
 
+    @functools.cached_property
+    def numbers(self) -> np.ndarray | None:
+        """The cells in float64, if all are stored as numbers or are missing."""
+        if isinstance(self.raw, list) and not all(type(c) in _PLAIN for c in self.raw):
+            return None
+        try:
+            return np.asarray(self.raw, float)
+        except OverflowError:
+            return None
+
     @property
     def are_nested(self) -> bool:
         """Whether a cell is a list or the like, so that there are no `values`."""
-        if isinstance(self.raw, np.ndarray):
+        if self.numbers is not None:
             return False
         try:
             _ = self._distinct
@@ -75,8 +87,8 @@ class Cells:
     @property
     def are_empty(self) -> bool:
         """Whether every cell is missing or blank."""
-        if isinstance(self.raw, np.ndarray):
-            return bool(np.isnan(self.raw).all())
+        if self.numbers is not None:
+            return bool(np.isnan(self.numbers).all())
         return not self.values
 
     def lookup(self, per_value: Sequence[float], missing: float) -> np.ndarray:

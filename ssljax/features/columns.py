@@ -312,8 +312,8 @@ class Number(_Measure):
 
     def encode(self, table: Table) -> list[Columns]:
         cells = self._cells(table)
-        if isinstance(cells.raw, np.ndarray):
-            return self._columns(self.format.read_array(cells.raw, self.name))
+        if cells.numbers is not None:
+            return self._columns(self.format.read_array(cells.numbers, self.name))
         return self._columns(self._read(cells))
 
 

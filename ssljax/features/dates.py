@@ -92,11 +92,13 @@ NO_DATE = Stamp(1, 1, 1, math.nan)
 
 def scan(cell: object, pattern: str = "") -> Stamp | None:
     """`None` if the cell is no date. A `pattern` for `strptime` is tried first."""
-    if isinstance(cell, datetime.date):
-        return _stamp_of(cell)
-    if isinstance(cell, int | float) and cell % 1 == 0:  # Such as 20240131.
-        cell = str(int(cell))
-    if not isinstance(cell, str) or len(text := cell.strip()) > _LONGEST:
+    if not isinstance(cell, str):
+        if isinstance(cell, datetime.date):
+            return _stamp_of(cell)
+        if isinstance(cell, int | float) and cell % 1 == 0:  # Such as 20240131.
+            return scan(str(int(cell)), pattern)
+        return None
+    if len(text := cell.strip()) > _LONGEST:
         return None
     if pattern:
         with contextlib.suppress(ValueError, re.error):
@@ -201,10 +203,17 @@ class DateFormat:
             ValueError: If a cell could mean two things.
         """
         stamps = [scan(cell, self.pattern) for cell in cells]
+        if any(stamp and stamp.separator for stamp in stamps):
+            self._check_order(stamps, cells, name)
+        return [stamp and self.unix_time(stamp) for stamp in stamps]
+
+    def _check_order(
+        self, stamps: list[Stamp | None], cells: Sequence[object], name: str
+    ) -> None:
         settled = self.day_first + self.month_first
         for stamp, cell in zip(stamps, cells, strict=True):
             if stamp and stamp.separator not in settled and stamp.is_doubtful:
-                raise doubtful_order(name, cell)
+                raise _doubtful_order(name, cell)
         if not self.is_mixed and (pair := self.clash(stamps)):
             doubtful, other = (cells[position] for position in pair)
             raise ValueError(
@@ -212,7 +221,6 @@ class DateFormat:
                 f"order of the training data, so {doubtful!r} could mean two things. "
                 "Write its dates as in training, or as in 2024-12-25."
             )
-        return [stamp and self.unix_time(stamp) for stamp in stamps]
 
     def clash(self, stamps: Sequence[Stamp | None]) -> tuple[int, int] | None:
         """The positions of a doubtful cell, and of one that belies how it is read."""
@@ -248,7 +256,7 @@ class DateFormat:
         return "date, day first" if "/" in self.day_first else "date"
 
 
-def doubtful_order(name: str, cell: object) -> ValueError:
+def _doubtful_order(name: str, cell: object) -> ValueError:
     """The refusal of a cell such as "03/11/2024", which its column does not explain."""
     return ValueError(
         Message(

@@ -51,7 +51,7 @@ def choose_reader(name: str, cells: Cells, kind: str | None) -> Reader | None:
         return LeftOut(name, "it is empty")
     if kind is not None:
         return _as_asked(name, cells, kind)
-    if isinstance(cells.raw, np.ndarray):
+    if cells.numbers is not None:
         return _as_number(name, cells, None)
     values = cells.values
     if any(isinstance(value, bytes | tuple) for value in values):
@@ -91,8 +91,8 @@ def _may_read(cells: Cells, scan: Callable[[object], object]) -> bool:
 
 def _as_number(name: str, cells: Cells, kind: str | None) -> Reader | None:
     """`None` if the column holds something else."""
-    if isinstance(cells.raw, np.ndarray):
-        column, strays = cells.raw.astype(float), []
+    if cells.numbers is not None:
+        column, strays = cells.numbers, []
         sizes = abs(column[np.isfinite(column)])
         if not len(sizes):
             return None if kind else LeftOut(name, _CONSTANT)

@@ -30,16 +30,19 @@ _BARE_REACH = 3
 _SEPARATORS = "./-"
 _CODES = re.compile(r"(0|[1-9]\d?)(\s*[,;|]\s*(0|[1-9]\d?))*")
 CODE_SEPARATORS = ",;|"
+_CODES_PER_LIST = 4  # With fewer lists, these are slips in a column of numbers.
 
 
 def units(numerals: Sequence[Numeral | None], is_asked: bool) -> set[str]:
     """The units that the column's numbers may bear. A cell with another is no number.
 
-    Digits before a word or a colon are more often a code, so these must all agree.
+    Digits before a word or a colon are more often a code, so these must all agree. One
+    capital, as in "12A" or "5K", is no unit unless the user asks for numbers.
     """
     counts = collections.Counter(n.unit for n in numerals if n and n.unit)
     signs = {u for u in counts if u == "%" or numbers.CURRENCY.fullmatch(u)}
-    is_clear = len(counts) == 1 and (is_asked or counts.total() > MANY_VALUES)
+    is_likely = counts.total() > MANY_VALUES and not re.fullmatch("[A-Z]", min(counts))
+    is_clear = len(counts) == 1 and (is_asked or is_likely)
     return {"", *(counts if is_clear else signs)}
 
 
@@ -252,11 +255,14 @@ def are_lists_of_codes(values: Sequence[object]) -> bool:
     cells = [str(value) for value in values if not _says_none(value)]
     lists = [[*map(int, re.findall(r"\d+", cell))] for cell in cells]
     several = [codes for codes in lists if codes[1:]]
-    if not several or any(len({*codes}) < len(codes) for codes in several):
+    alone = {codes[0] for codes in lists if not codes[1:]}
+    if not several or len(alone) > _CODES_PER_LIST * len(several):
+        return False
+    if any(len({*codes}) < len(codes) for codes in several):
         return False
     if not all(map(numbers.scan, cells)):
         return True
-    alone = {codes[0] for codes in lists if not codes[1:]}
+    # Each could be a number with a decimal comma, as ratings of "3,5" are.
     are_halves = all(last == 5 for _, last in several)
     return not are_halves and all(a < b and {a, b} <= alone for a, b in several)
 

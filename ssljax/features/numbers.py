@@ -7,6 +7,7 @@ never give a cell another value.
 
 import dataclasses
 import datetime
+import functools
 import math
 import re
 import unicodedata
@@ -26,18 +27,16 @@ CURRENCY = re.compile(r"[A-Z]{0,2}\$|[£¥\u20a0-\u20c0]")
 
 _LONGEST = 64
 _UNIT = re.compile(rf"\s*({CURRENCY.pattern}|%|°?[^\W\d_]+(/[^\W\d_]+)?$)\s*")
-_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_DOUBTFUL = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
-_WITH_DECIMAL_MARK = {
-    mark: re.compile(
-        rf"[+-]?((?!0)\d{{1,3}}([{other} '’])(\d{{2,3}}\2)*\d{{3}}([{mark}]\d*)?"
-        rf"|\d*[{mark}]\d+([eE][+-]?\d+)?|\d+[{mark}])"
-    )
-    for mark, other in (".,", ",.")
-}
-_TO_PLAIN = {
-    mark: str.maketrans(dict.fromkeys(".,'’ ", "") | {mark: "."}) for mark in ".,"
-}
+_NUMBER = re.compile(
+    r"""(?P<before>[^\d.,]*)
+    (?: (?P<doubtful> [1-9]\d{0,2} [.,] \d{3} )
+      | (?P<plain>    (?: \d+ (?:[.,]\d*)? | [.,]\d+ ) (?:[eE][+-]?\d+)? )
+      | (?P<grouped>  (?!0)\d{1,3} (?P<between>[.,'’ ]) (?:\d{2,3}(?P=between))* \d{3}
+                      (?: (?!(?P=between)) (?P<mark>[.,]) \d* )? )
+    )(?P<after>[^\d.,]*)""",
+    re.VERBOSE,
+)
+_OTHER_MARK = {".": ",", ",": "."}
 
 
 class Numeral(NamedTuple):
@@ -74,34 +73,35 @@ def scan(cell: object) -> Numeral | None:
 def _scan_text(text: str) -> Numeral | None:
     if len(text) > _LONGEST:
         return None
-    if numeral := _scan_digits(text, ""):
-        return numeral
-    if text.casefold() in MISSING_AS_TYPED:
-        return Numeral(math.nan)
-    text, unit = unicodedata.normalize("NFKC", text).replace("−", "-"), ""
-    if text.lower().lstrip("+-") in ("inf", "infinity"):
-        return Numeral(math.nan)
-    if CLOCK in text:
+    text = unicodedata.normalize("NFKC", text)
+    if not (found := _NUMBER.fullmatch(text)):
+        text = text.casefold()
+        if text in MISSING_AS_TYPED or text.lstrip("+-−") in ("inf", "infinity"):
+            return Numeral(math.nan)
         seconds = dates.clock_seconds(text)
         return None if seconds is None else Numeral(seconds, CLOCK)
+    before, doubtful, plain, grouped, between, mark, after = found.groups()
+    if not (meaning := _sign_and_unit(before, after)):
+        return None
+    sign, unit = meaning
+    if doubtful:
+        return Numeral(sign * float(doubtful.replace(",", ".")), unit, "", doubtful[-4])
+    if grouped:
+        plain, mark = grouped.replace(between, ""), mark or _OTHER_MARK.get(between, "")
+    else:
+        mark = "." if "." in plain else "," if "," in plain else ""
+    return Numeral(sign * float(plain.replace(",", ".")), unit, mark)
+
+
+@functools.lru_cache(maxsize=256)
+def _sign_and_unit(before: str, after: str) -> tuple[int, str] | None:
+    """From what stands around the digits; `None` if that is anything else."""
+    text, unit = f"{before}1{after}".replace("−", "-"), ""
     if found := _UNIT.search(text):
         text, unit = text[: found.start()] + text[found.end() :], found[1]
         unit = unit.removesuffix("s") if len(unit) > 3 else unit  # "1 day", "2 days".
-    if text[:1] + text[-1:] == "()":
-        text = "-" + text[1:-1]
-    return _scan_digits(text, unit)
-
-
-def _scan_digits(text: str, unit: str) -> Numeral | None:
-    if found := _DOUBTFUL.fullmatch(text):
-        return Numeral(float(text.replace(",", ".")), unit, "", found[1])
-    if _PLAIN.fullmatch(text):
-        return Numeral(float(text), unit, "." if "." in text else "")
-    for mark, pattern in _WITH_DECIMAL_MARK.items():
-        if pattern.fullmatch(text):
-            shown = mark if "." in text or "," in text else ""
-            return Numeral(float(text.translate(_TO_PLAIN[mark])), unit, shown)
-    return None
+    sign = {"1": 1, "+1": 1, "-1": -1, "(1)": -1}.get(text)
+    return (sign, unit) if sign else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,19 +150,18 @@ class NumberFormat:
 
     def read_array(self, values: np.ndarray, name: str) -> np.ndarray:
         """As `read`, for cells that are stored as numbers."""
-        values = values.astype(float)
         if self.largest_bare is not None:
             self.read(values[abs(values) > self.largest_bare].tolist(), name)
         return values
 
     def clash(self, numerals: Sequence[Numeral | None]) -> tuple[int, int] | None:
         """The positions of a doubtful cell, and of one that belies how it is read."""
-        shown = {n.decimal_mark: at for at, n in enumerate(numerals) if n}
-        doubtful = {n.doubtful_mark: at for at, n in enumerate(numerals) if n}
-        for mark, other in ".,", ",.":
-            contrary = other if mark in self.decimal_marks else mark
-            if mark in doubtful and contrary in shown:
-                return doubtful[mark], shown[contrary]
+        doubtful = [numeral and numeral.doubtful_mark for numeral in numerals]
+        for mark in filter(doubtful.__contains__, _OTHER_MARK):
+            shown = [numeral and numeral.decimal_mark for numeral in numerals]
+            contrary = _OTHER_MARK[mark] if mark in self.decimal_marks else mark
+            if contrary in shown:
+                return doubtful.index(mark), shown.index(contrary)
         return None
 
     def describe(self) -> str:

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 import ssljax
 from ssljax import Data
-from ssljax._linalg.matrix import to_dense
 from ssljax.features.cells import Cells
 from ssljax.features.dates import DateFormat
 from ssljax.features.encoder import RawEncoder, Reading
@@ -254,17 +253,21 @@ def test_ticked_boxes_are_codes(separator, more):
 
 @pytest.mark.parametrize(
     "cells",
-    [["1", "2", "3", "4", "5", "1,5", "2,5"], ["1,0", "1,3", "1,7", "2,0", "2,3"]],
+    [
+        ["1", "2", "3", "4", "5", "1,5", "2,5"],
+        ["1,0", "1,3", "1,7", "2,0", "2,3"],
+        [*map(str, range(1, 41)), "2,7"],
+    ],
 )
-def test_ratings_and_grades_are_not(cells):
+def test_ratings_grades_and_slips_are_not(cells):
     assert fitted(cells).readers[0].describe() == "number, with a decimal comma"
 
 
 def test_each_of_many_categories_has_its_column():
     outlets = [f"S{n}" for n in range(1200)]
     data = Data.from_table({"c": outlets * 4}, np.arange(4800) % 2)
-    x = np.asarray(to_dense(data.x))[:1200]
-    assert sorted(x.argmax(1)) == list(range(1200))
+    x = encoded(data.encoder, outlets)
+    assert sorted(x.indices) == list(range(1200))
 
 
 def test_a_column_of_mostly_new_categories_is_refused():
