@@ -184,6 +184,11 @@ def _keys(frame: object) -> Iterable[object]:
 def _frame_columns(native: object) -> list[Cells]:
     import narwhals
 
+    if not narwhals.dependencies.is_into_dataframe(native):
+        raise TypeError(
+            f"A {type(native).__name__} cannot be read. Pass a pandas, polars or Arrow "
+            "table, or a dict of columns."
+        )
     frame, columns = narwhals.from_native(native, eager_only=True), []
     for series in map(frame.get_column, frame.columns):
         dtype = series.dtype

@@ -13,8 +13,14 @@ from ssljax._base import checks, stored
 from ssljax._base.messages import Argument, Message
 from ssljax._base.types import Label
 from ssljax._linalg.sparse import SparseMatrix
-from ssljax.core.encoders import Block, Encoder, Form, FormKind, find_columns
-from ssljax.core.rows import Rows
+from ssljax.core.encoders import (
+    Block,
+    Encoder,
+    Form,
+    FormKind,
+    RowsToForm,
+    find_columns,
+)
 from ssljax.features import cells, forms
 from ssljax.features.cells import Table
 from ssljax.features.columns import Columns, LeftOut, Number, Reader
@@ -140,7 +146,7 @@ class RawEncoder(Encoder):
         pairs = zip(names, self.readers, strict=True)
         return [f"{name:{width}}  {reader.describe()}" for name, reader in pairs]
 
-    def form(self, kind: FormKind, data: Rows) -> Form | None:
+    def form(self, kind: FormKind, data: RowsToForm) -> Form | None:
         return forms.choose_form(kind, data, self.blocks)
 
     def encode(self, rows: object, name: str = "x") -> object:

@@ -46,9 +46,10 @@ def from_table(
     title = f"Column {label!r}" if _is_name(label) else "label"
     kinds = _without_labels(table, label, reading)
     label = _take(table, label)
-    options["weight"] = _take(table, options.get("weight"))
     options["groups"] = _take(table, options.get("groups"))
-    options["labeled"] = _take(table, options.get("labeled"))
+    for name in "weight", "labeled":
+        if _is_name(options.get(name)):
+            options[name] = np.asarray(_take(table, options[name]))
     data = labeled_rows(title, x, label, **options)
     return _encoded(data, table, kinds, reading, is_table=True)
 
