@@ -1,7 +1,8 @@
 """The data that users build: rows, with their constructors and the work on the host."""
 
 import dataclasses
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Unpack
 
 import jax
@@ -170,7 +171,7 @@ class Data(Rows):
         frame: object,
         label: Column,
         *,
-        kinds: Mapping[Hashable, str] | None = None,
+        kinds: Mapping[str, str] | Mapping[int, str] | None = None,
         sentences: SentenceSource = False,
         characters: bool | None = None,
         descriptions: Mapping[Label, str] | None = None,
@@ -260,7 +261,7 @@ class Data(Rows):
         labeled: ArrayLike | None = None,
         unlabeled: Label = None,
         weight: ArrayLike | None = None,
-        kinds: Mapping[Hashable, str] | None = None,
+        kinds: Mapping[str, str] | Mapping[int, str] | None = None,
         sentences: SentenceSource = False,
     ) -> "Data":
         """Build data from a labeled source domain and an unlabeled target domain.
@@ -273,14 +274,13 @@ class Data(Rows):
         hold nothing but numbers, `labels` names no column, and `kinds` is `None`.
         Arrays of more than two axes are read as in `from_arrays`.
         """
-        keywords = {"labeled": labeled, "unlabeled": unlabeled, "weight": weight}
         is_asked = kinds is not None or sentences or isinstance(labels, str)
         if is_asked or raw.is_raw(source):
             reading = Reading(kinds=kinds, sentences=sentences)
-            return cls._of(
-                raw.from_domains(source, labels, target, reading, **keywords)
-            )
-        return cls._of(building.domain_rows(source, labels, target, **keywords))
+            build = functools.partial(raw.from_domains, source, labels, target, reading)
+        else:
+            build = functools.partial(building.domain_rows, source, labels, target)
+        return cls._of(build(labeled=labeled, unlabeled=unlabeled, weight=weight))
 
     @classmethod
     def _of(cls, rows: Rows, **changes: PyTree) -> "Data":
@@ -392,7 +392,9 @@ class Data(Rows):
             raise ValueError("Shard data once, and outside jit and vmap.")
         if self.graph is not None:
             raise ValueError("data has a graph, and no graph learner can shard.")
-        x = self.x if keeps_shapes(self.encoder) else matrix.side_by_side(self.x)
+        x = self.x
+        if not keeps_shapes(self.encoder):
+            x = matrix.side_by_side(x)
         is_dense = not matrix.is_sparse(x)
         x = jax.device_get(x) if is_dense else matrix.to_host(x)
         if mesh.is_multi_process:
