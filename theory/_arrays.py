@@ -1,11 +1,12 @@
 """Checks of the arrays that the bounds take, without JAX."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 
-def unit_values(name: str, values: Any, shape: tuple[int | None, ...]) -> np.ndarray:
+def unit_values(
+    name: str, values: ArrayLike, shape: tuple[int | None, ...]
+) -> np.ndarray:
     """Numbers from 0 to 1 in `shape`, where `None` is any length."""
     array = _rectangular(name, values)
     if array.dtype.kind not in "biuf":
@@ -25,7 +26,7 @@ def unit_values(name: str, values: Any, shape: tuple[int | None, ...]) -> np.nda
     return array if array.dtype.kind == "f" else array.astype(float)
 
 
-def label_array(name: str, values: Any, axes: tuple[str, ...]) -> np.ndarray:
+def label_array(name: str, values: ArrayLike, axes: tuple[str, ...]) -> np.ndarray:
     """Labels with none missing, and one axis for each name in `axes`."""
     array = _rectangular(name, values)
     if array.ndim != len(axes):
@@ -43,13 +44,13 @@ def label_array(name: str, values: Any, axes: tuple[str, ...]) -> np.ndarray:
     return array
 
 
-def is_missing(label: Any) -> bool:
+def is_missing(label: object) -> bool:
     """Whether a label is `None`, NaN or `pandas.NA`, which is not equal to itself."""
     equal = label == label
     return label is None or not (isinstance(equal, bool | np.bool_) and equal)
 
 
-def _rectangular(name: str, values: Any) -> np.ndarray:
+def _rectangular(name: str, values: ArrayLike) -> np.ndarray:
     try:
         return np.asarray(values)
     except ValueError as error:

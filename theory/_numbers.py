@@ -7,24 +7,25 @@ import numbers
 from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
 
 _GUARD_DIGITS = 60
 
 
-def real(name: str, value: Any) -> Fraction:
+def real(name: str, value: object) -> Fraction:
     """The exact value of a finite Python, NumPy or JAX number."""
-    if getattr(value, "shape", None) == ():
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real | Decimal):
+    if isinstance(value, bool) or not isinstance(
+        value, numbers.Rational | float | Decimal
+    ):
         raise TypeError(f"{name} must be one real number, got {value!r}.")
     try:
-        return Fraction(value)  # type: ignore[arg-type]
+        return Fraction(value)
     except (ValueError, OverflowError):
         raise ValueError(f"{name} must be finite, got {value}.") from None
 
 
-def count(name: str, value: Any, *, at_least: int) -> int:
+def count(name: str, value: object, *, at_least: int) -> int:
     """A whole number. A float such as 1e6 is one."""
     number = real(name, value)
     if number.denominator != 1 or number < at_least:
@@ -34,7 +35,7 @@ def count(name: str, value: Any, *, at_least: int) -> int:
     return int(number)
 
 
-def open_unit(name: str, value: Any) -> Fraction:
+def open_unit(name: str, value: object) -> Fraction:
     """A number strictly between 0 and 1."""
     number = real(name, value)
     if not 0 < number < 1:
@@ -45,7 +46,7 @@ def open_unit(name: str, value: Any) -> Fraction:
     return number
 
 
-def closed_unit(name: str, value: Any) -> float:
+def closed_unit(name: str, value: object) -> float:
     """A number from 0 to 1."""
     number = real(name, value)
     if not 0 <= number <= 1:
@@ -55,7 +56,7 @@ def closed_unit(name: str, value: Any) -> float:
     return float(number)
 
 
-def nonnegative(name: str, value: Any) -> Fraction:
+def nonnegative(name: str, value: object) -> Fraction:
     """A number that is at least 0."""
     number = real(name, value)
     if number < 0:
@@ -63,7 +64,7 @@ def nonnegative(name: str, value: Any) -> Fraction:
     return number
 
 
-def divergence(name: str, value: Any) -> float:
+def divergence(name: str, value: object) -> float:
     """A number that is at least 0, and may be infinite."""
     return math.inf if value == math.inf else float(nonnegative(name, value))
 
@@ -78,7 +79,9 @@ def show(number: Fraction | int) -> str:
 class Size:
     """The size of a set, given either as `name` or as `log_<name>`."""
 
-    def __init__(self, name: str, size: Any, log_size: Any, *, at_least: int = 1):
+    def __init__(
+        self, name: str, size: object, log_size: object, *, at_least: int = 1
+    ) -> None:
         if (size is None) == (log_size is None):
             raise TypeError(
                 f"Pass exactly one of {name} and log_{name}, its natural logarithm."

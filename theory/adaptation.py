@@ -2,9 +2,9 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from theory import _arrays, _numbers, _text
 from theory._numbers import Size
@@ -223,7 +223,7 @@ def adaptation_bound(
     )
 
 
-def domain_distance(source: Any, target: Any) -> float:
+def domain_distance(source: ArrayLike, target: ArrayLike) -> float:
     r"""Compute the distance that a finite class sees between two unlabeled samples.
 
     .. math::

@@ -7,25 +7,26 @@ tracing, and for a model whose fit failed, it gives NaN.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeGuard, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from ssljax._base import checks
-from ssljax._base.checks import Requirement
 from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._base.types import Array, ArrayLike
 from ssljax._base.values import plain_list
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features, Matrix
-from ssljax.core import Fit, JointModel, Model, as_matrix
-from ssljax.core.fit import has_failed
+from ssljax.core import Fit, JointModel, Model, Requirement, as_matrix, has_failed
 from ssljax.inputs import labels
 from ssljax.semi.views import MultiViewModel
 from ssljax.supervised.linear import LinearModel
+
+M = TypeVar("M", bound=Model)
+_Labels = Sequence[str | float] | Array
 
 
 def unlabeled_error(
@@ -67,8 +68,8 @@ def unlabeled_error(
 
 
 def margin_incompatibility(
-    hypothesis: Any,
-    x: Any = None,
+    hypothesis: Model | ArrayLike,
+    x: object = None,
     *,
     margin: ArrayLike = 1.0,
     hard: bool = False,
@@ -108,7 +109,9 @@ def margin_incompatibility(
     return _within_margin(scores, width, valid, hard)
 
 
-def graph_incompatibility(hypothesis: Any, x: Any = None, *, graph: Any) -> jax.Array:
+def graph_incompatibility(
+    hypothesis: Fit[Model] | Model | _Labels, x: object = None, *, graph: object
+) -> jax.Array:
     r"""Measure the share of each node's edge weight that the labeling cuts.
 
     .. math:: \chi_i = \sum_j W_{ij} [h_i \ne h_j] \Big/ \sum_j W_{ij}
@@ -149,7 +152,9 @@ def graph_incompatibility(hypothesis: Any, x: Any = None, *, graph: Any) -> jax.
     return _cut_share(members, edges, valid)
 
 
-def agreement_incompatibility(hypothesis: Any, x: Any = None) -> jax.Array:
+def agreement_incompatibility(
+    hypothesis: Model | Sequence[Model] | Sequence[_Labels] | Array, x: object = None
+) -> jax.Array:
     r"""Mark the rows on which the views do not all predict one class.
 
     .. math:: \chi = [h_1(x_1) \ne h_2(x_2)]
@@ -170,7 +175,7 @@ def agreement_incompatibility(hypothesis: Any, x: Any = None) -> jax.Array:
             "hypothesis must hold two or more views, and x, if given, be a tuple of "
             "their features."
         )
-    if x is None and not isinstance(hypothesis[0], Model | Fit):
+    if x is None and _holds_labels(hypothesis):
         return _label_disagreement(hypothesis)
     views = (None,) * len(hypothesis) if x is None else as_matrix(x)
     classes = {getattr(model, "classes", None) for model in hypothesis}
@@ -188,8 +193,8 @@ def agreement_incompatibility(hypothesis: Any, x: Any = None) -> jax.Array:
 
 
 def generative_incompatibility(
-    hypothesis: Any,
-    x: Any = None,
+    hypothesis: Model | ArrayLike,
+    x: object = None,
     *,
     reference: ArrayLike = 0.0,
     scale: ArrayLike = 1.0,
@@ -230,14 +235,14 @@ def generative_incompatibility(
     return _below_reference(log_likelihood, level, unit, valid)
 
 
-def _positive(name: str, value: Any) -> Requirement:
+def _positive(name: str, value: Array) -> Requirement:
     is_positive = ((value > 0) & (value < np.inf)).all()
     return Requirement(is_positive, f"{name} must be positive and finite.")
 
 
 def _outputs(
-    function: Callable[[Any, Features], jax.Array], hypothesis: Any, x: Any
-) -> Any:
+    function: Callable[[M, Features], jax.Array], hypothesis: object, x: object
+) -> jax.Array:
     """`function` of a model and checked rows; raw outputs as they are."""
     if isinstance(hypothesis, Fit):
         raise TypeError("hypothesis is a Fit. Pass fit.model, and the rows as x.")
@@ -246,11 +251,11 @@ def _outputs(
             "Pass a fitted model together with x, or a hypothesis's outputs without "
             f"x; got {type(hypothesis).__name__} {'without' if x is None else 'and'} x."
         )
-    if x is None:
+    if not isinstance(hypothesis, Model):
         outputs = checks.floats("hypothesis", hypothesis)
         message = "hypothesis holds NaN. Leave out those rows, or the failed fit."
         checks.enforce([Requirement((outputs == outputs).all(), message)])
-        return outputs
+        return checks.on_device(outputs)
     x = as_matrix(x)
     if not np.ndim(hypothesis.status):
         hypothesis.predict_proba(x)  # Raises if the fit failed or `x` does not suit it.
@@ -259,7 +264,7 @@ def _outputs(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _apply(
-    function: Callable[[Any, Features], jax.Array], model: Model, x: Features
+    function: Callable[[M, Features], jax.Array], model: M, x: Features
 ) -> jax.Array:
     if np.ndim(model.status):
         return jax.lax.map(lambda lane: _apply(function, lane, x), model)
@@ -310,15 +315,20 @@ def _view_disagreement(model: Model, x: Features) -> jax.Array:
     return (predictions != predictions[0]).any(0).astype(checks.float_dtype())
 
 
-def _label_disagreement(views: Any) -> jax.Array:
+def _holds_labels(views: Sequence[object] | Array) -> TypeGuard[Sequence[_Labels]]:
+    return not isinstance(views[0], Model | Fit)
+
+
+def _label_disagreement(views: Sequence[_Labels]) -> jax.Array:
     shapes = [np.shape(view) for view in views]
     if len(set(shapes)) > 1 or len(shapes[0]) != 1:
         raise ValueError(
             f"The views in hypothesis have shapes {shapes}. Pass one label per row "
             "from each view, and use jax.vmap for several hypotheses."
         )
+    codes: Array
     if checks.is_traced(views):
-        codes = jnp.stack(list(views))
+        codes = jnp.stack([jnp.asarray(view) for view in views])
     else:
         codes = _codes([label for view in views for label in plain_list(view)])
         codes = codes.reshape(len(shapes), -1)
@@ -327,11 +337,11 @@ def _label_disagreement(views: Any) -> jax.Array:
     return jnp.asarray((codes != codes[0]).any(0), checks.float_dtype())
 
 
-def _codes(values: Any) -> Any:
+def _codes(values: Sequence[object] | Array) -> np.ndarray:
     return labels.factorize("hypothesis", values, np.ones(len(values), bool))[1]
 
 
-def _label_members(values: Any) -> jax.Array:
+def _label_members(values: _Labels) -> jax.Array:
     """One-hot rows, `[n, K]`; zero where the label is missing."""
     if checks.is_traced(values) or np.ndim(values) != 1:
         raise TypeError(
@@ -346,7 +356,7 @@ def _predicted_members(model: Model, x: Features) -> jax.Array:
     return jax.nn.one_hot(model.logits(x).argmax(1), len(model.classes))
 
 
-def _fitted_members(fit: Fit[Any]) -> jax.Array:
+def _fitted_members(fit: Fit[Model]) -> jax.Array:
     if fit.targets is None:
         raise TypeError("hypothesis is a Fit that labels no rows. Fit a classifier.")
     failed = has_failed(fit.status)
@@ -358,7 +368,7 @@ def _fitted_members(fit: Fit[Any]) -> jax.Array:
 
 
 @jax.jit
-def _cut_share(members: jax.Array, graph: Matrix, valid: Any) -> jax.Array:
+def _cut_share(members: jax.Array, graph: Matrix, valid: jax.Array) -> jax.Array:
     if members.ndim > 2:
         return jax.lax.map(lambda lane: _cut_share(lane, graph, valid), members)
     # Summing what is cut, not what is kept, makes an uncut node exactly 0.
@@ -370,14 +380,16 @@ def _cut_share(members: jax.Array, graph: Matrix, valid: Any) -> jax.Array:
 
 
 @jax.jit
-def _weighted_mean(values: jax.Array, weights: jax.Array, valid: Any) -> jax.Array:
+def _weighted_mean(
+    values: jax.Array, weights: jax.Array, valid: jax.Array
+) -> jax.Array:
     mean = (values * weights).sum(-1) / weights.sum()
     return jnp.where(valid, jnp.where(mean > 1, 1, mean), jnp.nan)
 
 
 @functools.partial(jax.jit, static_argnums=3)
 def _within_margin(
-    scores: jax.Array, margin: jax.Array, valid: Any, hard: bool
+    scores: jax.Array, margin: jax.Array, valid: jax.Array, hard: bool
 ) -> jax.Array:
     is_inside = jnp.abs(scores) < margin
     depth = 1 - jnp.abs(jnp.where(is_inside, scores, 0)) / margin
@@ -387,7 +399,7 @@ def _within_margin(
 
 @jax.jit
 def _below_reference(
-    log_likelihood: jax.Array, reference: jax.Array, scale: jax.Array, valid: Any
+    log_likelihood: jax.Array, reference: jax.Array, scale: jax.Array, valid: jax.Array
 ) -> jax.Array:
     shortfall = jnp.minimum((log_likelihood - reference) / scale, 0)
     return jnp.where(valid, jnp.abs(jnp.expm1(shortfall)), jnp.nan)

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import numpy as np
 
@@ -58,8 +57,8 @@ class CoTrainingBound:
 
 
 def cotraining_bound(
-    first: Any,
-    second: Any,
+    first: Iterable[Hashable],
+    second: Iterable[Hashable],
     *,
     classes: Iterable[Hashable],
     bits: float,
@@ -143,7 +142,7 @@ def cotraining_bound(
     )
 
 
-def _plain_labels(name: str, values: Any) -> list[Any]:
+def _plain_labels(name: str, values: Iterable[Hashable]) -> list[Hashable]:
     array = np.asarray(values, object)
     if array.ndim != 1:
         raise ValueError(
@@ -154,7 +153,10 @@ def _plain_labels(name: str, values: Any) -> list[Any]:
 
 
 def _answers(
-    name: str, predictions: Any, classes: tuple[Hashable, ...], abstain: Hashable
+    name: str,
+    predictions: Iterable[Hashable],
+    classes: tuple[Hashable, ...],
+    abstain: Hashable,
 ) -> np.ndarray:
     """Each row's position in `classes`, or -1 where the rule abstains."""
     values = _plain_labels(name, predictions)

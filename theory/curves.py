@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -14,11 +14,12 @@ Numbers = float | Sequence[float] | np.ndarray
 """One number, or an array of them for a curve."""
 
 _MOST_POINTS = 100_000
+_Index = int | slice | Sequence[int] | np.ndarray
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Curve:
+class Curve(Generic[R]):
     """A calculator's results at many arguments. Each of their terms is an array here.
 
     Examples:
@@ -41,11 +42,11 @@ class Curve:
         values = [getattr(result, name) for result in self._results.flat]
         return _stacked(values, self._results.shape)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: _Index | tuple[_Index, ...]) -> "R | Curve[R]":
         part = self._results[index]
         return Curve(part) if isinstance(part, np.ndarray) else part
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator["R | Curve[R]"]:
         return map(self.__getitem__, range(len(self)))
 
     def __len__(self) -> int:
@@ -65,10 +66,13 @@ class Curve:
 
 
 def over_arrays(calculator: Callable[P, R]) -> Callable[P, R | Any]:
-    """Broadcast any arrays among the keywords, and give an array or a `Curve`."""
+    """Broadcast any arrays among the keywords, and give an array or a `Curve`.
+
+    Type checkers go by the result for plain numbers; `| Any` lets the others pass.
+    """
 
     @functools.wraps(calculator)
-    def call(*positional: Any, **keywords: Any) -> Any:
+    def call(*positional: P.args, **keywords: P.kwargs) -> R | Curve[R] | np.ndarray:
         # As objects, so that integers of any size stay exact.
         arrays = {
             name: np.asarray(value, object)
@@ -80,10 +84,10 @@ def over_arrays(calculator: Callable[P, R]) -> Callable[P, R | Any]:
             return calculator(*positional, **keywords)
         shape = _broadcast({name: array.shape for name, array in arrays.items()})
         columns = (np.broadcast_to(array, shape).flat for array in arrays.values())
-        results = [
-            calculator(*positional, **keywords | dict(zip(arrays, point, strict=True)))
-            for point in zip(*columns, strict=True)
-        ]
+        results = []
+        for point in zip(*columns, strict=True):
+            keywords.update(zip(arrays, point, strict=True))
+            results.append(calculator(*positional, **keywords))
         stacked = _stacked(results, shape)
         return Curve(stacked) if dataclasses.is_dataclass(results[0]) else stacked
 
@@ -103,6 +107,6 @@ def _broadcast(shapes: dict[str, tuple[int, ...]]) -> tuple[int, ...]:
     return shape
 
 
-def _stacked(values: list[Any], shape: tuple[int, ...]) -> np.ndarray:
+def _stacked(values: Sequence[object], shape: tuple[int, ...]) -> np.ndarray:
     is_long = any(isinstance(v, int) and abs(v) >= 2**63 for v in values)
     return np.array(values, object if is_long else None).reshape(shape)

@@ -9,16 +9,15 @@ finite value stands in, so that a softmax that underflows gets its right gradien
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import exp_remainder, kl_terms
+from ssljax._base.types import Array, ArrayLike
 
 
 def kl_divergence(p: ArrayLike, q: ArrayLike) -> jax.Array:
@@ -134,7 +133,7 @@ def weight_second_moment(*, source: ArrayLike, target: ArrayLike) -> jax.Array:
     return _second_moment(*_checked(target=target, source=source))
 
 
-def _checked(**distributions: ArrayLike) -> list[Any]:
+def _checked(**distributions: ArrayLike) -> list[Array]:
     arrays = {name: checks.floats(name, v) for name, v in distributions.items()}
     shapes = [array.shape for array in arrays.values()]
     if () in shapes or shapes[0][-1] != shapes[1][-1] or not shapes[0][-1]:
@@ -190,7 +189,9 @@ def _log_ratio(p: jax.Array, q: jax.Array) -> jax.Array:
 
 
 @_log_ratio.defjvp
-def _log_ratio_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _log_ratio_jvp(
+    primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     # The quotient rule would square q, which overflows for q below 1e-19.
     (p, q), (p_dot, q_dot) = primals, tangents
     return _log_ratio(p, q), p_dot / p - q_dot / q
@@ -213,14 +214,14 @@ def _escapes(p: jax.Array, q: jax.Array) -> jax.Array:
 
 
 @jax.jit
-def _kl(p: Any, q: Any) -> jax.Array:
+def _kl(p: jax.Array, q: jax.Array) -> jax.Array:
     p, q, valid = _normalize(p, q)
     value = jnp.where(_escapes(p, q), jnp.inf, _finite_kl(p, q))
     return jnp.where(valid, value, jnp.nan)
 
 
 @jax.jit
-def _js(p: Any, q: Any) -> jax.Array:
+def _js(p: jax.Array, q: jax.Array) -> jax.Array:
     p, q, valid = _normalize(p, q)
     middle = (p + q) / 2
     value = (_finite_kl(p, middle) + _finite_kl(q, middle)) / 2
@@ -230,7 +231,7 @@ def _js(p: Any, q: Any) -> jax.Array:
 
 
 @jax.jit
-def _second_moment(target: Any, source: Any) -> jax.Array:
+def _second_moment(target: jax.Array, source: jax.Array) -> jax.Array:
     divergence = _renyi(target, source, jnp.asarray(2, target.dtype))
     is_finite = jnp.isfinite(divergence)
     return jnp.where(
@@ -239,7 +240,7 @@ def _second_moment(target: Any, source: Any) -> jax.Array:
 
 
 @jax.jit
-def _renyi(p: Any, q: Any, alpha: Any) -> jax.Array:
+def _renyi(p: jax.Array, q: jax.Array, alpha: jax.Array) -> jax.Array:
     """With S the sum in the definition: from S - 1 if S is near 1, else from log S."""
     p, q, valid = _normalize(p, q)
     p, q, _ = jnp.broadcast_arrays(p, q, alpha[..., None])

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssljax._base.numerics import safe_divide
-from ssljax.core import Fit, Step, iterate
+from ssljax.core import Fit, Step, iterate, safe_divide
 
 # The multiplications to spend on one linear system: small ones are solved exactly.
 _SOLVE_BUDGET = 2**28

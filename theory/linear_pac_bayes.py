@@ -1,13 +1,20 @@
 """A PAC-Bayes bound for linear models, under a prior that unlabeled rows shape."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from theory import _arrays, _numbers
 from theory.certificates import PACBayesBound, pac_bayes_bound
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, sparray
 
 _POWERS = (-1.0, 0.0, 0.5, 1.0, 2.0)
 _DIRECTIONS = 128
@@ -31,7 +38,7 @@ class LinearPACBayesBound(PACBayesBound):
 
     weights: np.ndarray
     intercept: float
-    classes: tuple[Any, Any]
+    classes: tuple[Hashable, Hashable]
     power: float
 
 
@@ -44,13 +51,13 @@ class _Axes(NamedTuple):
 
 
 def linear_pac_bayes_bound(
-    x: Any,
-    y: Any,
-    unlabeled: Any,
+    x: ArrayLike | sparray,
+    y: ArrayLike,
+    unlabeled: ArrayLike | sparray,
     *,
     delta: float,
-    weights: Any = None,
-    intercept: Any = 0.0,
+    weights: ArrayLike | None = None,
+    intercept: ArrayLike = 0.0,
 ) -> LinearPACBayesBound:
     r"""Certify a linear model from its training rows, with no test set.
 
@@ -101,11 +108,11 @@ def linear_pac_bayes_bound(
     model = None
     if weights is not None:
         # scikit-learn gives both a leading axis of length 1.
-        weights, shift = (
-            np.asarray(part)[0] if np.ndim(part) == ndim and len(part) == 1 else part
-            for part, ndim in ((weights, 2), (intercept, 1))
-        )
-        model = np.asarray(weights, float), float(_numbers.real("intercept", shift))
+        if np.shape(weights)[:-1] == (1,):
+            weights = np.asarray(weights)[0]
+        if np.shape(intercept) == (1,):
+            intercept = np.asarray(intercept)[0]
+        model = np.asarray(weights, float), float(_numbers.real("intercept", intercept))
         if model[0].shape != x.shape[1:] or not 0 < abs(model[0]).sum() < np.inf:
             raise ValueError(
                 f"weights must be {x.shape[1]} finite numbers, not all 0; got shape "
@@ -120,7 +127,7 @@ def linear_pac_bayes_bound(
     return min(found, key=lambda bound: bound.value)
 
 
-def _rows(name: str, rows: Any) -> Any:
+def _rows(name: str, rows: ArrayLike | sparray) -> np.ndarray | csr_array:
     import scipy.sparse
     from sklearn.utils import check_array
 
@@ -128,7 +135,7 @@ def _rows(name: str, rows: Any) -> Any:
     return scipy.sparse.csr_array(rows) if scipy.sparse.issparse(rows) else rows
 
 
-def _principal_axes(rows: Any) -> _Axes:
+def _principal_axes(rows: np.ndarray | csr_array) -> _Axes:
     from sklearn.decomposition import PCA
 
     if (rows.max(0) != rows.min(0)).sum() == 0:
@@ -143,13 +150,13 @@ def _principal_axes(rows: Any) -> _Axes:
 
 
 def _under_prior(
-    x: Any,
+    x: np.ndarray | csr_array,
     signs: np.ndarray,
     axes: _Axes,
     power: float,
     model: tuple[np.ndarray, float] | None,
     delta: float,
-    classes: Any,
+    classes: tuple[Hashable, Hashable],
 ) -> LinearPACBayesBound:
     """Works in coordinates where the prior is standard normal."""
     center, directions, variances = axes

@@ -1,7 +1,10 @@
 """Theorems 2 and 3, checked on many random samples."""
 
+from __future__ import annotations
+
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 import jax
 import numpy as np
@@ -15,11 +18,17 @@ from theory.problems import FiniteProblem, threshold_problem
 from theory.realizable import SampleSizes, sample_sizes
 from theory.selection import compatible_set
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure, SubFigure
+
 # The shares of the sample at which Theorem 2 is tried: 1/50 to 50/50.
 _NUM_SHARES = 50
 _CONTROL = 0  # The bound is loose enough that a tenth of the sample often suffices.
 _MOST_POINTS = 2**24  # float32 counts exactly up to here.
 _MOST_HYPOTHESES = 10_000  # Theorem 3 compares every pair.
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -68,19 +77,18 @@ class SampleSizeCheck:
         first = np.argmax(self.failure_rates <= self.sizes.delta)
         return int(self.num_unlabeled[first]), int(self.num_labeled[first])
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Figure | SubFigure:
         """Draw the failure rate against the sample size. Returns the figure."""
         ax = _plots.axes(ax)
         ax.plot(self.num_labeled, self.failure_rates, label="measured")
         ax.axhline(self.sizes.delta, color="gray", linestyle="--", label="δ")
         ax.axvline(self.sizes.labeled, color="C1", label="the theorem's size")
-        ax.set(
+        return _plots.finish(
+            ax,
             title="Theorem 2",
             xlabel="labeled examples (unlabeled in proportion)",
             ylabel="failure rate",
         )
-        ax.legend()
-        return ax.figure
 
     def __repr__(self) -> str:
         sizes, trials = self.sizes, len(self.worst_errors)
@@ -144,15 +152,15 @@ class AgnosticBoundCheck:
         """How far the bound is above the selected error, on average."""
         return float((self.bounds - self.errors).mean())
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Figure | SubFigure:
         """Draw the selected errors and the bounds. Returns the figure."""
         ax = _plots.axes(ax)
         ax.ecdf(self.errors, label="selected error")
         ax.ecdf(self.bounds, label="bound")
         ax.axvline(self.least_error, color="gray", linestyle="--", label="control")
-        ax.set(title="Theorem 3", xlabel="error", ylabel="share of trials at or below")
-        ax.legend()
-        return ax.figure
+        return _plots.finish(
+            ax, title="Theorem 3", xlabel="error", ylabel="share of trials at or below"
+        )
 
     def __repr__(self) -> str:
         trials, vacuous = len(self.errors), (self.bounds >= 1).mean()
@@ -276,7 +284,7 @@ def check_agnostic_bound(
     )
 
 
-def _checked(problem: Any) -> FiniteProblem:
+def _checked(problem: object) -> FiniteProblem:
     if not isinstance(problem, FiniteProblem):
         raise TypeError(
             f"problem must be a FiniteProblem, got {type(problem).__name__}. See "
@@ -285,7 +293,7 @@ def _checked(problem: Any) -> FiniteProblem:
     return problem
 
 
-def _sample_counts(num_unlabeled: Any, num_labeled: Any) -> tuple[int, int]:
+def _sample_counts(num_unlabeled: int, num_labeled: int) -> tuple[int, int]:
     unlabeled = _numbers.count("num_unlabeled", num_unlabeled, at_least=0)
     labeled = _numbers.count("num_labeled", num_labeled, at_least=1)
     if unlabeled + labeled > _MOST_POINTS:
@@ -298,13 +306,13 @@ def _sample_counts(num_unlabeled: Any, num_labeled: Any) -> tuple[int, int]:
 
 
 def _run(
-    trial: Any,
+    trial: Callable[..., T],
     problem: FiniteProblem,
     key: jax.Array | None,
     trials: int,
     counts: tuple[int, int],
-    *arguments: Any,
-) -> Any:
+    *arguments: np.ndarray,
+) -> T:
     trials = _numbers.count("trials", trials, at_least=1)
     domain, key = simulation.Domain.of(problem), checks.random_key(key)
     return jax.device_get(

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TypeAlias, TypedDict, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,8 @@ import scipy.sparse.linalg
 from ssljax import Fit, Status, minimize
 from ssljax._base import checks
 from ssljax._base.numerics import full_precision
-from ssljax.core.fit import has_failed
+from ssljax._base.types import Array, ArrayLike
+from ssljax.core import has_failed
 from ssljax.core.minimize import Optimizer, check_optimizer
 from ssljax.embeddings import SGNS, Cooccurrences, GloVe
 from ssljax.objectives import expected_sgns_loss_from_scores
@@ -27,9 +28,20 @@ _MOST_CELLS = 5000**2
 # A matrix this small is trained at full width, so all dimensions share one program.
 _SMALL_CELLS = 100**2
 
+_Counts: TypeAlias = Cooccurrences | ArrayLike | scipy.sparse.sparray
+
+
+class _Options(TypedDict, total=False):
+    negatives: float
+    noise_power: float
+    control_dim: int | None
+    optimizer: Optimizer | None
+    max_steps: int
+    key: jax.Array | None
+
 
 def check_shifted_pmi(
-    counts: Any,
+    counts: _Counts,
     *,
     negatives: float = 5,
     dim: int | None = None,
@@ -106,7 +118,7 @@ def check_shifted_pmi(
 
 
 def check_pmi_by_dimension(
-    counts: Any, dims: Iterable[int], **options: Any
+    counts: _Counts, dims: Iterable[int], **options: Unpack[_Options]
 ) -> DimensionCheck:
     """Run `check_shifted_pmi` at each of `dims`, with its other `options`.
 
@@ -119,7 +131,8 @@ def check_pmi_by_dimension(
     sizes = sorted({checks.integer("dims", dim, at_least=1) for dim in dims})
     if not sizes:
         raise ValueError("dims is empty. Pass the dimensions to train at.")
-    table, options = _dense(counts), {"control_dim": None} | options
+    table = _dense(counts)
+    options.setdefault("control_dim", None)
     return DimensionCheck(
         {dim: check_shifted_pmi(table, dim=dim, **options) for dim in sizes}
     )
@@ -127,7 +140,7 @@ def check_pmi_by_dimension(
 
 def check_trained_pmi(
     trainer: SGNS | GloVe,
-    counts: Any,
+    counts: _Counts,
     *,
     control_dim: int | None = 2,
     key: jax.Array | None = None,
@@ -167,7 +180,7 @@ def check_trained_pmi(
     return _with_control(check, trainer.dim, control_dim)
 
 
-def _dense(counts: Any) -> np.ndarray:
+def _dense(counts: _Counts) -> np.ndarray:
     """Checked counts, without the words and contexts that never occur."""
     if not isinstance(counts, Cooccurrences):
         counts = Cooccurrences(counts)
@@ -181,7 +194,7 @@ def _dense(counts: Any) -> np.ndarray:
     return counts.counts[rows][:, columns].toarray().astype(float)
 
 
-def _noise_settings(negatives: Any, noise_power: Any) -> tuple[float, float]:
+def _noise_settings(negatives: float, noise_power: float) -> tuple[float, float]:
     shift = float(_numbers.real("negatives", negatives))
     power = float(_numbers.real("noise_power", noise_power))
     if shift <= 0 or not 0 <= power <= 1:
@@ -239,7 +252,7 @@ def _train(
                 max_steps=max_steps,
                 tol=tol**2,
             )
-        return Fit(fit.model.scores(), None, fit.status, fit.num_steps, {})
+        return Fit.without_targets(fit.model.scores(), fit.status, fit.num_steps, {})
 
 
 def _noise_counts(counts: np.ndarray, negatives: float, power: float) -> np.ndarray:
@@ -252,7 +265,7 @@ def _skip_gram_check(
     method: str,
     dim: int,
     counts: np.ndarray,
-    scores: Any,
+    scores: Array,
     negatives: float,
     power: float,
     converged: bool | None = None,
@@ -262,7 +275,7 @@ def _skip_gram_check(
     optimum = np.log(counts[seen] / noise[seen])
     shifted_pmi = np.log(counts[seen] / _noise_counts(counts, negatives, 1)[seen])
 
-    def loss(counted: np.ndarray, empty: Any) -> float:
+    def loss(counted: np.ndarray, empty: np.ndarray | float) -> float:
         total = counts[seen] @ np.logaddexp(0, -counted)
         total += noise[seen] @ np.logaddexp(0, counted)
         return (

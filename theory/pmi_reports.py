@@ -1,12 +1,18 @@
 """What the checks of Theorem 4 return."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from theory import _plots, _text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure, SubFigure
 
 # With more cells than this, a plot shows their density.
 _MOST_DOTS = 5000
@@ -44,7 +50,7 @@ class PMICheck:
     loss: float | None
     least_loss: float | None
     converged: bool | None
-    control: "PMICheck | None" = None
+    control: PMICheck | None = None
 
     @property
     def max_error(self) -> float:
@@ -73,7 +79,7 @@ class PMICheck:
         moments = np.cov(self.scores, self.optimum, aweights=weights, ddof=0)
         return min(float(moments[0, 1]) / math.sqrt(moments[0, 0] * moments[1, 1]), 1.0)
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Figure | SubFigure:
         """Draw the scores against their optimum. Returns the figure."""
         ax = _plots.axes(ax)
         if len(self.scores) > _MOST_DOTS:
@@ -85,15 +91,14 @@ class PMICheck:
                 ax.scatter(
                     self.optimum, self.control.scores, s=4, label=label, zorder=0
                 )
-            ax.legend()
         ends = self.optimum.min(), self.optimum.max()
         ax.plot(ends, ends, color="black", linewidth=0.8)
-        ax.set(
+        return _plots.finish(
+            ax,
             title=f"Dimension {self.dim}: correlation {self.correlation:.3f}",
             xlabel=self.target,
             ylabel="dot product",
         )
-        return ax.figure
 
     def __repr__(self) -> str:
         terms: list[tuple[str, object]] = [
@@ -130,15 +135,13 @@ class DimensionCheck:
 
     reports: dict[int, PMICheck]
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Figure | SubFigure:
         """Draw the errors against the dimension. Returns the figure."""
         ax = _plots.axes(ax)
         for name, label in (("max_error", "largest"), ("weighted_error", "weighted")):
             errors = [getattr(report, name) for report in self.reports.values()]
             ax.loglog(list(self.reports), errors, marker="o", label=label)
-        ax.set(title="Theorem 4", xlabel="dimension", ylabel="error")
-        ax.legend()
-        return ax.figure
+        return _plots.finish(ax, title="Theorem 4", xlabel="dimension", ylabel="error")
 
     def __repr__(self) -> str:
         first = next(iter(self.reports.values()))

@@ -1,8 +1,7 @@
 """Learning problems small enough that every true error is known exactly."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from theory import _arrays, _numbers
 
@@ -29,13 +28,15 @@ class FiniteProblem:
 
     def __init__(
         self,
-        predictions: Any,
-        incompatibility: Any,
-        labels: Any,
+        predictions: ArrayLike,
+        incompatibility: ArrayLike,
+        labels: ArrayLike,
         *,
-        probabilities: Any = None,
+        probabilities: ArrayLike | None = None,
     ) -> None:
-        def checked(name: str, values: Any, shape: Any) -> np.ndarray:
+        def checked(
+            name: str, values: ArrayLike, shape: tuple[int | None, ...]
+        ) -> np.ndarray:
             return _arrays.unit_values(name, values, shape).astype(float)
 
         self.predictions = checked("predictions", predictions, (None, None))

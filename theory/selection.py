@@ -1,9 +1,10 @@
 """A finite class: its compatible part, its splits, and Theorem 3's selection rule."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from theory import _arrays, _numbers, _text
 from theory.agnostic import ASSUMPTIONS, AgnosticBound, agnostic_bound, epsilon_hat
@@ -37,7 +38,7 @@ class Selection:
         """What the rule minimizes: `errors + epsilon_hat`."""
         return self.errors + self.epsilon_hat
 
-    def bound(self, true_errors: Any, *, delta: float) -> AgnosticBound:
+    def bound(self, true_errors: ArrayLike, *, delta: float) -> AgnosticBound:
         """The least `agnostic_bound` over the class.
 
         Args:
@@ -67,7 +68,7 @@ class Selection:
         )
 
 
-def compatible_set(unlabeled_errors: Any, t: float) -> np.ndarray:
+def compatible_set(unlabeled_errors: ArrayLike, t: float) -> np.ndarray:
     r"""Find the hypotheses of a finite class that are compatible to within `t`.
 
     .. math:: H(t) = \{h : \mathrm{err}_{unl}(h) \le t\}
@@ -89,7 +90,7 @@ def compatible_set(unlabeled_errors: Any, t: float) -> np.ndarray:
     return np.flatnonzero(errors <= _numbers.closed_unit("t", t))
 
 
-def count_splits(predictions: Any) -> int:
+def count_splits(predictions: ArrayLike) -> int:
     """Count exactly the distinct labelings that hypotheses give some points.
 
     A labeling and its complement count as two.
@@ -105,7 +106,7 @@ def count_splits(predictions: Any) -> int:
 
 
 def select_hypothesis(
-    predictions: Any, labels: Any, unlabeled_errors: Any
+    predictions: ArrayLike, labels: ArrayLike, unlabeled_errors: ArrayLike
 ) -> Selection:
     r"""Select a hypothesis from a finite class by the rule of Theorem 3.
 
@@ -155,7 +156,7 @@ def select_hypothesis(
     return Selection(index, errors, unlabeled, num_splits, penalties, len(labels))
 
 
-def _predictions(predictions: Any) -> np.ndarray:
+def _predictions(predictions: ArrayLike) -> np.ndarray:
     array = _arrays.label_array("predictions", predictions, ("hypotheses", "points"))
     if array.dtype.kind != "f":
         return array
@@ -173,7 +174,7 @@ def _split_ids(predictions: np.ndarray) -> list[int]:
     keys = map(
         tuple if predictions.dtype == object else np.ndarray.tobytes, predictions
     )
-    ids: dict[Any, int] = {}
+    ids: dict[Hashable, int] = {}
     return [ids.setdefault(key, len(ids)) for key in keys]
 
 

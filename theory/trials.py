@@ -2,11 +2,10 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.numerics import full_precision
@@ -14,6 +13,8 @@ from theory.problems import FiniteProblem
 
 # About how many numbers the trials of one vmapped batch may hold together.
 _BATCH_ELEMENTS = 2**22
+
+T = TypeVar("T")
 
 
 class Domain(NamedTuple):
@@ -39,17 +40,17 @@ class Domain(NamedTuple):
 
 @functools.partial(jax.jit, static_argnums=(0, 3, 4, 5))
 def run_trials(
-    trial: Callable[..., Any],
+    trial: Callable[..., T],
     domain: Domain,
     key: jax.Array,
     trials: int,
     num_unlabeled: int,
     num_labeled: int,
-    *arguments: Any,
-) -> Any:
+    *arguments: jax.Array,
+) -> T:
     """Stack `trial` over fresh samples, vmapped in batches of bounded memory."""
 
-    def one(key: jax.Array) -> Any:
+    def one(key: jax.Array) -> T:
         point_key, label_key = jax.random.split(key)
         points = domain.draw(point_key, num_unlabeled + num_labeled)
         unlabeled, labeled = jnp.split(points, [num_unlabeled])
@@ -71,7 +72,7 @@ def worst_survivors(
     unlabeled: jax.Array,
     labeled: jax.Array,
     labels: jax.Array,
-    prefixes: np.ndarray,
+    prefixes: jax.Array,
 ) -> jax.Array:
     """Theorem 2: the hypothesis of largest true error that neither sample refutes.
 

@@ -1,20 +1,17 @@
 """Word distributions of two corpora, for the divergences."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from ssljax._base import checks
-from ssljax._base.checks import Requirement
+from ssljax._base.types import Array, ArrayLike, Flag
 from ssljax._linalg import matrix
-from ssljax.core import as_matrix
+from ssljax.core import Requirement, as_matrix
 
 
 def word_distributions(
-    source: Any, target: Any, *, smoothing: ArrayLike = 1.0
+    source: object, target: object, *, smoothing: ArrayLike = 1.0
 ) -> tuple[jax.Array, jax.Array]:
     r"""Estimate the word distribution of each of two corpora, with additive smoothing.
 
@@ -59,17 +56,16 @@ def word_distributions(
     return _smooth(source_totals, target_totals, pseudo_count, valid)
 
 
-def _word_totals(name: str, counts: Any) -> tuple[Any, Any]:
-    counts = matrix.side_by_side(as_matrix(counts, name=name))
-    values = matrix.stored_values(counts)
-    if checks.is_traced(counts):
-        totals = counts.sum(0)
+def _word_totals(name: str, counts: object) -> tuple[Array, Flag]:
+    x = matrix.side_by_side(as_matrix(counts, name=name))
+    totals: Array
+    if checks.is_traced(x):
+        totals = x.sum(0)
     else:  # On the host, a corpus of a new size compiles nothing.
-        values = np.asarray(values)  # type: ignore[assignment]
-        totals = checks.floats(name, matrix.to_host(counts).astype(float).sum(0))
+        totals = checks.floats(name, matrix.to_host(x).astype(float).sum(0))
     return totals, checks.enforce(
         [
-            checks.nonnegative(name, values, "Pass word counts."),
+            checks.nonnegative(name, matrix.stored_values(x), "Pass word counts."),
             Requirement(totals.any(), f"{name} has no words. Check its vocabulary."),
         ]
     )

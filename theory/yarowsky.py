@@ -1,8 +1,10 @@
 """Theorem 1, checked along a run: the modified Yarowsky algorithm descends on K."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +12,17 @@ import numpy as np
 import scipy.sparse
 
 from ssljax import Data, ModifiedYarowsky
+from ssljax._base.types import Array
 from ssljax._linalg import matrix
-from ssljax.core.fit import has_failed
+from ssljax.core import has_failed
 from ssljax.core.fitting import check_fit
 from ssljax.objectives.bregman import Psi, psi_slope, square
 from ssljax.objectives.yarowsky import yarowsky_objective
 from theory import _plots, _text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure, SubFigure
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -33,7 +40,7 @@ class DescentCheck:
     objective: np.ndarray
     gap: float
     tolerance: float
-    control: "DescentCheck | None" = None
+    control: DescentCheck | None = None
 
     @property
     def largest_rise(self) -> float:
@@ -45,16 +52,14 @@ class DescentCheck:
         """Whether K never rose, and ended at a coordinate-wise minimum."""
         return max(self.largest_rise, self.gap) <= self.tolerance
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Figure | SubFigure:
         """Draw K against the round. Returns the figure."""
         ax = _plots.axes(ax)
         for name, run in self._runs():
             ax.plot(np.arange(len(run.objective)) / 2, run.objective, ".-", label=name)
-        ax.set(title="Theorem 1", xlabel="round", ylabel="K")
-        ax.legend()
-        return ax.figure
+        return _plots.finish(ax, title="Theorem 1", xlabel="round", ylabel="K")
 
-    def _runs(self) -> list[tuple[str, "DescentCheck"]]:
+    def _runs(self) -> list[tuple[str, DescentCheck]]:
         if self.control is None:
             return [("control", self)]
         return [("modified", self), ("control", self.control)]
@@ -125,7 +130,7 @@ def check_yarowsky_descent(
         if (phi == previous).all():
             break
 
-    def gap(phi: Any, theta: Any) -> float:
+    def gap(phi: Array, theta: Array) -> float:
         value, after_theta, after_phi, _ = jax.device_get(measure(phi, theta))
         return max(0.0, float(value - min(after_theta, after_phi)))
 

@@ -1,7 +1,7 @@
 """Losses on unlabeled rows: pseudo-labels, consistency, entropy and class shares."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -242,7 +242,7 @@ def virtual_adversarial_rows(
         return weighted_log_loss(predict(moved(move)), wanted).sum()
 
     # Random signs serve as well as normal draws, and are cheaper.
-    direction: Any = [
+    direction = [
         jax.random.rademacher(part, real.shape, jnp.result_type(real, jnp.float32))
         for part, real in zip(jax.random.split(key, len(reals)), reals, strict=True)
     ]
@@ -294,5 +294,5 @@ def _unit_rows(parts: list[jax.Array]) -> list[jax.Array]:
         return [jax.vmap(safe_divide)(part, size) for part in parts]
 
     # In two steps: a sure prediction has a gradient whose square underflows.
-    parts = over(abs(arrays.flatten(parts)).max(1))
+    parts = over(jnp.abs(arrays.flatten(parts)).max(1))
     return over(jnp.linalg.norm(arrays.flatten(parts), axis=1))

@@ -1,19 +1,18 @@
 """The objective of the semi-supervised SVM, and its smooth surrogates."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ssljax._base import checks
+from ssljax._base.types import Array
 from ssljax._linalg import matrix
 
 
 def s3vm_loss(
     w: ArrayLike,
     b: ArrayLike,
-    x: Any,
+    x: object,
     signs: ArrayLike,
     *,
     unlabeled_weight: ArrayLike = 1.0,
@@ -61,7 +60,7 @@ def s3vm_loss(
 def smooth_s3vm_loss(
     w: ArrayLike,
     b: ArrayLike,
-    x: Any,
+    x: object,
     signs: ArrayLike,
     *,
     unlabeled_weight: ArrayLike = 1.0,
@@ -133,10 +132,10 @@ def smooth_hinge_loss(margins: ArrayLike, *, sharpness: ArrayLike = 20.0) -> jax
 
 
 def _scores(
-    w: ArrayLike, b: ArrayLike, x: Any, signs: ArrayLike
+    w: ArrayLike, b: ArrayLike, x: object, signs: ArrayLike
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     w, b, signs = map(jnp.asarray, (w, b, signs))
-    if getattr(x, "ndim", 2) <= 2:
+    if not isinstance(x, Array) or x.ndim <= 2:  # A stack of matrices stays as it is.
         x = matrix.side_by_side(matrix.as_matrix(x))
     if w.shape[-1:] != x.shape[-1:] or b.shape not in ((), w.shape[:-1]):
         raise ValueError(

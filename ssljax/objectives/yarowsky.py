@@ -1,7 +1,5 @@
 """The objective that the modified Yarowsky algorithm minimizes."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -15,7 +13,7 @@ from ssljax.objectives.bregman import Psi, psi_cross_entropy
 def yarowsky_objective(
     phi: ArrayLike,
     theta: ArrayLike,
-    x: Any,
+    x: object,
     psi: Psi,
     *,
     weight: ArrayLike | None = None,
