@@ -9,9 +9,9 @@ from . import neural as neural
 from . import objectives as objectives
 from . import shift as shift
 from . import structured as structured
-from .auto.doubts import doubtful_labels as doubtful_labels
+from .auto.labeling import doubtful_labels as doubtful_labels
+from .auto.labeling import suggest as suggest
 from .auto.learner import Auto as Auto
-from .auto.suggestions import suggest as suggest
 from .core import Fit as Fit
 from .core import Learner as Learner
 from .core import Model as Model

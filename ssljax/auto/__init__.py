@@ -1,6 +1,5 @@
-"""`Auto`: its candidates, their weighing, and its report."""
+"""`Auto`, whose `fit` in learner.py is the map of this folder, and what it returns."""
 
-from ssljax.auto.evidence import cut_ratio, weigh_by_loss
-from ssljax.auto.model import Explanation, Trial
+from ssljax.auto.model import AutoFit, AutoModel, Explanation, Trial
 
-__all__ = ["Explanation", "Trial", "cut_ratio", "weigh_by_loss"]
+__all__ = ["AutoFit", "AutoModel", "Explanation", "Trial"]

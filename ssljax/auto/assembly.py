@@ -1,99 +1,142 @@
-"""From a blend to the model that predicts as it does."""
+"""From a blend to the model that predicts new rows as it does."""
 
-import dataclasses
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from ssljax.auto.fitting import Fitter
-from ssljax.auto.forms import INPUT_OF
-from ssljax.auto.model import AutoModel
-from ssljax.auto.novelty import CenteredAutoModel, class_centers
-from ssljax.auto.search import Search
+from ssljax.auto.candidates import bayes_for_tf_idf
+from ssljax.auto.fitting import Lesson, train
+from ssljax.auto.model import AutoModel, Input
+from ssljax.auto.names import Names
+from ssljax.auto.novelty import ClassCenters
+from ssljax.auto.problem import Problem
+from ssljax.auto.sources import Source, for_distances
 from ssljax.auto.weighing import Blend, Member
 from ssljax.core.fitting import as_working_type
+from ssljax.core.model import Model
 from ssljax.core.rows import Schema
 from ssljax.estimate.calibration import likely_slope, share_offsets, sharpness_of
+from ssljax.features.scaling import Standardize, TfIdf
+from ssljax.semi.propagation import GraphModel
 from ssljax.supervised.linear import LinearModel
 
-Part = tuple[Any, str, float, np.ndarray, float]
-"""A member, its input, its sharpness, its offsets and its weight."""
+
+class _Part(NamedTuple):
+    """One entry of each of `AutoModel`'s fields for its members."""
+
+    model: Model
+    form: Input
+    weight: float = 1.0
+    sharpness: float = 1.0
+    offsets: np.ndarray | float = 0.0
 
 
-def assemble(search: Search, blend: Blend) -> AutoModel:
+def assemble(problem: Problem, blend: Blend) -> AutoModel:
     """With several sources, each has a model of its own inside the whole."""
-    schema, none = search.data.schema, np.zeros(len(search.data.classes))
-    pairs = list(zip(blend.members, blend.weights, strict=True))
-    parts: list[Part] = []
-    for fitter in search.fitters:
-        if own := [(m, w) for m, w in pairs if w > 0 and m.outcome.fitter is fitter]:
-            model = _of_source(fitter, own, schema)
-            parts.append((model, "raw", 1.0, none, sum(w for _, w in own)))
-    model = _mixture(parts, schema) if search.fitters[1:] else model
-    if search.names is not None:
-        fields: Any = *search.names[:2], np.array(blend.name_slope), none == 0
-        linear = LinearModel(*fields, schema=Schema(schema.classes, (len(fields[0]),)))
-        part = linear, "raw", 1.0, none, 1.0
-        model = model.replace(
-            hint=_mixture([part], schema, columns=search.fitters[0].forms.columns)
-        )
-    fields = {f.name: getattr(model, f.name) for f in dataclasses.fields(model)}
-    fields |= {
-        "slope": np.array(blend.slope),
-        "centers": class_centers(search, blend.proba),
-    }
-    return jax.device_put(as_working_type(CenteredAutoModel(**fields)))
+    schema, parts = problem.data.schema, []
+    for source in problem.sources:
+        kept = [
+            (member, weight)
+            for member, weight in zip(blend.members, blend.weights, strict=True)
+            if weight > 0 and member.outcome.candidate.source is source
+        ]
+        if kept:
+            model = _of_source(problem, source, kept)
+            parts.append(_Part(model, "raw", sum(weight for _, weight in kept)))
+    if len(problem.sources) > 1:
+        model = _mixture(parts, schema)
+    if problem.names is not None:
+        hint = _of_names(problem.names, blend.name_slope, schema)
+        model = model.replace(hint=hint.replace(columns=problem.sources[0].columns))
+    model = model.replace(slope=blend.slope, centers=_centers(problem, blend.proba))
+    return jax.device_put(as_working_type(model))
 
 
 def _of_source(
-    fitter: Fitter, kept: list[tuple[Member, float]], schema: Schema
+    problem: Problem, source: Source, kept: list[tuple[Member, float]]
 ) -> AutoModel:
     parts, on_graph = [], []
     for member, weight in kept:
         outcome = member.outcome
-        if (name := INPUT_OF[outcome.candidate.form]) == "graph":
+        if outcome.model is None:
             on_graph.append((member, weight))
         else:
-            sharpness = outcome.sharpness * member.slope
-            parts.append((outcome.model, name, sharpness, member.offsets, weight))
+            form, sharpness = outcome.candidate.form, outcome.sharpness * member.slope
+            parts.append(_Part(outcome.model, form, weight, sharpness, member.offsets))
     if on_graph:
-        parts.append(_stand_in(fitter, on_graph))
-    forms, is_reduced = fitter.forms, any(part[1] == "reduced" for part in parts)
-    return _mixture(
-        parts,
-        schema,
-        scaling=forms.scaling,
-        projection=forms.projection if is_reduced else None,
-        columns=forms.columns,
+        share = sum(weight for _, weight in on_graph)
+        labeling = np.asarray(sum(w / share * member.proba for member, w in on_graph))
+        parts.append(_stand_in(problem, source, labeling)._replace(weight=share))
+    is_reduced = any(part.form == "reduced" for part in parts)
+    return _mixture(parts, problem.data.schema).replace(
+        columns=source.columns,
+        scaling=source.scaling,
+        projection=source.projection if is_reduced else None,
     )
 
 
-def _stand_in(fitter: Fitter, on_graph: list[tuple[Member, float]]) -> Part:
-    """A new row has no edges, so a model learns the graph's labeling."""
-    share = sum(weight for _, weight in on_graph)
-    labeling = np.asarray(sum(w / share * member.proba for member, w in on_graph))
-    model, name, logits = fitter.stand_in(labeling)
-    if logits is None:
-        return model, name, 1.0, np.zeros(labeling.shape[1]), share
+def _stand_in(problem: Problem, source: Source, labeling: np.ndarray) -> _Part:
+    """A new row has no edges, so a model learns the graph's labeling, `[n, K]`."""
+    labeled = problem.targets.any(1, keepdims=True)
+    targets = np.where(labeled, problem.targets, labeling)
+    if not source.is_text:
+        x, votes = source.on_host("reduced"), targets * problem.weight[:, None]
+        nearest = GraphModel(
+            x=jax.device_put(x),
+            votes=jax.device_put(votes),
+            prior=jax.device_put(targets.mean(0)),
+            k=source.neighbors,
+            metric="euclidean",
+            schema=source.rows("reduced").schema,
+        )
+        return _Part(nearest, "reduced")
+    bayes, lesson = bayes_for_tf_idf(source), Lesson(targets, problem.weight)
+    model, logits = train(bayes, source.rows("scaled"), lesson, source.key)
     usual, shares = sharpness_of(logits), labeling.mean(0)
     logits = np.maximum(logits - logits.max(1, keepdims=True), -1e4 / usual)
     slope = likely_slope(
         logits,
         labeling,
         usual=usual,
-        offsets=lambda s: share_offsets(logits, s, shares),
+        offsets=lambda slopes: share_offsets(logits, slopes, shares),
     )
-    return model, name, slope, share_offsets(logits, slope, shares)[0, 0], share
+    offsets = share_offsets(logits, slope, shares)[0, 0]
+    return _Part(model, "scaled", sharpness=slope, offsets=offsets)
 
 
-def _mixture(parts: list[Part], schema: Schema, **fields: Any) -> AutoModel:
-    members, inputs, *numbers = zip(*parts, strict=True)
-    sharpness, offsets, weights = (np.array(each, float) for each in numbers)
-    values: Any = {"scaling": None, "projection": None, **fields}
-    values |= {
-        "sharpness": sharpness,
-        "offsets": offsets,
-        "weights": weights / weights.sum(),
-    }
-    return AutoModel(members=members, inputs=inputs, schema=schema, **values)
+def _of_names(names: Names, slope: float, schema: Schema) -> AutoModel:
+    linear = LinearModel(
+        weights=jax.device_put(names.weights),
+        intercept=jax.device_put(names.intercept),
+        sharpness=slope,
+        seen=jax.device_put(np.ones(len(schema.classes), bool)),
+        schema=schema.of_width(len(names.weights)),
+    )
+    return _mixture([_Part(linear, "raw")], schema)
+
+
+def _mixture(parts: list[_Part], schema: Schema) -> AutoModel:
+    weights = np.array([part.weight for part in parts])
+    offsets = [np.broadcast_to(part.offsets, len(schema.classes)) for part in parts]
+    return AutoModel(
+        members=tuple(part.model for part in parts),
+        inputs=tuple(part.form for part in parts),
+        sharpness=jax.device_put(np.array([part.sharpness for part in parts])),
+        weights=jax.device_put(weights / weights.sum()),
+        offsets=jax.device_put(np.array(offsets)),
+        schema=schema,
+    )
+
+
+def _centers(problem: Problem, proba: np.ndarray) -> tuple[ClassCenters, ...]:
+    """Of the labeled rows, and of the others as far as the model is sure of them."""
+    labeled, best = problem.targets.any(1), proba.max(1, keepdims=True)
+    weight = problem.weight * (labeled | problem.unlabeled)
+    mass = np.where(labeled[:, None], problem.targets, (proba == best) * best**2)
+    mass = (mass * weight[:, None])[:, weight @ mass > 0]
+    return tuple(
+        ClassCenters.of(s.columns, s.scaling, s.on_host("scaled"), mass, weight)
+        for s in for_distances(problem.sources)
+        if isinstance(s.scaling, TfIdf | Standardize)
+    )

@@ -1,10 +1,19 @@
-"""The learners that `Auto` tries. To add one, add an entry to `candidates`."""
+"""Step 2: the candidates that suit a problem. To add one, yield it here."""
 
-import enum
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Iterator
 
-from ssljax.auto.forms import Forms
-from ssljax.core.learner import Learner
+from ssljax.auto.fitting import (
+    Candidate,
+    Linear,
+    Refinement,
+    Smoothed,
+    Spreading,
+    Stage,
+    Trees,
+)
+from ssljax.auto.problem import Problem
+from ssljax.auto.sources import Source
 from ssljax.semi.co_em import CoEM
 from ssljax.semi.em import EM
 from ssljax.semi.propagation import LabelSpreading
@@ -15,99 +24,118 @@ from ssljax.supervised.forest import Forest
 from ssljax.supervised.logistic import LogisticRegression
 from ssljax.supervised.naive_bayes import NaiveBayes
 
+_LOW_RANK = 20
+_FAVOR_OF_HELD_SHARES = 1.5
 
-class Stage(enum.IntEnum):
-    """What a candidate learns from. The stages run in this order."""
-
-    LABELS = 0
-    """The labeled rows alone, with the classes partly balanced."""
-    SHAPE = 1
-    """Those, in features or on a graph that all the rows gave."""
-    ALL_ROWS = 2
-    """All rows, once the earlier stages have estimated the class shares."""
+# Learners that differ in real-valued settings alone share a program.
+_LIGHT = LogisticRegression(0.005, tol=1e-3, max_steps=200)
+_FIRM = _LIGHT.replace(l2=0.05)
+_GAUSSIANS = EM(LinearDiscriminant(), max_steps=15, tol=1e-4)
 
 
-class Candidate(NamedTuple):
-    """A learner, and what it is fitted on.
-
-    Attributes:
-        name: What it is, for the report.
-        stage: What it learns from.
-        form: The rows that it takes: a key of `forms.INPUT_OF`.
-        learner: Any learner. A `LogisticRegression` gets rows of total variance 1.
-        from_consensus: Whether an `EM` starts from the earlier stages' mean labeling.
-        favor: Multiplies its weight before any evidence.
-    """
-
-    name: str
-    stage: Stage
-    form: str
-    learner: Learner
-    from_consensus: bool = False
-    favor: float = 1.0
-
-
-def candidates(forms: Forms, shares: Any = None) -> list[Candidate]:
-    """Those that suit the data. `shares` are the estimated ones, for the last stage."""
-    labels, shape, all_rows = Stage
-    light = LogisticRegression(0.005, tol=1e-3, max_steps=200)
-    firm = light.replace(l2=0.05)
-    if forms.kind == "joint":
-        return [
-            Candidate("logistic regression", labels, "scaled", light.replace(l2=0.1))
-        ]
-    gaussians = EM(LinearDiscriminant(), max_steps=15, tol=1e-4)
-    spheres = gaussians.replace(base=LinearDiscriminant(1.0))
-    held = gaussians.replace(max_steps=6, class_proportions=shares)
-    bayes, annealed = _word_mixtures(forms, shares)
-    table, vectors = forms.kind == "table", forms.kind == "embeddings"
-    counts, graph, low = forms.are_counts, forms.has_graph, forms.low_rank
-    whole_words = counts and not forms.has_characters
-    trees = table and forms.labels_per_class > 1
-    domains, views = forms.has_domains, bool(forms.view_widths)
-    # Whether it suits, and then the fields of a Candidate.
-    entries: list[tuple[Any, ...]] = [
-        (True, "logistic regression", labels, "scaled", light),
-        (counts, "naive Bayes", labels, "raw", bayes.replace(unlabeled_weight=0.0)),
-        (table, "logistic regression, in the given units", labels, "raw", light),
-        (trees, "random forest", labels, "raw", Forest()),
-        (trees, "randomized trees", labels, "raw",
-         Forest(columns=0.3, random_cuts=True)),
-        (trees, "bagged trees", labels, "raw", Forest(columns=0.6)),
-        (low < forms.rank, f"logistic regression, {low} dimensions", shape, "leading",
-         firm),
-        (graph, "logistic regression, smoothed on the graph", shape, "smoothed", firm),
-        (graph, "label spreading", shape, "nodes",
-         LabelSpreading(tol=1e-3, max_steps=200)),
-        (domains and counts, "SCL", shape, "scaled", SCL(light, num_pivots=100)),
-        (table, "EM, Gaussians", all_rows, "reduced", gaussians, True),
-        (table or vectors, "EM, spheres", all_rows, "reduced", spheres, True),
-        (not table, "EM, Gaussians, proportions held", all_rows, "reduced", held, True,
-         1.5),
-        (whole_words, "EM, naive Bayes", all_rows, "raw", bayes),
-        (counts, "EM, annealed, proportions held", all_rows, "scaled", annealed, True,
-         1.5),
-        (domains, "label shift", all_rows, "reduced", LabelShift(firm, folds=3)),
-        (views, "co-EM, proportions held", all_rows, "views",
-         CoEM(NaiveBayes(0.03) if counts else firm, class_proportions=shares,
-              max_steps=6)),
-    ]  # fmt: skip
-    return [Candidate(*entry) for suits, *entry in entries if suits]
+def list_candidates(problem: Problem) -> list[Candidate]:
+    """Those of every source, which is in their names if there are several."""
+    found: list[Candidate] = []
+    for source in problem.sources:
+        if source.kind == "joint":
+            learner = _LIGHT.replace(l2=0.1)
+            name = "logistic regression"
+            found.append(Linear(name, Stage.LABELS, source, "scaled", learner))
+            continue
+        found += _from_labels(problem, source)
+        if problem.use_unlabeled:
+            found += _from_shape(problem, source)
+        if problem.unlabeled.any():
+            found += _from_all_rows(problem, source)
+    if len(problem.sources) == 1:
+        return found
+    return [dataclasses.replace(c, name=f"{c.source.kind}: {c.name}") for c in found]
 
 
-def bayes_for_tf_idf(forms: Forms) -> EM:
-    """Naive Bayes for scaled counts, in the program that `"naive Bayes"` compiled."""
-    base = NaiveBayes(0.3, document_length=max(forms.words_per_row, 1.0))
+def _from_labels(problem: Problem, source: Source) -> Iterator[Candidate]:
+    on = Stage.LABELS, source
+    yield Linear("logistic regression", *on, "scaled", _LIGHT)
+    if source.are_counts:
+        bayes = _bayes_for_counts(source).replace(unlabeled_weight=0.0)
+        yield Candidate("naive Bayes", *on, "raw", bayes)
+    if source.kind == "table":
+        yield Linear("logistic regression, in the given units", *on, "raw", _LIGHT)
+    has_two_of_a_class = problem.targets.any(1).sum() > problem.targets.any(0).sum()
+    if source.kind == "table" and has_two_of_a_class:
+        randomized = Forest(columns=0.3, random_cuts=True)
+        yield Trees("random forest", *on, "raw", Forest())
+        yield Trees("randomized trees", *on, "raw", randomized)
+        yield Trees("bagged trees", *on, "raw", Forest(columns=0.6))
+
+
+def _from_shape(problem: Problem, source: Source) -> Iterator[Candidate]:
+    on = Stage.SHAPE, source
+    low = max(_LOW_RANK, len(problem.data.classes))
+    if low < source.rank:
+        name = f"logistic regression, {low} dimensions"
+        yield Linear(name, *on, "reduced", _FIRM, leading=low)
+    if problem.has_graph:
+        name = "logistic regression, smoothed on the graph"
+        yield Smoothed(name, *on, "reduced", _FIRM)
+        spreading = LabelSpreading(tol=1e-3, max_steps=200)
+        yield Spreading("label spreading", *on, "reduced", spreading)
+    if _has_domains(problem) and source.are_counts:
+        yield Candidate("SCL", *on, "scaled", SCL(_LIGHT, num_pivots=100))
+
+
+def _from_all_rows(problem: Problem, source: Source) -> Iterator[Candidate]:
+    on = Stage.ALL_ROWS, source
+    if source.kind == "table":
+        yield Refinement("EM, Gaussians", *on, "reduced", _GAUSSIANS)
+    if source.kind != "words":
+        spheres = _GAUSSIANS.replace(base=LinearDiscriminant(1.0))
+        yield Refinement("EM, spheres", *on, "reduced", spheres)
+    if source.kind != "table":
+        yield Refinement(
+            "EM, Gaussians, proportions held",
+            *on,
+            "reduced",
+            _GAUSSIANS.replace(max_steps=6),
+            favor=_FAVOR_OF_HELD_SHARES,
+            holds_shares=True,
+        )
+    # Runs of characters overlap, which is far from what naive Bayes assumes.
+    has_characters = any(b.name.endswith(" characters") for b in problem.data.blocks)
+    if source.are_counts and not has_characters:
+        yield Candidate("EM, naive Bayes", *on, "raw", _bayes_for_counts(source))
+    if source.are_counts:
+        # The first round weighs a document as five words.
+        heat = max(source.words_per_row / 5, 1.0)
+        yield Refinement(
+            "EM, annealed, proportions held",
+            *on,
+            "scaled",
+            bayes_for_tf_idf(source).replace(temperature=heat, max_steps=10),
+            favor=_FAVOR_OF_HELD_SHARES,
+            holds_shares=True,
+        )
+    if _has_domains(problem):
+        yield Candidate("label shift", *on, "reduced", LabelShift(_FIRM, folds=3))
+    if source.view_widths:
+        co_em = CoEM(NaiveBayes(0.03) if source.are_counts else _FIRM, max_steps=6)
+        name = "co-EM, proportions held"
+        yield Candidate(name, *on, "views", co_em, holds_shares=True)
+
+
+def bayes_for_tf_idf(source: Source) -> EM:
+    """Naive Bayes for scaled counts, in the program of that for raw ones."""
+    base = NaiveBayes(0.3, document_length=max(source.words_per_row, 1.0))
     return EM(base, max_steps=6)
 
 
-def _word_mixtures(forms: Forms, shares: Any) -> tuple[EM, EM]:
-    """EM on raw counts, and annealed EM on scaled ones."""
-    are_whole = forms.are_counts and forms.scaling.sublinear
-    length = max(forms.row_total if are_whole else forms.words_per_row, 1.0)
-    # The first round weighs a document as five words.
-    heat = max(forms.words_per_row / 5, 1.0)
-    annealed = bayes_for_tf_idf(forms).replace(
-        temperature=heat, class_proportions=shares, max_steps=10
-    )
-    return EM(NaiveBayes(0.1, document_length=length), max_steps=6), annealed
+def _bayes_for_counts(source: Source) -> EM:
+    length = source.words_per_row
+    if source.are_whole:
+        length = source.mean(source.raw.sum(1))
+    return EM(NaiveBayes(0.1, document_length=max(length, 1.0)), max_steps=6)
+
+
+def _has_domains(problem: Problem) -> bool:
+    """Whether there are unlabeled rows of a target domain, and a labeled source."""
+    labeled, is_target = problem.targets.any(1), problem.is_target
+    return bool((is_target & ~labeled).any() and (labeled & ~is_target).any())

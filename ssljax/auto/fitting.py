@@ -1,30 +1,29 @@
-"""Fitting a candidate on all the labels, and without those of each fold."""
+"""A candidate, and the ways in which candidates are fitted."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+import enum
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 
 from ssljax._base import checks
 from ssljax._linalg import matrix
-from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.matrix import HostMatrix, Matrix
 from ssljax._runtime.programs import compiled
-from ssljax.auto.candidates import Candidate, Stage, bayes_for_tf_idf
-from ssljax.auto.forms import Forms
+from ssljax.auto.model import Input
+from ssljax.auto.sources import Source
 from ssljax.core import padding
-from ssljax.core.fit import has_failed
+from ssljax.core.fit import Fit, has_failed
 from ssljax.core.fitting import as_working_type, fit_work
-from ssljax.core.model import Model
-from ssljax.core.rows import Schema
-from ssljax.inputs.data import Data
-from ssljax.semi.propagation import GraphModel
+from ssljax.core.learner import Learner
+from ssljax.core.model import M, Model
+from ssljax.core.rows import Rows
+from ssljax.semi.em import EM
 from ssljax.supervised.forest import Forest, ForestModel, smoothed
-from ssljax.supervised.logistic import LogisticRegression
+from ssljax.supervised.linear import LinearModel
 
 # Each class is weighted as if it had this many more labels. A class with few labels
 # would otherwise hardly be predicted; with many, the true imbalance is kept.
@@ -34,144 +33,251 @@ _MOST_SPANNING_ROWS = 1024
 _LEAST_PADDING = 128
 _FOLD_TREES = 40
 
-Fitted = tuple[Any, np.ndarray]
-"""A model, and its logits of all rows, which are NaN if the fit failed."""
+
+class Stage(enum.IntEnum):
+    """What a candidate learns from. The stages run in this order."""
+
+    LABELS = 0
+    """The labeled rows alone."""
+    SHAPE = 1
+    """Those, in features or on a graph that all the rows gave."""
+    ALL_ROWS = 2
+    """All rows, once the earlier stages have estimated the class shares."""
 
 
-class Fitter:
-    """Runs candidates on one set of forms and folds.
+class Lesson(NamedTuple):
+    """What one fit learns from: all the labels, or all but those of one fold.
 
     Attributes:
-        masks: The labeled rows of each fit: all of them, and then without each fold.
+        targets: `[n, K]`.
+        weight: `[n]`.
+        shares: From the earlier stages, the unlabeled rows' class shares, `[K]`.
+        consensus: From those, their mean labeling under these same labels, `[n, K]`.
     """
 
-    def __init__(self, forms: Forms, masks: np.ndarray) -> None:
-        self.forms, self.masks = forms, masks
-        self._targets = np.asarray(forms.data.targets)[: forms.num_rows]
-        self._weight = np.asarray(forms.data.weight)[: forms.num_rows]
+    targets: np.ndarray
+    weight: np.ndarray
+    shares: np.ndarray | None = None
+    consensus: np.ndarray | None = None
 
-    def fits(self, candidate: Candidate, consensus: Any) -> Iterator[Fitted]:
-        """One fit for each mask. `consensus` has a labeling for each of them."""
-        if type(candidate.learner) is LogisticRegression:
-            yield from self._linear_fits(candidate)
-            return
-        if type(candidate.learner) is Forest:
-            yield from self._forest_fits(candidate.learner)
-            return
-        data = self.forms.rows(candidate.form)
-        for number, mask in enumerate(self.masks):
-            targets, weight = self._labels(mask, candidate.stage < Stage.ALL_ROWS)
-            if candidate.form == "nodes":
-                yield None, self._spread(candidate, data, targets, weight)
-                continue
-            start = consensus[number] if candidate.from_consensus else None
-            yield self._fit(candidate.learner, data, targets, weight, start)
-
-    def stand_in(self, labeling: Any) -> tuple[Model, str, np.ndarray | None]:
-        """A model of `[n, K]` soft labels, its input, and any logits to be rescaled."""
-        forms = self.forms
-        labeling = np.where(self.masks[0, :, None], self._targets, labeling)
-        if forms.is_text:
-            model, logits = self._fit(
-                bayes_for_tf_idf(forms), forms.rows("scaled"), labeling, self._weight
-            )
-            return model, "scaled", logits
-        nearest = GraphModel(
-            x=forms.on_host("reduced"),
-            votes=labeling * self._weight[:, None],
-            prior=labeling.mean(0),
-            k=forms.neighbors,
-            metric="euclidean",
-            schema=Schema(forms.data.classes, (forms.rank,)),
+    def balanced(self) -> "Lesson":
+        """With the classes partly balanced, at the same total weight."""
+        labeled = self.targets.any(1)
+        totals = self.weight @ self.targets / self.weight[labeled].mean()
+        factor = self.targets @ (1 + _EXTRA_LABELS / np.where(totals > 0, totals, 1))
+        factor /= np.average(factor[labeled], weights=self.weight[labeled])
+        return self._replace(
+            weight=np.where(labeled, self.weight * factor, self.weight)
         )
-        return nearest, "reduced", None
 
-    def _labels(self, mask: np.ndarray, balanced: bool) -> tuple[Any, Any]:
-        """The targets and row weights of one fit."""
-        targets, weight = self._targets * mask[:, None], self._weight
-        if balanced:
-            totals = weight @ targets / weight[mask].mean()
-            factor = targets @ (1 + _EXTRA_LABELS / np.where(totals > 0, totals, 1))
-            factor /= np.average(factor[mask], weights=weight[mask])
-            weight = np.where(mask, weight * factor, weight)
-        return targets, weight
 
-    def _fit(
-        self, learner: Any, data: Data, targets: Any, weight: Any, start: Any = None
-    ) -> Fitted:
-        """Fit to `data`'s features. The other arrays lack its padding."""
-        count = len(weight)
-        targets, weight, start = jax.tree.map(
-            lambda array: _padded(array, data.num_rows), (targets, weight, start)
+class Fitted(NamedTuple):
+    """The result of one fit.
+
+    Attributes:
+        model: What takes the candidate's form of new rows; `None` if it needs edges,
+            which they lack. Only that of the first lesson is kept.
+        logits: Of all the training rows, `[n, K]`. They are NaN if the fit failed.
+    """
+
+    model: Model | None
+    logits: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    """Any learner, on one form of one source. A subclass may fit in a way of its own.
+
+    Attributes:
+        name: What it is, for the report.
+        stage: What it learns from.
+        form: The rows that its model takes.
+        favor: Multiplies its weight before any evidence.
+        holds_shares: Whether the learner's `class_proportions` are set to the estimate.
+        uses_graph: Whether it asks the source for a graph.
+        is_calibrated: Whether its probabilities are about right as they come.
+        vouches_for_source: Whether its doing well bodes well for the later stages.
+    """
+
+    uses_graph: ClassVar[bool] = False
+    is_calibrated: ClassVar[bool] = False
+    vouches_for_source: ClassVar[bool] = True
+
+    name: str
+    stage: Stage
+    source: Source
+    form: Input
+    learner: Learner
+    _: dataclasses.KW_ONLY
+    favor: float = 1.0
+    holds_shares: bool = False
+
+    def fits(self, lessons: Sequence[Lesson]) -> Iterator[Fitted]:
+        """One fit for each lesson, of which the first has all the labels."""
+        rows = self.source.rows(self.form)
+        for lesson in lessons:
+            learner = self.learner
+            if self.holds_shares:
+                learner = learner.replace(class_proportions=lesson.shares)
+            if self.stage < Stage.ALL_ROWS:
+                lesson = lesson.balanced()
+            yield Fitted(*train(learner, rows, lesson, self.source.key))
+
+
+@dataclasses.dataclass(frozen=True)
+class Refinement(Candidate):
+    """EM that starts from the earlier stages' mean labeling."""
+
+    learner: EM
+
+    def fits(self, lessons: Sequence[Lesson]) -> Iterator[Fitted]:
+        rows, count = self.source.rows(self.form), self.source.num_rows
+        for lesson in lessons:
+            assert lesson.consensus is not None, "It belongs in the last stage."
+            shares = lesson.shares if self.holds_shares else None
+            learner = as_working_type(self.learner.replace(class_proportions=shares))
+            start = _padded(lesson.consensus, rows.num_rows)
+            model, logits = _train_from(
+                learner, _taught(rows, lesson), start, self.source.key
+            )
+            yield Fitted(padding.trim(model, count), np.asarray(logits)[:count])
+
+
+@dataclasses.dataclass(frozen=True)
+class Spreading(Candidate):
+    """A graph learner, which labels the nodes of the source's graph."""
+
+    uses_graph = True
+
+    def fits(self, lessons: Sequence[Lesson]) -> Iterator[Fitted]:
+        source, learner = self.source, as_working_type(self.learner)
+        # Without features, sources of any width share the program.
+        nodes = dataclasses.replace(
+            source.padded, x=np.zeros((source.padded.num_rows, 1)), graph=source.graph
         )
-        data = dataclasses.replace(data, targets=targets, weight=weight)
-        model, logits = _train(*as_working_type((learner, data, start)), self.forms.key)
-        return padding.trim(model, count), np.asarray(logits)[:count]
+        for lesson in lessons:
+            # Weighting the labels balances the classes, and leaves the edges alone.
+            weight = lesson.weight
+            factor = lesson.balanced().weight / weight
+            data = _taught(nodes, Lesson(lesson.targets * factor[:, None], weight))
+            proba = np.asarray(_label_nodes(learner, data, source.key))
+            logits = np.log(proba[: source.num_rows] + 0.1 / proba.shape[1])
+            yield Fitted(None, np.where(lesson.targets.any(0), logits, -np.inf))
 
-    def _spread(
-        self, candidate: Candidate, data: Data, targets: Any, weight: Any
-    ) -> np.ndarray:
-        # Weighting the sources balances the classes, and leaves the edges alone.
-        sources = targets * (weight / self._weight)[:, None]
-        _, shares = self._fit(candidate.learner, data, sources, self._weight)
-        logits = np.log(shares + 0.1 / shares.shape[1])
-        return np.where(targets.any(0), logits, -np.inf)
 
-    def _forest_fits(self, forest: Forest) -> Iterator[Fitted]:
-        """These compile nothing. A fold's forest only judges, and is smaller."""
-        x, data = self.forms.on_host("raw"), self.forms.data
-        seed = np.asarray(jax.random.key_data(self.forms.key))
-        for number, mask in enumerate(self.masks):
-            targets, weight = self._labels(mask, balanced=False)
-            mass, model = weight[:, None] * targets, None
-            grove = (forest.replace(trees=_FOLD_TREES) if number else forest).grow(
-                x, mass, seed
-            )
-            if not number:
-                model = ForestModel(*grove.nodes(x.dtype), schema=data.schema)
-            prior = (
-                mass.sum(0) / mass.sum()
-                if model is None
-                else model.shares[:, 0].mean(0)
-            )
+@dataclasses.dataclass(frozen=True)
+class Trees(Candidate):
+    """A forest, which compiles nothing. That of a fold only judges, and is smaller."""
+
+    is_calibrated = True
+    vouches_for_source = False
+
+    learner: Forest
+
+    def fits(self, lessons: Sequence[Lesson]) -> Iterator[Fitted]:
+        x, schema = self.source.on_host(self.form), self.source.rows(self.form).schema
+        seed = np.asarray(jax.random.key_data(self.source.key))
+        for number, lesson in enumerate(lessons):
+            mass = lesson.weight[:, None] * lesson.targets
+            if number == 0:
+                grove = self.learner.grow(x, mass, seed)
+                nodes = grove.nodes(x.dtype)
+                model = ForestModel(*jax.device_put(nodes), schema=schema)
+                prior = nodes.shares[:, 0].mean(0)
+            else:
+                grove = self.learner.replace(trees=_FOLD_TREES).grow(x, mass, seed)
+                model, prior = None, mass.sum(0) / mass.sum()
             with np.errstate(divide="ignore"):
-                yield model, np.log(smoothed(grove.proba(x), prior))
+                logits = np.log(smoothed(grove.proba(x), prior))
+            yield Fitted(model, logits)
 
-    def _linear_fits(self, candidate: Candidate) -> Iterator[Fitted]:
-        """These read the labeled rows alone, and all forms share one program."""
-        x, rows = self.forms.on_host(candidate.form), np.flatnonzero(self.masks[0])
-        center, unit, chosen = np.zeros(1), 1.0, x[rows]
-        if not scipy.sparse.issparse(x):
-            x = x.astype(float) if candidate.form == "raw" else x
-            center = x[rows].mean(0)
-            if candidate.form != "scaled":
-                unit = float(np.sqrt(x[self._weight > 0].var(0).sum())) or 1.0
-            chosen = (x[rows] - center) / unit
-        coordinates, to_weights = _compact(chosen)
-        classes = self.forms.data.classes
-        empty: Any = np.zeros(coordinates.shape[0], self._weight.dtype)
-        data = padding.pad(Data(coordinates, empty, empty, classes))
-        for mask in self.masks:
-            labels = (array[rows] for array in self._labels(mask, balanced=True))
-            model, logits = self._fit(candidate.learner, data, *labels)
+
+@dataclasses.dataclass(frozen=True)
+class Linear(Candidate):
+    """A linear learner, fitted in the span of the labeled rows.
+
+    Its program then owes nothing to the form or to the unlabeled rows, and all such
+    candidates share it. Dense rows are brought to a total variance of 1.
+
+    Attributes:
+        leading: How many of the form's first columns it uses; by default, all.
+    """
+
+    learner: Learner[LinearModel]
+    leading: int | None = None
+
+    def features(self) -> HostMatrix:
+        """The rows that it is fitted on, and scores."""
+        x = self.source.on_host(self.form)
+        if self.leading is not None:
+            return x * (np.arange(x.shape[1]) < self.leading)
+        # Raw columns may have large offsets.
+        is_raw_table = self.form == "raw" and isinstance(x, np.ndarray)
+        return x.astype(float) if is_raw_table else x
+
+    def fits(self, lessons: Sequence[Lesson]) -> Iterator[Fitted]:
+        x, labeled = self.features(), np.flatnonzero(lessons[0].targets.any(1))
+        center, unit, chosen = np.zeros(1), 1.0, x[labeled]
+        if isinstance(x, np.ndarray):
+            center = chosen.mean(0)
+            if self.form != "scaled":
+                unit = float(np.sqrt(x[self.source.is_present].var(0).sum())) or 1.0
+            chosen = (chosen - center) / unit
+        coordinates, to_weights = _span(chosen)
+        blank = jax.device_put(np.zeros(coordinates.shape[0]))
+        rows = padding.pad(Rows(coordinates, blank, blank, self.source.padded.classes))
+        schema = rows.schema.of_width(x.shape[1])
+        for lesson in map(Lesson.balanced, lessons):
+            lesson = Lesson(lesson.targets[labeled], lesson.weight[labeled])
+            model, own_logits = train(self.learner, rows, lesson, self.source.key)
             model = jax.device_get(model)
             weights = to_weights(model.weights) / unit
             intercept = model.intercept - (center[:, None] * weights).sum(0)
             scores = model.sharpness * (x @ weights + intercept)
-            scores = np.where(model.seen, scores, -np.inf)
-            schema = Schema(classes, (x.shape[1],))
+            logits = np.where(model.seen, scores, -np.inf)
+            if np.isnan(own_logits).any():
+                logits[:] = np.nan
             model = model.replace(weights=weights, intercept=intercept, schema=schema)
-            yield model, scores * (np.nan if np.isnan(logits).any() else 1)
+            yield Fitted(model, logits)
 
 
-def _padded(array: np.ndarray, *shape: int) -> Any:
+@dataclasses.dataclass(frozen=True)
+class Smoothed(Linear):
+    """A linear learner on the reduced rows, averaged over the source's graph."""
+
+    uses_graph = True
+
+    def features(self) -> HostMatrix:
+        return self.source.smoothed()
+
+    def fits(self, lessons: Sequence[Lesson]) -> Iterator[Fitted]:
+        return (Fitted(None, logits) for _, logits in super().fits(lessons))
+
+
+def train(
+    learner: Learner[M], rows: Rows, lesson: Lesson, key: jax.Array
+) -> tuple[M, np.ndarray]:
+    """Fit to padded rows: the model and their logits, both without the padding."""
+    count = len(lesson.weight)
+    model, logits = _train(as_working_type(learner), _taught(rows, lesson), key)
+    return padding.trim(model, count), np.asarray(logits)[:count]
+
+
+def _taught(rows: Rows, lesson: Lesson) -> Rows:
+    """Padded rows with the lesson's labels."""
+    targets = _padded(lesson.targets, rows.num_rows)
+    weight = _padded(lesson.weight, rows.num_rows)
+    return as_working_type(dataclasses.replace(rows, targets=targets, weight=weight))
+
+
+def _padded(array: np.ndarray, *shape: int) -> jax.Array:
+    """On the device, with zeros up to these lengths of the first axes."""
     wanted = (*shape, *array.shape[len(shape) :])
-    return np.pad(
-        array, [(0, to - n) for n, to in zip(array.shape, wanted, strict=True)]
-    )
+    room = [(0, to - n) for n, to in zip(array.shape, wanted, strict=True)]
+    return jax.device_put(np.pad(array, room).astype(checks.float_dtype(), copy=False))
 
 
-def _compact(x: Any) -> tuple[Matrix, Callable[[np.ndarray], np.ndarray]]:
+def _span(x: HostMatrix) -> tuple[Matrix, Callable[[np.ndarray], np.ndarray]]:
     """Rows with the same inner products, and the map from their weights to those of x.
 
     Few rows are padded with zeros to a power of two, so that fits share programs.
@@ -182,22 +288,35 @@ def _compact(x: Any) -> tuple[Matrix, Callable[[np.ndarray], np.ndarray]]:
     size = max(_LEAST_PADDING, 2 ** (count - 1).bit_length())
     x = x.astype(float)
     gram = x @ x.T
-    values, vectors = np.linalg.eigh(
-        gram.toarray() if scipy.sparse.issparse(x) else gram
-    )
+    gram = gram if isinstance(gram, np.ndarray) else gram.toarray()
+    values, vectors = np.linalg.eigh(gram)
     kept = values > 1e-10 * values[-1]
     roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
     width = _LEAST_PADDING if x.shape[1] <= _LEAST_PADDING else size
-    coordinates = _padded(vectors * roots, size, width).astype(checks.float_dtype())
     basis = vectors / roots
-    return jax.device_put(coordinates), lambda w: x.T @ (basis @ w[: len(roots)])
+    return (
+        _padded(vectors * roots, size, width),
+        lambda weights: x.T @ (basis @ weights[: len(roots)]),
+    )
 
 
-@functools.partial(compiled, work=fit_work)
-def _train(learner: Any, data: Data, start: Any, key: jax.Array) -> tuple[Any, Any]:
-    """The model and its logits; on a graph, no model and the nodes' probabilities."""
-    if data.graph is not None:
-        return None, learner._label_nodes(data).targets
-    fit = learner.train(data, key, *([] if start is None else [start]))
+@compiled(work=fit_work)
+def _train(learner: Learner[M], data: Rows, key: jax.Array) -> tuple[M, jax.Array]:
+    return _with_logits(learner.train(data, key), data)
+
+
+@compiled(work=fit_work)
+def _train_from(
+    learner: EM, data: Rows, start: jax.Array, key: jax.Array
+) -> tuple[Model, jax.Array]:
+    return _with_logits(learner.train(data, key, start), data)
+
+
+@compiled(work=fit_work)
+def _label_nodes(learner: Learner, data: Rows, key: jax.Array) -> jax.Array:
+    return learner.train(data, key).targets
+
+
+def _with_logits(fit: Fit[M], data: Rows) -> tuple[M, jax.Array]:
     logits = fit.model.logits(data.x)
-    return fit.model, jnp.where(has_failed(fit.status), np.nan, logits)
+    return fit.model, jnp.where(has_failed(fit.status), jnp.nan, logits)

@@ -3,22 +3,30 @@
 import dataclasses
 import textwrap
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ssljax._base import stored
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_log
 from ssljax._base.pytree import pytree, static
+from ssljax._base.types import Label
 from ssljax._linalg import matrix, narrowing
-from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.matrix import Features, HostMatrix, Matrix
+from ssljax.auto.novelty import ClassCenters, novelty
+from ssljax.core.encoders import Form
 from ssljax.core.fit import Fit
 from ssljax.core.model import Model
-from ssljax.features.forms import Scaled
 from ssljax.features.projection import Projection
-from ssljax.features.scaling import Standardize, TfIdf
+from ssljax.features.scaling import Standardize
+
+Input = Literal["raw", "scaled", "reduced", "views"]
+"""The forms of rows that members take. `"views"` are the scaled rows, split."""
+
+_ROWS_PER_BATCH = 8192
 
 
 @pytree
@@ -26,54 +34,54 @@ class AutoModel(Model):
     """A weighted mean of the probabilities of several models, which may be such means.
 
     Attributes:
-        scaling: What gives the `"scaled"` rows; `None` if no member takes them.
-        projection: A `Projection` of those, which gives the `"reduced"` rows; likewise.
         members: The models.
-        inputs: The rows that each takes: `"raw"`, `"scaled"`, `"reduced"`, or `"views"`
-            for the scaled ones split as its own were.
+        inputs: The form of the rows that each takes.
         sharpness: What multiplies each one's logits, `[members]`.
         weights: `[members]`, summing to 1.
-        offsets: What is then added to each one's logits, `[members, K]`, or `None`.
+        offsets: What is added to each one's logits after that, `[members, K]`.
         columns: Those of `x` that are the raw rows, or `None` for all.
+        scaling: What makes the scaled rows of those, if they need scaling.
+        projection: What makes the reduced rows of those, if a member takes them.
         hint: A model whose logits are added to those of the mean, or `None`.
         slope: What multiplies the result, or `None`.
+        centers: Where the classes lie, in each group of columns.
     """
 
     stored_as = "auto"
 
-    scaling: TfIdf | Standardize | Scaled | None
-    projection: Projection | None
     members: stored.Some[Model]
-    inputs: tuple[Literal["raw", "scaled", "reduced", "views"], ...] = static()
+    inputs: tuple[Input, ...] = static()
     sharpness: jax.Array = stored.reals("members")
     weights: jax.Array = stored.reals("members")
     offsets: jax.Array | None = stored.reals("members K", default=None)
     columns: jax.Array | None = stored.integers(
         "kept", below="d", ascending=True, default=None
     )
+    scaling: Form | None = None
+    projection: Projection | None = None
     hint: Model | None = None
     slope: jax.Array | None = stored.reals(default=None)
+    centers: tuple[ClassCenters, ...] = ()
 
     may_pad = True
 
     def requirements(self, x: Matrix) -> Iterable[Requirement]:
         # Scaling keeps the signs of sparse values, which is all that members check.
-        x = self._raw(x)
-        for member, name in zip(self.members, self.inputs, strict=True):
-            if name != "reduced":
-                yield from member.requirements(
-                    _for(member, name, {name: x, "scaled": x})
-                )
+        raw = self._raw(x)
+        rows: dict[Input, Matrix] = {"raw": raw, "scaled": raw}
+        for member, form in zip(self.members, self.inputs, strict=True):
+            if form != "reduced":
+                yield from member.requirements(_for(member, form, rows))
 
     def logits(self, x: Matrix) -> jax.Array:
-        rows = {"raw": self._raw(x)}
-        if self.scaling is not None:
-            rows["scaled"] = self.scaling(rows["raw"])
+        raw = self._raw(x)
+        scaled = raw if self.scaling is None else self.scaling(raw)
+        rows: dict[Input, Matrix] = {"raw": raw, "scaled": scaled}
         if self.projection is not None:
-            rows["reduced"] = self.projection(rows["scaled"])
+            rows["reduced"] = self.projection(scaled)
         pairs = zip(self.members, self.inputs, strict=True)
         each = jnp.stack(
-            [member.logits(_for(member, name, rows)) for member, name in pairs]
+            [member.logits(_for(member, form, rows)) for member, form in pairs]
         )
         each *= self.sharpness[:, None, None]
         if self.offsets is not None:
@@ -83,30 +91,51 @@ class AutoModel(Model):
             logits += self.hint.logits(x)
         return logits if self.slope is None else self.slope * logits
 
-    def novelty(self, x: Any) -> jax.Array:
+    def novelty(self, x: object) -> jax.Array:
         """How unlike every class each row is, `[n]`: for rows that belong to none.
 
         It is the distance to the nearest class's center, in standard deviations above
         that of the training rows. It ranks rows, and is no probability.
         """
-        raise ValueError(
-            "This model was saved without the centers of its classes. Fit it again."
-        )
-
-    def _raw(self, x: Matrix) -> Matrix:
-        x = x if self.columns is None else narrowing.narrow(x, self.columns)
-        return matrix.to_dense(x) if isinstance(self.scaling, Standardize) else x
+        if np.ndim(self.status):
+            raise ValueError(
+                "This model has a leading axis. Map over it with jax.vmap."
+            )
+        if not self.centers:
+            raise ValueError(
+                "This model was saved without the centers of its classes. Fit it again."
+            )
+        return novelty(self.centers, self.input_form, self._read(x))
 
     def check_stored(self) -> None:
         stored.require(
             len(self.inputs) == len(self.members), "inputs needs one for each member."
         )
+        width = sum(self.schema.columns)
+        for part in self.centers:
+            if part.columns is None:
+                fits = part.centers.shape[:-1] == (width,)
+            else:
+                fits = bool((np.diff(np.r_[-1, part.columns, width]) > 0).all())
+            stored.require(fits, "centers are of other columns.")
+
+    def _raw(self, x: Matrix) -> Matrix:
+        x = x if self.columns is None else narrowing.narrow(x, self.columns)
+        return matrix.to_dense(x) if isinstance(self.scaling, Standardize) else x
 
 
-def _for(member: Model, name: str, rows: dict[str, Matrix]) -> Any:
-    if name == "views":
+def _for(member: Model, form: Input, rows: dict[Input, Matrix]) -> Features:
+    if form == "views":
         return narrowing.split_columns(rows["scaled"], member.schema.columns)
-    return rows[name]
+    return rows[form]
+
+
+def predict_in_batches(model: AutoModel, x: HostMatrix) -> np.ndarray:
+    """The probabilities of the rows of a host matrix, in bounded memory."""
+    starts = range(0, x.shape[0], _ROWS_PER_BATCH)
+    return np.vstack(
+        [model.predict_proba(x[at : at + _ROWS_PER_BATCH]) for at in starts]
+    )
 
 
 class Trial(NamedTuple):
@@ -146,7 +175,7 @@ class Explanation:
 
     setting: str
     trials: tuple[Trial, ...]
-    proportions: tuple[tuple[Any, float], ...]
+    proportions: tuple[tuple[Label, float], ...]
     helped: bool | None
     verdict: str
     accuracy: tuple[float, float, float] | None = None
@@ -193,8 +222,8 @@ class AutoFit(Fit[AutoModel]):
     """
 
     explanation: Explanation = static()
-    out_of_fold: jax.Array | None = None
-    labeled: jax.Array | None = None
+    out_of_fold: jax.Array
+    labeled: jax.Array
 
     def __repr__(self) -> str:
         return repr(self.explanation)

@@ -1,10 +1,15 @@
 """Class names as evidence: how near each row's sentence vector is to each name's."""
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import scipy.special
 
+from ssljax._base.types import Label
+from ssljax.estimate.calibration import likely_slope
+from ssljax.features.embedding import Embedding
+from ssljax.features.encoder import RawEncoder
 from ssljax.inputs.data import Data
 
 # Words that tell classes apart and say nothing of them.
@@ -13,6 +18,8 @@ _EMPTY = re.compile(
 )
 _ROWS_PER_NAME = 10
 _PULL = 0.5
+_USUAL_SLOPE = 2.0
+_MOST_SEEDS, _ROWS_PER_SEED = 10, 20
 
 
 class Names(NamedTuple):
@@ -22,18 +29,31 @@ class Names(NamedTuple):
         weights: `[width, K]`.
         intercept: `[K]`.
         is_known: Which classes have a name that means something. The rest score 0.
+        scores: Those of the training rows, `[n, K]`.
+        slope: What turns them into logits, as far as the labels bear the names out.
     """
 
     weights: np.ndarray
     intercept: np.ndarray
     is_known: np.ndarray
+    scores: np.ndarray
+    slope: float
 
-    def scores(self, vectors: np.ndarray) -> np.ndarray:
-        """`[n, K]`."""
-        return vectors @ self.weights + self.intercept
+    def seeded(self, targets: np.ndarray, present: np.ndarray) -> np.ndarray:
+        """Give each named class that has no label the rows most clearly its own."""
+        rows_per_class = present.sum() // targets.shape[1]
+        count = np.clip(rows_per_class // _ROWS_PER_SEED, 1, _MOST_SEEDS)
+        if targets.any():  # No more than the other classes have.
+            count = min(count, int(np.ceil(targets.sum() / targets.any(0).sum())))
+        targets, odds = targets.copy(), scipy.special.log_softmax(self.scores, axis=1)
+        for label in np.flatnonzero(self.is_known & ~targets.any(0)):
+            free = np.flatnonzero(present & ~targets.any(1))
+            clearest = np.argsort(-odds[free, label], kind="stable")[:count]
+            targets[free[clearest], label] = 1
+        return targets
 
 
-def phrase(label: Any) -> str:
+def phrase(label: Label) -> str:
     """A class name as words, or `""` for one such as `0`, `c3` or `class_2`."""
     if not isinstance(label, str):
         return ""
@@ -47,7 +67,7 @@ def phrase(label: Any) -> str:
 
 def phrases(data: Data) -> list[str]:
     """For each class, its name and any description; none without a sentence encoder."""
-    embedding = getattr(data.encoder, "embedding", None)
+    embedding = _embedding(data)
     if embedding is None:
         return [""] * len(data.classes)
     described = dict(embedding.descriptions)
@@ -56,18 +76,19 @@ def phrases(data: Data) -> list[str]:
 
 
 def find_names(data: Data, vectors: np.ndarray) -> Names | None:
-    """The scores, if at least two classes have a name that means something."""
-    texts = phrases(data)
+    """Given each row's vector. At least two names must mean something."""
+    embedding, texts = _embedding(data), phrases(data)
     is_known = np.array(list(map(bool, texts)))
-    if is_known.sum() < 2:
+    if embedding is None or is_known.sum() < 2:
         return None
     try:
-        named = data.encoder.embedding.encoder([*filter(None, texts)])  # type: ignore[union-attr]
+        named = embedding.encoder([*filter(None, texts)])
     except LookupError:  # A function that only looks the rows' texts up.
         return None
     # Names are unlike rows in ways that they share, so each side is centered apart.
-    center = vectors.mean(0)
-    rows, named = vectors - center, _unit(named - named.mean(0))
+    rows = vectors[np.asarray(data.weight) > 0]
+    center = rows.mean(0)
+    rows, named = rows - center, _unit(named - named.mean(0))
     # Each name then moves toward the rows that are nearest to it.
     count = max(1, min(len(rows) // (_ROWS_PER_NAME * len(named)), 200))
     nearest = np.argpartition(-rows @ named.T, count - 1, axis=0)[:count]
@@ -75,7 +96,22 @@ def find_names(data: Data, vectors: np.ndarray) -> Names | None:
     weights = np.zeros((vectors.shape[1], len(texts)), vectors.dtype)
     weights[:, is_known] = (named - named.mean(0)).T
     weights /= (rows @ weights[:, is_known]).std() or 1
-    return Names(weights, -center @ weights, is_known)
+    intercept = -center @ weights
+    scores = vectors @ weights + intercept
+    return Names(weights, intercept, is_known, scores, _slope(data, scores))
+
+
+def _embedding(data: Data) -> Embedding | None:
+    return data.encoder.embedding if isinstance(data.encoder, RawEncoder) else None
+
+
+def _slope(data: Data, scores: np.ndarray) -> float:
+    labeled = np.asarray(data.labeled)
+    if not labeled.any():
+        return _USUAL_SLOPE
+    weight = np.asarray(data.weight)[labeled, None]
+    mass = np.asarray(data.targets)[labeled] * weight / weight.mean()
+    return likely_slope(scores[labeled], mass, usual=_USUAL_SLOPE, spread=1)
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:

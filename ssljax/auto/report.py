@@ -1,16 +1,26 @@
-"""The account that `Auto` gives of its search."""
+"""Step 5: the fit that users get, with `Auto`'s account of what it found."""
 
-from typing import Any
-
+import jax
 import numpy as np
 
 from ssljax._base.messages import Argument, Function, Message
-from ssljax.auto.candidates import Stage
-from ssljax.auto.forms import Forms
-from ssljax.auto.model import Explanation, Trial
-from ssljax.auto.search import Search
+from ssljax._linalg import matrix
+from ssljax.auto.crossfit import Findings
+from ssljax.auto.fitting import Stage
+from ssljax.auto.judge import Judge
+from ssljax.auto.model import (
+    AutoFit,
+    AutoModel,
+    Explanation,
+    Trial,
+    predict_in_batches,
+)
+from ssljax.auto.problem import Problem
+from ssljax.auto.sources import Source
 from ssljax.auto.weighing import Blend
+from ssljax.core.fit import Status
 from ssljax.estimate.intervals import score_reach
+from ssljax.supervised.seed_rules import SeededData
 
 _Z = 1.645  # For 90%.
 _FEWEST_HELD = 10  # With fewer, the interval would be most of 0 to 1.
@@ -18,97 +28,129 @@ _FEW_LABELS = 5
 _LISTED = 5
 
 
-def explain(search: Search, blend: Blend, *, is_seeded: bool) -> Explanation:
-    """`is_seeded`: rules gave the labels, so scores would show only those learned."""
-    judge = search.judge
-    is_scored = len(judge.held) > 0 and not is_seeded
-    trials = [
-        Trial(
-            member.outcome.candidate.name,
-            member.outcome.candidate.stage > Stage.LABELS
-            and bool(judge.unlabeled.any()),
-            judge.accuracy(member.held_out) if is_scored else None,
-            judge.loss(member.held_out) if is_scored else None,
-            float(weight),
-        )
-        for member, weight in zip(blend.members, blend.weights, strict=True)
-    ]
-    trials += [
-        Trial(f"{name} (failed)", False, None, None, 0.0) for name in search.failures
-    ]
-    return Explanation(
-        _setting(search),
-        tuple(trials),
-        tuple(zip(search.data.classes, judge.shares.tolist(), strict=True)),
-        *_verdict(search, blend, is_seeded),
-        *_outlook(search, blend, is_seeded),
-        _advice(search, blend, is_seeded),
+def report(
+    problem: Problem, findings: Findings, blend: Blend, model: AutoModel
+) -> AutoFit:
+    """The results for all of the user's rows, whether they were fitted or not."""
+    data, rows = problem.data, problem.rows
+    given = np.asarray(data.targets)
+    predicted, out_of_fold = np.zeros_like(given), np.zeros_like(given)
+    predicted[rows] = blend.proba
+    out_of_fold[rows[findings.judge.held]] = blend.held_out
+    if len(rest := np.setdiff1d(np.arange(data.num_rows), rows)):
+        predicted[rest] = predict_in_batches(model, matrix.to_host(data.x)[rest])
+    labeled = given.any(1)
+    return AutoFit(
+        model=model.replace(input_encoder=data.encoder, input_form=problem.selection),
+        targets=jax.device_put(np.where(labeled[:, None], given, predicted)),
+        status=jax.device_put(np.int32(Status.CONVERGED)),
+        num_steps=jax.device_put(np.int32(0)),
+        history={},
+        explanation=_explanation(problem, findings, blend),
+        out_of_fold=jax.device_put(out_of_fold),
+        labeled=jax.device_put(labeled & (np.asarray(data.weight) > 0)),
     )
 
 
-def _setting(search: Search) -> str:
-    labeled = search.labeled.sum()
-    unlabeled = np.count_nonzero(search.data.weight) - labeled
-    connected = [f.forms for f in search.fitters if f.forms.was_connected]
-    if search.data.graph is None:
-        graph = "No graph was built."
-        if connected:
-            graph = (
-                f"The graph is that of the {connected[0].neighbors} nearest neighbors."
-            )
-    elif connected:
-        graph = (
+def _explanation(problem: Problem, findings: Findings, blend: Blend) -> Explanation:
+    shares = findings.judge.shares.tolist()
+    helped, verdict = _verdict(problem, findings, blend)
+    accuracy, outlook = _outlook(problem, findings, blend)
+    return Explanation(
+        setting=_setting(problem, findings),
+        trials=_trials(problem, findings, blend),
+        proportions=tuple(zip(problem.data.classes, shares, strict=True)),
+        helped=helped,
+        verdict=verdict,
+        accuracy=accuracy,
+        outlook=outlook,
+        advice=_advice(problem, findings.judge, blend),
+    )
+
+
+def _is_seeded(problem: Problem) -> bool:
+    """Whether rules gave the labels. Scores would show only that those were learned."""
+    return isinstance(problem.data, SeededData)
+
+
+def _trials(problem: Problem, findings: Findings, blend: Blend) -> tuple[Trial, ...]:
+    judge, trials = findings.judge, []
+    has_unlabeled = bool(judge.unlabeled.any())
+    is_scored = len(judge.held) > 0 and not _is_seeded(problem)
+    for member, weight in zip(blend.members, blend.weights, strict=True):
+        candidate = member.outcome.candidate
+        trial = Trial(
+            name=candidate.name,
+            uses_unlabeled=candidate.stage > Stage.LABELS and has_unlabeled,
+            accuracy=judge.accuracy(member.held_out) if is_scored else None,
+            loss=judge.loss(member.held_out) if is_scored else None,
+            weight=float(weight),
+        )
+        trials.append(trial)
+    for candidate in findings.failures:
+        trials.append(Trial(f"{candidate.name} (failed)", False, None, None, 0.0))
+    return tuple(trials)
+
+
+def _setting(problem: Problem, findings: Findings) -> str:
+    labeled = problem.labeled.sum()
+    unlabeled = np.count_nonzero(problem.weight) - labeled
+    sentences = [f"Fitted on {labeled} labeled and {unlabeled} unlabeled rows."]
+    sentences += [_treatment(s) for s in problem.sources if s.kind != "joint"]
+    sentences.append(_graph_used(problem, findings))
+    if problem.names is not None:
+        sentences.append("The class names counted as evidence.")
+    if findings.judge.is_random:
+        sentences.append("The labeled rows look like a random sample.")
+    else:
+        sentences.append("The labeled rows were not taken for a random sample.")
+    return " ".join(sentences)
+
+
+def _treatment(source: Source) -> str:
+    treatments = {
+        "table": "were standardized",
+        "embeddings": "were taken as embeddings",
+        "words": "got tf-idf" if source.are_whole else "got unit length",
+    }
+    return f"{source.width} features {treatments[source.kind]}."
+
+
+def _graph_used(problem: Problem, findings: Findings) -> str:
+    is_given = problem.data.graph is not None
+    if not findings.connected:
+        return "The data's graph was not used." if is_given else "No graph was built."
+    if is_given:
+        return (
             "The graph is the data's own. It informs fit.targets and the scores below, "
             "but new rows are labeled by their features alone, perhaps far worse."
         )
-    else:
-        graph = "The data's graph was not used."
-    origin = (
-        "look like a random sample"
-        if search.judge.is_random
-        else "were not taken for a random sample"
-    )
-    return " ".join(
-        [
-            f"Fitted on {labeled} labeled and {unlabeled} unlabeled rows.",
-            *(_treatment(f.forms) for f in search.fitters if f.forms.kind != "joint"),
-            graph,
-            *["The class names counted as evidence."] * (search.names is not None),
-            f"The labeled rows {origin}.",
-        ]
-    )
+    neighbors = findings.connected[0].neighbors
+    return f"The graph is that of the {neighbors} nearest neighbors."
 
 
-def _treatment(forms: Forms) -> str:
-    treatment = {"table": "were standardized", "embeddings": "were taken as embeddings"}
-    if forms.is_sparse:
-        treatment["words"] = "got " + (
-            "tf-idf" if forms.scaling.sublinear else "unit length"
-        )
-    return f"{forms.raw.shape[1]} features {treatment[forms.kind]}."
-
-
-def _verdict(search: Search, blend: Blend, is_seeded: bool) -> tuple[bool | None, str]:
+def _verdict(
+    problem: Problem, findings: Findings, blend: Blend
+) -> tuple[bool | None, str]:
     """Whether the unlabeled rows helped, and the same in words."""
-    judge, shares = search.judge, search.judge.row_shares
+    judge, shares = findings.judge, findings.judge.row_shares
     supervised = [m for m in blend.members if m.outcome.candidate.stage == Stage.LABELS]
-    if is_seeded:
+    if _is_seeded(problem):
         return None, (
             "The labels came from seed rules, so there is no true label to score "
             "against."
         )
-    has_names = search.names is not None
+    has_names = problem.names is not None
     if not judge.unlabeled.any():
-        if has_names and judge.weight[~search.labeled].any():
+        if has_names and judge.weight[~problem.labeled].any():
             return None, "Unlabeled rows served only to match the class names to rows."
         return None, "No unlabeled rows were used, so the model is supervised."
     if not len(shares) or not supervised:
-        return (
-            None,
-            "For want of labels, there is no evidence that unlabeled data helped.",
+        return None, (
+            "For want of labels, there is no evidence that unlabeled data helped."
         )
     if len(supervised) == len(blend.members):
-        if search.failures:
+        if findings.failures:
             return None, "No learner that uses unlabeled data could be fitted."
         return False, (
             "Unlabeled data did not seem to help: trees on the labels alone were so "
@@ -121,33 +163,29 @@ def _verdict(search: Search, blend: Blend, is_seeded: bool) -> tuple[bool | None
     return helped, (
         f"Unlabeled data{' and class names' * has_names} "
         f"{'seemed' if helped else 'did not seem'} to help. On "
-        f"{len(shares)} held-out labels{' of the source' * judge.shifted} the model "
+        f"{len(shares)} held-out labels{' of the source' * judge.is_shifted} the model "
         f"scores {judge.accuracy(blend.held_out):.0%}, and the best learner from the "
         f"labels alone {judge.accuracy(best.held_out):.0%}."
     )
 
 
 def _outlook(
-    search: Search, blend: Blend, is_seeded: bool
+    problem: Problem, findings: Findings, blend: Blend
 ) -> tuple[tuple[float, float, float] | None, str]:
     """The expected accuracy with Wilson's interval, and the same in words."""
-    judge, size = search.judge, search.judge.size
+    judge, size = findings.judge, findings.judge.size
+    is_shifted, are_few = judge.is_shifted, len(judge.held) < _FEWEST_HELD
     reasons = {
-        "rules gave the labels": is_seeded,
-        "the labels are from the source, and say little of the target": judge.shifted,
-        "no row is labeled, and the class names stood in": not search.labeled.any(),
-        f"it takes {_FEWEST_HELD} labels in classes that have two or more": len(
-            judge.held
-        )
-        < _FEWEST_HELD,
+        "rules gave the labels": _is_seeded(problem),
+        "the labels are from the source, and say little of the target": is_shifted,
+        "no row is labeled, and the class names stood in": not problem.labeled.any(),
+        f"it takes {_FEWEST_HELD} labels in classes that have two or more": are_few,
     }
     if reason := next((text for text, holds in reasons.items() if holds), None):
         return None, f"No accuracy can be given: {reason}."
     rate = min(judge.accuracy(blend.held_out), 1.0)
-    down, up = (
-        float(score_reach(rate * (1 - rate), sign * (1 - 2 * rate), size, _Z))
-        for sign in (-1, 1)
-    )
+    growths = np.array([-1, 1]) * (1 - 2 * rate)
+    down, up = score_reach(np.array(rate * (1 - rate)), growths, size, _Z).tolist()
     low, high = max(rate - down, 0.0), min(rate + up, 1.0)
     text = (
         f"Expect an accuracy of about {rate:.0%}, and likely {low:.0%} to {high:.0%}, "
@@ -156,46 +194,43 @@ def _outlook(
     )
     if (is_untested := ~judge.truth.any(0)).any():
         text += (
-            f" The estimate leaves out the rows of {_listed(search, is_untested)}, for "
-            "want of two labels, and so may be far too high."
+            f" The estimate leaves out the rows of {_listed(problem, is_untested)}, "
+            "for want of two labels, and so may be far too high."
         )
-    if search.data.graph is not None and any(
-        f.forms.was_connected for f in search.fitters
-    ):
+    if problem.data.graph is not None and findings.connected:
         text += " That is for the rows of the graph; new rows may do far worse."
     return (rate, low, high), text
 
 
-def _advice(search: Search, blend: Blend, is_seeded: bool) -> Message:
-    judge, data = search.judge, search.data
-    counts = _counts(search)
+def _advice(problem: Problem, judge: Judge, blend: Blend) -> Message:
+    counts = _counts(problem)
     chosen = np.bincount(blend.proba.argmax(1)[judge.unlabeled], minlength=len(counts))
-    if judge.shifted or is_seeded or not counts.any():
-        rows = "random rows of the target" if judge.shifted else "random rows"
+    if judge.is_shifted or _is_seeded(problem) or not counts.any():
+        rows = "random rows of the target" if judge.is_shifted else "random rows"
         advice = Message(
             f"Next, label 50 {rows} to measure the model with ", Function("audit"), "."
         )
     elif judge.unlabeled.any() and not chosen.all():
         advice = Message(
-            f"No unlabeled row was given to {_listed(search, chosen == 0)}. Next, "
+            f"No unlabeled row was given to {_listed(problem, chosen == 0)}. Next, "
             "label more of those."
         )
     elif (counts < _FEW_LABELS).any():
         advice = Message(
-            f"Next, label more rows of {_listed(search, counts < _FEW_LABELS)}."
+            f"Next, label more rows of {_listed(problem, counts < _FEW_LABELS)}."
         )
-    elif judge.weight[~search.labeled].any():
+    elif judge.weight[~problem.labeled].any():
         advice = Message(
             "Next, label the rows from ", Function("suggest"), ", and fit again."
         )
     else:
         advice = Message("Next, add more rows, with labels or without, and fit again.")
     if not judge.counts.all():
-        never = _listed(search, judge.counts == 0)
+        never = _listed(problem, judge.counts == 0)
         advice = Message(
             f"For want of a label, the model never predicts {never}. ", advice
         )
-    kinds = {block.kind for block in data.blocks}
+    kinds = {block.kind for block in problem.data.blocks}
     if "counts" in kinds and "embeddings" not in kinds:
         advice = Message(
             advice,
@@ -206,14 +241,14 @@ def _advice(search: Search, blend: Blend, is_seeded: bool) -> Message:
     return advice
 
 
-def _counts(search: Search) -> np.ndarray:
+def _counts(problem: Problem) -> np.ndarray:
     """The labels that the user gave each class."""
-    return search.judge.targets[search.labeled].sum(0)
+    return problem.targets[problem.labeled].sum(0)
 
 
-def _listed(search: Search, mask: Any) -> str:
+def _listed(problem: Problem, mask: np.ndarray) -> str:
     """Some classes in words, those with the fewest labels first."""
-    order = np.argsort(_counts(search), kind="stable")
-    names = [repr(search.data.classes[c]) for c in order if mask[c]]
+    order = np.argsort(_counts(problem), kind="stable")
+    names = [repr(problem.data.classes[c]) for c in order if mask[c]]
     more = f" and {len(names) - _LISTED} more" if names[_LISTED:] else ""
     return ", ".join(names[:_LISTED]) + more

@@ -1,119 +1,213 @@
-"""The groups of columns that `Auto` learns from apart, and what kind each is."""
+"""A group of columns that gets candidates of its own, in each form that they take."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Literal
 
+import jax
 import numpy as np
 import scipy.sparse
 
-from ssljax.core.encoders import Block
-from ssljax.features.scaling import is_mostly_zero
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import HostMatrix, Matrix
+from ssljax.auto.model import Input
+from ssljax.core import padding
+from ssljax.core.encoders import Form, apply_form
+from ssljax.core.rows import Rows
+from ssljax.features.forms import choose_form
+from ssljax.features.groups import GroupKind, find_groups
+from ssljax.features.projection import RANK, Projection, project
+from ssljax.features.scaling import TfIdf, choose_scaling
+from ssljax.inputs.data import Data
+from ssljax.semi.neighbor_graph import connect
+from ssljax.semi.smoothing import smooth
 
-_KIND_OF = {
-    "counts": "words",
-    "numbers": "table",
-    "categories": "table",
-    "embeddings": "embeddings",
-}
-_MOST_TABLE_COLUMNS, _MOST_TABLE_ENTRIES = 2048, 2**27
-# A column in most rows whose entries are this many times the usual one is no word.
-_MEASUREMENT_SIZE = 10
-_LEAST_EMBEDDING_WIDTH, _FEWEST_WORDS, _SAMPLED_ROWS = 32, 100, 2000
-_KINDS = "embeddings", "table", "words"
+_MOST_RANK = 1000
+_SMOOTHING, _HOPS = 0.8, 10
+# Below this share of nonzero counts, naive Bayes generalizes better than neighbors do.
+_TEXT_DENSITY = 0.05
 
 
-class Source(NamedTuple):
-    """Columns that get candidates of their own.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Source:
+    """Each form is made when it is first asked for, and then shared by the candidates.
 
     Attributes:
-        kind: `"words"`, `"table"`, `"embeddings"`, or `"joint"` for all of several.
-        columns: Their numbers, or `None` for all.
+        kind: That of its columns, or `"joint"` for those of all the other sources.
+        columns: Their numbers in the data, or `None` for all.
+        raw: Their values. Words are sparse, and a table or embeddings dense.
+        scaling: What gives the scaled rows; `None` if they need none.
+        padded: The raw rows on the device, with the padding of `padding.pad`. The
+            classes are numbers, so that tasks share programs.
+        view_widths: Those of the views that the columns came in, if there were several.
+        key: For the projection and the fits.
     """
 
-    kind: str
-    columns: np.ndarray | None = None
+    kind: GroupKind | Literal["joint"]
+    columns: np.ndarray | None
+    raw: HostMatrix
+    scaling: Form | None
+    padded: Rows
+    view_widths: tuple[int, ...]
+    key: jax.Array
 
+    @property
+    def num_rows(self) -> int:
+        """Without the padding."""
+        return self.raw.shape[0]
 
-def find_sources(x: Any, weight: np.ndarray, blocks: tuple[Block, ...]) -> list[Source]:
-    """From the encoder's blocks, or without any from the values of a host matrix."""
-    if blocks:
-        kinds = _kinds_of_blocks(blocks, x.shape[0])
-    else:
-        kinds = _kinds_of_columns(x if weight.all() else x[np.flatnonzero(weight)])
-    found = [kind for kind in _KINDS if kind in kinds]
-    if len(found) == 1:
-        return [Source(found[0])]
-    apart = [Source(k, np.flatnonzero(kinds == k).astype(np.int32)) for k in found]
-    return [*apart, Source("joint")] if blocks else apart
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return self.raw.shape[1]
 
+    @property
+    def rank(self) -> int:
+        """That of the reduced rows."""
+        wanted = max(RANK, 2 * len(self.padded.classes))
+        return min(wanted, _MOST_RANK, self.num_rows, self.width)
 
-def is_for_distances(kind: str, kinds: Iterable[str]) -> bool:
-    """Whether a source counts in comparing rows. Vectors stand for their words."""
-    return kind != "joint" and not (kind == "words" and "embeddings" in kinds)
+    @property
+    def neighbors(self) -> int:
+        """How many a row is joined to, where the data has no graph."""
+        return min(15 if self.kind == "words" else 10, max(1, self.num_rows // 5))
 
+    @functools.cached_property
+    def are_counts(self) -> bool:
+        """Whether these are words, and none is negative."""
+        return self.kind == "words" and bool(self.raw.min() >= 0)
 
-def _kinds_of_blocks(blocks: tuple[Block, ...], num_rows: int) -> np.ndarray:
-    widths = [block.stop - block.start for block in blocks]
-    kinds = np.repeat([_KIND_OF[block.kind] for block in blocks], widths)
-    is_too_large_if_dense = (kinds == "table").sum() * num_rows > _MOST_TABLE_ENTRIES
-    for block, width in zip(blocks, widths, strict=True):
-        if is_too_large_if_dense and block.kind == "categories" and width > 100:
-            kinds[block.start : block.stop] = "words"
-    return kinds
+    @property
+    def are_whole(self) -> bool:
+        """Whether these are words in whole numbers, which get tf-idf."""
+        return isinstance(self.scaling, TfIdf) and self.scaling.sublinear
 
+    @functools.cached_property
+    def words_per_row(self) -> float:
+        """The mean number of nonzero entries."""
+        return self.mean((self.raw != 0).sum(1))
 
-def _kinds_of_columns(x: Any) -> np.ndarray:
-    """Columns that could be no counts are parted from any words beside them."""
-    sample = scipy.sparse.csc_array(x[:: x.shape[0] // _SAMPLED_ROWS + 1])
-    counts = np.diff(sample.indptr)
-    sizes = abs(sample).sum(0) / np.maximum(counts, 1)
-    is_large = sizes > _MEASUREMENT_SIZE**2 * np.median(
-        sizes[counts > 0] if counts.any() else 0
-    )
-    is_dense = (counts > 0.9 * sample.shape[0]) & (is_large | ((sample < 0).sum(0) > 0))
-    if is_dense.any() and (~is_dense).sum() >= _FEWEST_WORDS:
-        kinds = [
-            _kind_of_matrix(x[:, np.flatnonzero(m)]) for m in (is_dense, ~is_dense)
-        ]
-        if kinds[1] == "words":
-            return np.where(is_dense, kinds[0], kinds[1])
-    return np.array([_kind_of_matrix(x)])
+    @property
+    def is_text(self) -> bool:
+        """Whether these are counts, and as sparse as those of words."""
+        return self.are_counts and self.words_per_row < _TEXT_DENSITY * self.width
 
+    @property
+    def is_present(self) -> np.ndarray:
+        """Which rows have a positive weight, `[n]`."""
+        return np.asarray(self.padded.weight)[: self.num_rows] > 0
 
-def _kind_of_matrix(x: Any) -> str:
-    if not is_mostly_zero(x):
-        lengths = np.sqrt((x.astype(float) ** 2).sum(1))
-        are_unit = (
-            x.shape[1] >= _LEAST_EMBEDDING_WIDTH and abs(lengths - 1).max() < 0.02
+    def mean(self, per_row: np.ndarray) -> float:
+        """Over the rows that are present."""
+        return float(per_row[self.is_present].mean())
+
+    def rows(self, form: Input) -> Rows:
+        """The padded rows in a form, without any graph."""
+        x: Matrix | tuple[Matrix, ...]
+        match form:
+            case "raw":
+                x = self.padded.x
+            case "scaled":
+                x = self._scaled
+            case "reduced":
+                x = self._reduction[1]
+            case "views":
+                x = self._views()
+        return dataclasses.replace(self.padded, x=x, graph=None)
+
+    def on_host(self, form: Input) -> HostMatrix:
+        """One matrix of `rows`, without the padding."""
+        if form == "raw":
+            return self.raw
+        if form == "scaled":
+            return self._scaled_on_host
+        return matrix.to_host(self.rows(form).x)[: self.num_rows]
+
+    @property
+    def projection(self) -> Projection:
+        """What maps the scaled rows to the reduced ones."""
+        return self._reduction[0]
+
+    @functools.cached_property
+    def graph(self) -> Matrix:
+        """The data's own, or that of the reduced rows' neighbors. It is padded."""
+        if self.padded.graph is not None:
+            return self.padded.graph
+        x, real = self._reduction[1], self._is_real
+        return connect(x, real, real, neighbors=self.neighbors, metric="euclidean")
+
+    def smoothed(self) -> np.ndarray:
+        """The reduced rows, averaged over the graph, on the host."""
+        rows = smooth(self._reduction[1], self.graph, _SMOOTHING, _HOPS, True)
+        return np.asarray(rows)[: self.num_rows]
+
+    @property
+    def _is_real(self) -> jax.Array:
+        return jax.device_put(np.arange(self.padded.num_rows) < self.num_rows)
+
+    @functools.cached_property
+    def _scaled(self) -> Matrix:
+        x = self.padded.x
+        return x if self.scaling is None else apply_form(self.scaling, x)
+
+    @functools.cached_property
+    def _scaled_on_host(self) -> HostMatrix:
+        return matrix.to_host(self._scaled)[: self.num_rows]
+
+    @functools.cached_property
+    def _reduction(self) -> tuple[Projection, jax.Array]:
+        return project(
+            self._scaled,
+            self._is_real,
+            self.key,
+            rank=self.rank,
+            unit_length=self.kind != "table",
         )
-        return "embeddings" if are_unit else "table"
-    if x.shape[1] > _MOST_TABLE_COLUMNS or np.prod(x.shape) > _MOST_TABLE_ENTRIES:
-        return "words"
-    sample = scipy.sparse.csr_array(x[:: x.shape[0] // _SAMPLED_ROWS + 1]).toarray()
-    sample = sample[:, sample.any(0)]
-    is_table = sample.size and (
-        _is_largely_one_hot(sample) or _has_measurements(sample)
-    )
-    return "table" if is_table else "words"
+
+    def _views(self) -> tuple[Matrix, ...]:
+        x, ends = matrix.to_host(self._scaled), np.cumsum(self.view_widths)
+        spans = zip(ends - self.view_widths, ends, strict=True)
+        return matrix.as_matrix(tuple(x[:, start:stop] for start, stop in spans))
 
 
-def _is_largely_one_hot(x: np.ndarray) -> bool:
-    """Whether half of the columns lie in runs in which most rows have a single 1."""
-    is_binary = ((x == 0) | (x == 1)).all(0)
-    covered, start, taken = 0, 0, np.zeros(len(x), bool)
-    for column in range(x.shape[1] + 1):
-        is_usable = column < x.shape[1] and is_binary[column]
-        if not is_usable or (taken & (x[:, column] == 1)).any():
-            covered += (column - start) * (taken.mean() > 0.9 and column > start + 1)
-            start, taken = column + (not is_usable), np.zeros(len(x), bool)
-        if is_usable:
-            taken |= x[:, column] == 1
-    return 2 * covered >= x.shape[1]
+def find_sources(
+    data: Data, key: jax.Array, view_widths: tuple[int, ...] = ()
+) -> list[Source]:
+    """One for each kind of column in `data.x`, which is one matrix.
+
+    Encoded rows of several kinds are a source as a whole too, in the form that any
+    linear learner is given.
+    """
+    host = matrix.to_host(data.x)
+    groups = find_groups(host, np.asarray(data.weight), data.blocks)
+    widths = view_widths if len(groups) == 1 else ()
+
+    def padded(raw: HostMatrix) -> Rows:
+        x = data.x if raw is host else matrix.to_device(raw)
+        numbers = tuple(range(len(data.classes)))
+        rows = Rows(
+            x, data.targets, data.weight, numbers, None, data.graph, data.is_target
+        )
+        return padding.pad(rows)
+
+    sources = []
+    for kind, columns in groups:
+        raw = host if columns is None else host[:, columns]
+        if isinstance(raw, np.ndarray) and kind == "words":
+            raw = scipy.sparse.csr_array(raw)
+        elif not isinstance(raw, np.ndarray) and kind != "words":
+            raw = raw.toarray()
+        scaling = choose_scaling(raw, data.weight, kind)
+        sources.append(Source(kind, columns, raw, scaling, padded(raw), widths, key))
+    if len(groups) > 1 and data.blocks:
+        form = choose_form("scaled", data, data.blocks)
+        sources.append(Source("joint", None, host, form, padded(host), (), key))
+    return sources
 
 
-def _has_measurements(x: np.ndarray) -> bool:
-    """Whether a common column is signed, or in another unit than the rare ones."""
-    counts = np.count_nonzero(x, axis=0)
-    sizes, is_common = abs(x).sum(0, dtype=float) / counts, counts > len(x) / 2
-    is_odd = (sizes > _MEASUREMENT_SIZE * np.median(sizes)) | (x < 0).any(0)
-    return bool((is_common & is_odd).any())
+def for_distances(sources: Sequence[Source]) -> list[Source]:
+    """Those that count in comparing rows. Vectors stand for their words."""
+    has_vectors = any(source.kind == "embeddings" for source in sources)
+    left_out = {"joint", "words"} if has_vectors else {"joint"}
+    return [source for source in sources if source.kind not in left_out]

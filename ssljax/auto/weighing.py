@@ -1,16 +1,17 @@
-"""From the candidates' outcomes to one calibrated mixture."""
+"""Step 4: from the candidates' outcomes to one calibrated mixture."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 from scipy.special import softmax
 
-from ssljax.auto.evidence import cut_ratio, stack, weigh_by_loss
-from ssljax.auto.judging import Judge, Outcome, choices
-from ssljax.auto.search import Search
+from ssljax._linalg import matrix
+from ssljax.auto.crossfit import Findings, Outcome
+from ssljax.auto.judge import Judge, choices, stack, weigh_by_loss
+from ssljax.auto.problem import Problem
 from ssljax.estimate.calibration import likely_slope, share_offsets
 from ssljax.estimate.shares import effective_size
-from ssljax.supervised.forest import Forest
 
 # How far random labels' shares are imposed. All the way, rare classes are hardly
 # chosen.
@@ -28,6 +29,7 @@ _LABELS_OVER_GAPS, _LABELS_OVER_NAMES = 10, 8
 _SURE_FIT = 0.8
 _NAME_PULL = 0.2
 _LEAST_WEIGHT = 0.01
+_LEAST_PROBA = 1e-300
 
 
 class Member(NamedTuple):
@@ -62,15 +64,13 @@ class Blend(NamedTuple):
     held_out: np.ndarray
 
 
-def blend(search: Search) -> Blend:
+def weigh(problem: Problem, findings: Findings) -> Blend:
     """Calibrate each outcome, weigh them, and calibrate their mean."""
-    judge, shares = search.judge, search.judge.row_shares
+    judge, shares = findings.judge, findings.judge.row_shares
     mass = judge.size * shares[:, None] * judge.truth
-    members = [_calibrated(outcome, judge, mass) for outcome in search.outcomes]
-    forms = search.fitters[0].forms
-    # Between two domains, the cleanest gap is the wrong one.
-    has_gaps = judge.unlabeled.any() and not judge.shifted and forms.was_connected
-    graph = forms.on_host("graph")[:, : forms.num_rows] if has_gaps else None
+    members = [_calibrated(outcome, judge, mass) for outcome in findings.outcomes]
+
+    graph = _graph_of_gaps(problem, findings)
     prior = _prior(members, judge, graph)
     each = np.array([member.held_out for member in members])
     weights, held_out = _weights(prior, each, judge, shares), np.zeros(each.shape[1:])
@@ -78,23 +78,19 @@ def blend(search: Search) -> Blend:
         rows = judge.folds == fold
         own = _weights(prior, each, judge, shares * ~rows)
         held_out[rows] = np.tensordot(own, each[:, rows], 1)
+    proba = sum(w * m.proba for m, w in zip(members, weights, strict=True) if w)
 
-    proba: Any = sum(
-        w * member.proba for member, w in zip(members, weights, strict=True) if w
-    )
-    floor = 1e-300
-    logits, held_out = np.log(proba + floor), np.log(held_out + floor)
+    logits, held_out = np.log(proba + _LEAST_PROBA), np.log(held_out + _LEAST_PROBA)
     name_slope = 0.0
-    if search.hint is not None:
+    if (names := problem.names) is not None:
         fading = 1 + judge.counts.mean() / _LABELS_OVER_NAMES
-        name_slope = _NAME_PULL * search.name_slope / fading
-        logits += name_slope * search.hint
-        held_out += name_slope * search.hint[judge.held]
+        name_slope = _NAME_PULL * names.slope / fading
+        logits += name_slope * names.scores
+        held_out += name_slope * names.scores[judge.held]
     usual = 1.0
     if not len(judge.held) and graph is not None:
-        usual = (
-            np.clip((1 - cut_ratio(graph, logits.argmax(1))) / _SURE_FIT, 0.3, 1) ** 2
-        )
+        kept = 1 - _cut_ratio(graph, logits.argmax(1))
+        usual = np.clip(kept / _SURE_FIT, 0.3, 1) ** 2
     slope = likely_slope(held_out, mass, usual=usual, spread=0.5)
     proba, held_out = (softmax(slope * part, axis=1) for part in (logits, held_out))
     return Blend(members, weights, slope, name_slope, proba, held_out)
@@ -106,15 +102,12 @@ def _calibrated(outcome: Outcome, judge: Judge, mass: np.ndarray) -> Member:
         rest = np.vstack([rest, outcome.held_out])
         weight = np.append(weight, judge.weight[judge.held])
 
-    def offsets(slopes: Any) -> np.ndarray:
+    def offsets(slopes: np.ndarray | float) -> np.ndarray:
         if not judge.is_random:
             return np.zeros((1, 1, len(judge.shares)))
         return _SHARE_PULL * share_offsets(rest, slopes, judge.shares, weight)
 
-    # A forest's probabilities are about right as they come.
-    usual = (
-        1 / outcome.sharpness if isinstance(outcome.candidate.learner, Forest) else 1
-    )
+    usual = 1 / outcome.sharpness if outcome.candidate.is_calibrated else 1
     slope = likely_slope(outcome.held_out, mass, usual=usual, offsets=offsets)
     chosen = offsets(slope)[0, 0].astype(rest.dtype)
     return Member(
@@ -122,7 +115,40 @@ def _calibrated(outcome: Outcome, judge: Judge, mass: np.ndarray) -> Member:
     )
 
 
-def _prior(members: list[Member], judge: Judge, graph: Any) -> np.ndarray:
+def _graph_of_gaps(
+    problem: Problem, findings: Findings
+) -> scipy.sparse.coo_array | None:
+    """The first source's graph, if its gaps are evidence."""
+    source = problem.sources[0]
+    # Between two domains, the cleanest gap is the wrong one.
+    is_of_use = problem.unlabeled.any() and not problem.is_shifted
+    if not is_of_use or source not in findings.connected:
+        return None
+    real = slice(source.num_rows)
+    return scipy.sparse.coo_array(matrix.to_host(source.graph)[real, real])
+
+
+def _cut_ratio(graph: scipy.sparse.coo_array, labels: np.ndarray) -> float:
+    """The weight of the edges between classes, over what shuffled labels would give.
+
+    Near 0, the labels follow gaps in the graph. One class for all rows gives 1.
+
+    Examples:
+        >>> pairs = scipy.sparse.coo_array(np.eye(4)[[1, 0, 3, 2]])
+        >>> labelings = np.array([[0, 0, 1, 1], [0, 1, 0, 1], [0, 0, 0, 0]])
+        >>> [round(_cut_ratio(pairs, labels), 1) for labels in labelings]
+        [0.0, 2.0, 1.0]
+    """
+    if not graph.data.any():
+        return 1.0
+    cut = np.average(labels[graph.row] != labels[graph.col], weights=graph.data)
+    chance = 1 - np.square(np.bincount(labels) / len(labels)).sum()
+    return float((cut + 1e-3) / (chance + 1e-3))
+
+
+def _prior(
+    members: list[Member], judge: Judge, graph: scipy.sparse.coo_array | None
+) -> np.ndarray:
     """The weights that need no label: from agreement, and from gaps in the graph."""
     total = sum(member.proba for member in members)
     weights, cuts = np.ones(len(members)), np.ones(len(members))
@@ -134,7 +160,7 @@ def _prior(members: list[Member], judge: Judge, graph: Any) -> np.ndarray:
             member.outcome.candidate.favor * (agreed + 1e-3) ** _AGREEMENT_POWER
         )
         if graph is not None:
-            cuts[number] = cut_ratio(graph, proba.argmax(1))
+            cuts[number] = _cut_ratio(graph, proba.argmax(1))
     power = (
         4 * max(0, 1 - cuts.min() / _CLEAN_CUT) / (1 + judge.size / _LABELS_OVER_GAPS)
     )
@@ -150,7 +176,7 @@ def _weights(
         errors = (each - judge.truth) * np.sqrt(shares / shares.sum())[:, None]
         errors = errors.reshape(len(each), -1)
         products = errors @ errors.T
-        weights = prior * weigh_by_loss(products.diagonal(), size, trust=judge.trust)
+        weights = prior * weigh_by_loss(products.diagonal(), size, judge.trust)
         weights = stack(weights, products, size, _STACKING * judge.trust)
     weights = np.where(weights >= _LEAST_WEIGHT * weights.sum(), weights, 0)
     return weights / weights.sum()

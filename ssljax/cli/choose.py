@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from ssljax._base.keys import host_random
-from ssljax.auto import suggestions
+from ssljax.auto import labeling
 from ssljax.auto.learner import Auto
 from ssljax.cli import cells, files, table
 from ssljax.cli.arguments import Options
@@ -20,7 +20,7 @@ from ssljax.estimate.sampling import check_count, open_rows
 
 def suggest(options: Options) -> list[str]:
     """Write all rows, with those most worth a label numbered. Return the report."""
-    suggestions.check_limit(options.count)
+    labeling.check_limit(options.count)
     files.check_outputs(options)
     source = files.open_source(options.file, [options.label], options)
     batches = list(source.batches())
@@ -33,7 +33,7 @@ def suggest(options: Options) -> list[str]:
     is_seen = np.asarray(data.targets).any(0)
     # A fit is never unsure about a class that it has not met.
     fit = Auto().fit(data) if is_seen.sum() > 1 and is_seen.all() else None
-    chosen = suggestions.suggest(data, options.count, fit).tolist()
+    chosen = labeling.suggest(data, options.count, fit).tolist()
     rank_of = {row: rank for rank, row in enumerate(chosen, 1)}
     ranks = map(rank_of.get, range(data.num_rows))
 

@@ -7,9 +7,9 @@ import numpy as np
 from ssljax._base.files import check_writable
 from ssljax._base.types import Classes
 from ssljax._linalg.matrix import to_host
-from ssljax.auto.doubts import doubtful_labels
-from ssljax.auto.learner import Auto, predict_in_batches
-from ssljax.auto.model import AutoFit
+from ssljax.auto.labeling import doubtful_labels
+from ssljax.auto.learner import Auto
+from ssljax.auto.model import AutoFit, predict_in_batches
 from ssljax.cli import cells, files, predictions, table
 from ssljax.cli.arguments import Options, in_flags
 from ssljax.cli.cells import Row

@@ -41,6 +41,9 @@ class RowsToForm(Protocol):
     @property
     def weight(self) -> jax.Array: ...
 
+    @property
+    def num_rows(self) -> int: ...
+
 
 class Encoder(abc.ABC):
     """Turns rows, as the user has them, into `x`. It goes from the data to the model.

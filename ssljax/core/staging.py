@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from ssljax.core.encoders import FormKind, apply_form
 from ssljax.core.fit import Fit
 from ssljax.core.model import M
 from ssljax.core.rows import Rows
+
+R = TypeVar("R", bound=Rows)
 
 # An absent row's entries may be this many times the others', if their squares fit.
 _ABSENT_RANGE, _LARGEST_ROOT = 1e3, 1e15
@@ -75,7 +77,7 @@ def _holds_network(learner: Declares) -> bool:
     return learner.abilities.takes_arrays
 
 
-def flattened(data: Rows) -> Rows:
+def flattened(data: R) -> R:
     """Data from `from_arrays` as a matrix, whose model still takes such arrays."""
     if not keeps_shapes(data.encoder):
         return data
@@ -85,7 +87,7 @@ def flattened(data: Rows) -> Rows:
     return dataclasses.replace(data, x=x, encoder=encoder)
 
 
-def tame_absent_rows(data: Rows) -> Rows:
+def tame_absent_rows(data: R) -> R:
     """Clip any huge value in a row of weight 0, since 0 times an overflow is NaN."""
     is_on_host = data.layout is None and not checks.is_traced((data.x, data.weight))
     if not is_on_host or np.ndim(data.weight) != 1:

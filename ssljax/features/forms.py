@@ -1,64 +1,38 @@
 """From encoded rows to the features that suit a learner. These work under tracing."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks, stored
-from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._base import stored
 from ssljax._base.pytree import pytree, static
+from ssljax._base.types import Array
 from ssljax._linalg import matrix, narrowing
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sharding import ShardedMatrix
 from ssljax._runtime import programs
-from ssljax.core.encoders import Block, Form
-from ssljax.core.rows import Rows
-from ssljax.features.projection import Projection
-from ssljax.features.scaling import damped, inverse_frequencies
+from ssljax.core.encoders import Block, Form, FormKind, RowsToForm
+from ssljax.features.groups import column_kinds
+from ssljax.features.scaling import Scaled
 
-# A block of counts or a sentence vector weighs as much as a few standardized numbers.
-# At length 1, the learners' default penalties would be too strong for few labels.
-_COUNTS_LENGTH, _VECTOR_LENGTH = 2.5, 4.0
-_RANGES, _RANK = 5, 100
+_RANGES = 5
 
 
 @pytree
-class Scaled(Form):
-    """tf-idf within each block of counts, and a factor on each other column.
+class Selection(Form):
+    """Keeps `columns`, which ascend, of the `num_columns` that it is given."""
 
-    Attributes:
-        factor: `[d]`.
-        spans: Where each block of counts starts and stops.
-        projection: What then reduces the rows, or `None`.
-    """
+    stored_as = "selection"
 
-    stored_as = "scaled"
-
-    factor: jax.Array = stored.reals("d")
-    spans: tuple[tuple[int, int], ...] = static()
-    projection: Projection | None = None
+    columns: jax.Array = stored.integers("kept", below="num_columns", ascending=True)
+    num_columns: stored.Size = static()
 
     @property
     def width(self) -> int:
-        return self.factor.shape[-1]
+        return self.num_columns
 
     def __call__(self, x: Matrix) -> Matrix:
-        columns = jnp.arange(self.width)
-        member = jnp.stack(
-            [(start <= columns) & (columns < stop) for start, stop in self.spans]
-            + [jnp.ones(self.width, bool)],
-            1,
-        )
-        block, last = member.argmax(1), len(self.spans)
-        x = matrix.map_entries(
-            lambda v, _, j: jnp.where(block[j] < last, damped(v), v) * self.factor[j], x
-        )
-        lengths = jnp.sqrt(matrix.squared(x) @ member.astype(x.dtype))
-        scales = safe_divide(_COUNTS_LENGTH, lengths).at[:, last].set(1)
-        x = matrix.map_entries(lambda v, row, j: v * scales[row, block[j]], x)
-        return x if self.projection is None else self.projection(x)
+        return narrowing.narrow(x, self.columns)
 
 
 @pytree
@@ -89,13 +63,15 @@ class Ranges(Form):
         return matrix.side_by_side((rest, counts.reshape(len(counts), -1)))
 
 
-def choose_form(kind: str, data: Rows, blocks: tuple[Block, ...]) -> Form | None:
+def choose_form(
+    kind: FormKind, data: RowsToForm, blocks: tuple[Block, ...]
+) -> Form | None:
     """What gives `data.x` a learner's `preferred_form`; `None` if it has it."""
-    kinds = np.repeat([b.kind for b in blocks], [b.stop - b.start for b in blocks])
+    kinds = column_kinds(blocks)
     is_real = np.isin(kinds, ["numbers", "embeddings"])
-    spans = tuple((b.start, b.stop) for b in blocks if b.kind == "counts")
     reduces = kind == "reduced" and not isinstance(data.x, jax.Array)
-    if not (is_real.any() if kind == "counts" else spans or reduces):
+    is_needed = is_real.any() if kind == "counts" else reduces or "counts" in kinds
+    if not is_needed:
         return None
     if isinstance(data.x, ShardedMatrix) and kind != "scaled":
         raise ValueError(
@@ -105,14 +81,11 @@ def choose_form(kind: str, data: Rows, blocks: tuple[Block, ...]) -> Form | None
     if kind == "counts":
         columns = np.flatnonzero(is_real).astype(np.int32)
         return _ranges(data.x, columns, rows=data.num_rows)
-    factor = np.where(kinds == "embeddings", _VECTOR_LENGTH, 1.0)
-    factor = factor.astype(checks.float_dtype())
-    options = {"spans": spans, "reduces": reduces}
-    return _scaled(data.x, data.num_rows, kinds == "counts", factor, **options)
+    return Scaled.of(data.x, data.num_rows, blocks, reduces=reduces)
 
 
 @programs.compiled
-def _ranges(x: Matrix, columns: jax.Array, *, rows: int) -> Ranges:
+def _ranges(x: Matrix, columns: Array, *, rows: int) -> Ranges:
     values = matrix.to_dense(narrowing.narrow(x, columns))[: rows : rows // 4096 + 1]
     # Halfway to the next value, so that rounding moves no training row across an edge.
     places = np.arange(1, _RANGES) * (len(values) - 1) // _RANGES
@@ -120,16 +93,4 @@ def _ranges(x: Matrix, columns: jax.Array, *, rows: int) -> Ranges:
     above = jnp.where(values.T[:, None] > below[..., None], values.T[:, None], jnp.inf)
     above = above.min(2)
     edges = jnp.where(above < jnp.inf, (below + above) / 2, below + 1)
-    return Ranges(columns, edges, x.shape[1])
-
-
-@programs.compiled
-def _scaled(
-    x: Matrix, rows: Any, is_count: Any, factor: Any, *, spans: Any, reduces: bool
-) -> Scaled:
-    with full_precision():
-        idf = inverse_frequencies(rows, matrix.binarize(x).sum(0))
-        form = Scaled(jnp.where(is_count, idf, factor), spans)
-        if reduces:
-            return Scaled(form.factor, spans, Projection.of(form(x), _RANK))
-    return form
+    return Ranges(jnp.asarray(columns), edges, x.shape[1])

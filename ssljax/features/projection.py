@@ -9,10 +9,15 @@ from ssljax._base.pytree import pytree, static
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.svd import truncated_svd
+from ssljax._runtime import programs
+from ssljax.core.encoders import Form
+
+RANK = 100
+"""How many dimensions rows are usually reduced to."""
 
 
 @pytree
-class Projection:
+class Projection(Form):
     """Coordinates on the leading singular vectors, of mean 0 and total variance 1.
 
     On centered rows this is principal component analysis; on tf-idf it is latent
@@ -64,8 +69,25 @@ class Projection:
         factor = safe_divide(1, jnp.sqrt(rows.var(0, where=counted).sum()))
         return cls(basis, rows.mean(0, where=counted), factor, unit_length)
 
+    @property
+    def width(self) -> int:
+        return self.basis.shape[-2]
+
     def __call__(self, x: Matrix) -> jax.Array:
         rows = x @ self.basis
         if self.unit_length:
             rows = matrix.to_dense(matrix.unit_rows(rows))
         return (rows - self.center) * self.factor
+
+
+def _work(x: Matrix, *_: object, rank: int, unit_length: bool) -> float:
+    return matrix.stored_values(x).size * rank / 8
+
+
+@programs.compiled(work=_work)
+def project(
+    x: Matrix, among: jax.Array, key: jax.Array, *, rank: int, unit_length: bool
+) -> tuple[Projection, jax.Array]:
+    """`Projection.of(x)`, and what it makes of `x`, in one program."""
+    projection = Projection.of(x, rank, unit_length=unit_length, key=key, among=among)
+    return projection, projection(x)

@@ -1,6 +1,8 @@
-"""Putting features on a scale where one default penalty or kernel suits any data."""
+"""Putting features on a scale where one default penalty or kernel suits any data.
 
-from typing import Any
+`TfIdf` and `Standardize` take columns of one kind. `Scaled` takes encoded rows as a
+whole, and keeps their blocks in balance.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -8,19 +10,25 @@ import numpy as np
 import scipy.sparse
 
 from ssljax._base import checks, stored
-from ssljax._base.numerics import safe_divide
+from ssljax._base.numerics import full_precision, safe_divide
 from ssljax._base.pytree import pytree, static
+from ssljax._base.types import Array, Count
 from ssljax._linalg import matrix
-from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.matrix import HostMatrix, Matrix
+from ssljax._runtime import programs
+from ssljax.core.encoders import Block, Form
+from ssljax.features.groups import GroupKind, column_kinds, is_mostly_zero
+from ssljax.features.projection import RANK, Projection
 
-# Features with a smaller share of nonzero entries are treated as words are.
-_SPARSE_BELOW = 0.25
+# A block of counts or a sentence vector weighs as much as a few standardized numbers.
+# At length 1, the learners' default penalties would be too strong for few labels.
+_COUNTS_LENGTH, _VECTOR_LENGTH = 2.5, 4.0
 # A column in most rows, this many times the size of the sparse entries, is no word.
 _MEASUREMENT_SIZE = 100
 
 
 @pytree
-class TfIdf:
+class TfIdf(Form):
     """Rows of unit length, after damping counts and weighting rare columns up.
 
     Attributes:
@@ -43,17 +51,21 @@ class TfIdf:
         """The smoothed inverse document frequencies of the rows of positive weight."""
         rows = (weight > 0).astype(x.dtype)
         counts = rows @ matrix.map_entries(lambda v, _, __: v != 0, x)
-        return cls(checks.on_device(inverse_frequencies(rows.sum(), counts)))
+        return cls(checks.on_device(_inverse_frequencies(rows.sum(), counts)))
+
+    @property
+    def width(self) -> int:
+        return self.idf.shape[-1]
 
     def __call__(self, x: Matrix) -> Matrix:
         def weighted(values: jax.Array, _: jax.Array, column: jax.Array) -> jax.Array:
-            return (damped(values) if self.sublinear else values) * self.idf[column]
+            return (_damped(values) if self.sublinear else values) * self.idf[column]
 
         return matrix.unit_rows(matrix.map_entries(weighted, x))
 
 
 @pytree
-class Standardize:
+class Standardize(Form):
     r"""Dense rows of mean 0 and total variance 1, whatever the units of the columns.
 
     A column's unit is the size of its deviations where they are large,
@@ -76,9 +88,9 @@ class Standardize:
     factor: jax.Array = stored.reals("d")
 
     @classmethod
-    def of(cls, x: Matrix, weight: jax.Array) -> "Standardize":
+    def of(cls, x: Matrix | np.ndarray, weight: Array) -> "Standardize":
         """The moments of the rows under `weight`."""
-        dense = matrix.to_dense(x)
+        dense = x if isinstance(x, np.ndarray) else matrix.to_dense(x)
         xp = checks.namespace(dense, weight)
         dense, share = xp.asarray(dense), xp.asarray(weight) / xp.asarray(weight).sum()
         center = share @ dense
@@ -93,56 +105,131 @@ class Standardize:
             *checks.on_device((center, safe_divide(inverse, largest * total, xp)))
         )
 
+    @property
+    def width(self) -> int:
+        return self.center.shape[-1]
+
     def __call__(self, x: Matrix) -> jax.Array:
         return (matrix.to_dense(x) - self.center) * self.factor
 
 
-def choose_scaling(x: Any, weight: Any) -> TfIdf | Standardize:
-    """The scaling that suits a NumPy or CSR matrix, fitted on the host.
+@pytree
+class Scaled(Form):
+    """tf-idf within each block of counts, and a factor on each other column.
 
-    Sparse whole numbers get tf-idf. Other sparse values are taken to be weighted
-    already, and only get unit length. A measurement that stands beside them, such as a
-    price, is scaled down to their size. Anything else is standardized.
+    Attributes:
+        factor: `[d]`.
+        spans: Where each block of counts starts and stops.
+        projection: What then reduces the rows, or `None`.
+    """
+
+    stored_as = "scaled"
+
+    factor: jax.Array = stored.reals("d")
+    spans: tuple[tuple[int, int], ...] = static()
+    projection: Projection | None = None
+
+    @classmethod
+    def of(
+        cls, x: Matrix, num_rows: int, blocks: tuple[Block, ...], *, reduces: bool
+    ) -> "Scaled":
+        """Fit to encoded rows, which hold `num_rows` before any padding."""
+        kinds = column_kinds(blocks)
+        factor = np.where(kinds == "embeddings", _VECTOR_LENGTH, 1.0)
+        return _fit_scaled(
+            x,
+            num_rows,
+            kinds == "counts",
+            factor.astype(checks.float_dtype()),
+            spans=tuple((b.start, b.stop) for b in blocks if b.kind == "counts"),
+            reduces=reduces,
+        )
+
+    @property
+    def width(self) -> int:
+        return self.factor.shape[-1]
+
+    def __call__(self, x: Matrix) -> Matrix:
+        columns = jnp.arange(self.width)
+        member = jnp.stack(
+            [(start <= columns) & (columns < stop) for start, stop in self.spans]
+            + [jnp.ones(self.width, bool)],
+            1,
+        )
+        block, last = member.argmax(1), len(self.spans)
+        x = matrix.map_entries(
+            lambda v, _, j: jnp.where(block[j] < last, _damped(v), v) * self.factor[j],
+            x,
+        )
+        lengths = jnp.sqrt(matrix.squared(x) @ member.astype(x.dtype))
+        scales = safe_divide(_COUNTS_LENGTH, lengths).at[:, last].set(1)
+        x = matrix.map_entries(lambda v, row, j: v * scales[row, block[j]], x)
+        return x if self.projection is None else self.projection(x)
+
+
+def choose_scaling(
+    x: HostMatrix, weight: Array, kind: GroupKind | None = None
+) -> TfIdf | Standardize:
+    """The scaling that suits columns of one kind, fitted on the host.
+
+    Words get tf-idf if they are whole numbers. Other sparse values are taken to be
+    weighted already, and only get unit length. A measurement that stands beside them,
+    such as a price, is scaled down to their size. A table is standardized column by
+    column, and embeddings as a whole. With no `kind`, sparse rows count as words, and
+    any others as a table.
     """
     weight = np.asarray(weight)
-    rows = x if weight.all() else x[np.flatnonzero(weight)]
-    is_csr = scipy.sparse.issparse(x)
-    if is_mostly_zero(rows):
-        return word_scaling(rows)
-    return Standardize.of(rows.toarray() if is_csr else rows, weight[weight > 0])
+    if not weight.all():
+        x, weight = x[np.flatnonzero(weight)], weight[weight > 0]
+    if kind == "words" or (kind is None and is_mostly_zero(x)):
+        return _word_scaling(x)
+    dense = x if isinstance(x, np.ndarray) else x.toarray()
+    if kind != "embeddings":
+        return Standardize.of(dense, weight)
+    center = np.average(dense, 0, weight)
+    spread = np.sqrt(np.average(np.square(dense - center).sum(1), 0, weight))
+    factor = np.full_like(center, 1 / (spread or 1))
+    return Standardize(*jax.device_put((center, factor)))
 
 
-def is_mostly_zero(x: Any) -> bool:
-    """Whether a NumPy or CSR matrix is as sparse as counts of words are."""
-    count = x.nnz if scipy.sparse.issparse(x) else np.count_nonzero(x)
-    return count < _SPARSE_BELOW * x.shape[0] * x.shape[1]
-
-
-def word_scaling(x: Any) -> TfIdf:
-    """What `choose_scaling` gives to sparse rows."""
+def _word_scaling(x: HostMatrix) -> TfIdf:
     rows = abs(scipy.sparse.csr_array(x))
     counts = np.bincount(rows.indices, minlength=x.shape[1])
     is_common = counts > rows.shape[0] / 2
     rare = rows.data[~is_common[rows.indices]]
     are_whole = bool((rare == rare.round()).all())
-    idf = (
-        inverse_frequencies(rows.shape[0], counts) if are_whole else np.ones(x.shape[1])
-    )
-    sizes = (
-        rows.sum(0) / np.maximum(counts, 1) / (np.median(rare) if len(rare) else np.inf)
-    )
-    is_large = is_common & (sizes > _MEASUREMENT_SIZE)
-    sizes = np.where(is_large, sizes, 1)
+    idf = _inverse_frequencies(rows.shape[0], counts) if are_whole else 1.0
+    usual = np.median(rare) if len(rare) else np.inf
+    sizes = rows.sum(0) / np.maximum(counts, 1) / usual
+    sizes = np.where(is_common & (sizes > _MEASUREMENT_SIZE), sizes, 1)
     sizes = 1 + np.log(sizes) if are_whole else sizes
-    return TfIdf((idf / sizes).astype(x.dtype), are_whole)
+    return TfIdf(jax.device_put((idf / sizes).astype(x.dtype)), are_whole)
 
 
-def damped(counts: jax.Array) -> jax.Array:
+@programs.compiled
+def _fit_scaled(
+    x: Matrix,
+    num_rows: Count,
+    is_count: Array,
+    factor: Array,
+    *,
+    spans: tuple[tuple[int, int], ...],
+    reduces: bool,
+) -> Scaled:
+    with full_precision():
+        idf = _inverse_frequencies(num_rows, matrix.binarize(x).sum(0))
+        form = Scaled(jnp.where(is_count, idf, factor), spans)
+        if reduces:
+            return Scaled(form.factor, spans, Projection.of(form(x), RANK))
+    return form
+
+
+def _damped(counts: jax.Array) -> jax.Array:
     """`1 + log c` for a count above 1."""
     large = jnp.sign(counts) * (1 + jnp.log(jnp.maximum(abs(counts), 1)))
     return jnp.where(abs(counts) > 1, large, counts)
 
 
-def inverse_frequencies(num_rows: Any, counts: Any) -> Any:
+def _inverse_frequencies(num_rows: Count, counts: Array) -> Array:
     """The smoothed idf of columns that are nonzero in `counts` rows."""
     return 1 + checks.namespace(counts).log((1 + num_rows) / (1 + counts))

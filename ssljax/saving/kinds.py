@@ -5,7 +5,7 @@ import re
 
 from ssljax._base import checkpoints
 from ssljax.auto.model import AutoModel
-from ssljax.auto.novelty import CenteredAutoModel, ClassCenters
+from ssljax.auto.novelty import ClassCenters
 from ssljax.core.array_rows import ArrayRows
 from ssljax.core.encoders import ColumnNames
 from ssljax.embeddings.vectors import WordVectors
@@ -13,11 +13,10 @@ from ssljax.features.columns import Category, Codes, Date, LeftOut, Number
 from ssljax.features.dates import DateFormat
 from ssljax.features.embedding import Embedding
 from ssljax.features.encoder import RawEncoder
-from ssljax.features.forms import Ranges, Scaled
+from ssljax.features.forms import Ranges, Selection
 from ssljax.features.numbers import NumberFormat
 from ssljax.features.projection import Projection
-from ssljax.features.scaling import Standardize, TfIdf
-from ssljax.features.selection import Selection
+from ssljax.features.scaling import Scaled, Standardize, TfIdf
 from ssljax.features.words import Words
 from ssljax.neural.network import GradientModel
 from ssljax.semi.mixture import MixtureModel
@@ -42,7 +41,6 @@ from ssljax.supervised.naive_bayes import BernoulliNaiveBayesModel, NaiveBayesMo
 
 LIBRARY: tuple[type, ...] = (
     AutoModel,
-    CenteredAutoModel,
     ClassCenters,
     ArrayRows,
     ColumnNames,

@@ -93,9 +93,17 @@ def _date_format(style: str) -> dict[str, object]:
     }
 
 
+def _merge_autos(entry: Entry) -> Entry:
+    """Format 2 had a kind of its own for an `Auto` model with class centers."""
+    if entry.kind not in ("auto", "centered_auto"):
+        return entry
+    fields = {"centers": (), **entry.fields}
+    return dataclasses.replace(entry, kind="auto", fields=fields)
+
+
 STEPS: dict[int, list[Step]] = {
     2: [_add_inputs],
-    3: [_store_spellings, _store_formats],
+    3: [_store_spellings, _store_formats, _merge_autos],
 }
 """For each format, the steps that lead to it from the one before, in order."""
 

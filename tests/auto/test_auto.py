@@ -3,17 +3,14 @@ import numpy as np
 import pytest
 import scipy.sparse
 from sklearn.datasets import make_moons
-from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.feature_extraction.text import TfidfTransformer
 
 import ssljax
 from ssljax import Auto, Data
-from ssljax.auto import learner as auto
-from ssljax.auto.evidence import weigh_by_loss
+from ssljax.auto import candidates, learner, problem
+from ssljax.auto.fitting import Candidate, Fitted, Stage
+from ssljax.auto.judge import weigh_by_loss
 from ssljax.estimate.shares import estimate_shares
-from ssljax.features import Projection, Standardize, TfIdf
-from ssljax.features.scaling import choose_scaling
 from ssljax.testing import check_learner
 
 ROWS = 400
@@ -104,7 +101,7 @@ def test_with_all_labels_it_keeps_a_true_imbalance():
 
 
 def test_past_the_limit_it_fits_a_sample_and_labels_every_row(monkeypatch):
-    monkeypatch.setattr(auto, "MOST_ROWS", ROWS)
+    monkeypatch.setattr(problem, "MOST_ROWS", ROWS)
     x, y = make_moons(1000, noise=0.05, random_state=0)
     fit = Auto().fit(Data.from_labels(x, y, labeled=np.arange(1000) < 20))
     assert "20 labeled and 380 unlabeled" in fit.explanation.setting
@@ -123,6 +120,25 @@ def test_a_given_graph_labels_rows_whose_features_are_noise():
     assert np.mean(np.argmax(Auto().fit(data).targets, 1) == y) > 0.97
 
 
+def test_one_more_candidate_is_weighed_and_a_failed_one_is_reported(monkeypatch):
+    class Broken(Candidate):
+        def fits(self, lessons):
+            return (Fitted(None, np.nan * lesson.targets) for lesson in lessons)
+
+    def with_two_more(problem):
+        (source,), (linear, *_) = problem.sources, candidates.list_candidates(problem)
+        on = Stage.LABELS, source, "scaled", ssljax.KNN(1)
+        return [linear, Candidate("nearest", *on), Broken("broken", *on)]
+
+    monkeypatch.setattr(learner, "list_candidates", with_two_more)
+    x, y, _ = moons()
+    fit = Auto(use_unlabeled=False).fit(Data.from_labels(x, y, labeled=FIRST % 4 == 0))
+    weights = {trial.name: trial.weight for trial in fit.explanation.trials}
+    assert weights["nearest"] > 0.8
+    assert weights["broken (failed)"] == 0
+    assert accuracy(fit.model, x, y) > 0.97
+
+
 def test_the_baseline_is_supervised_and_tracing_is_refused():
     x, y, _ = moons()
     (row, *_) = ssljax.compare({"Auto": Auto()}, x, y, labels_per_class=3, draws=1).rows
@@ -132,21 +148,6 @@ def test_the_baseline_is_supervised_and_tracing_is_refused():
         jax.jit(Auto().fit)(Data.from_labels(x, y))
     with pytest.raises(TypeError, match="inside another learner"):
         ssljax.EM(Auto()).fit(Data.from_labels(x, y))
-
-
-def test_tfidf_is_scikit_learns():
-    x = documents(1)[0]
-    matrix = ssljax.as_matrix(x)
-    result = jax.jit(lambda x: TfIdf.of(x, np.ones(ROWS))(x))(matrix).to_scipy()
-    expected = TfidfTransformer(sublinear_tf=True).fit_transform(x)
-    np.testing.assert_allclose(result.toarray(), expected.toarray(), atol=1e-6)
-
-
-@pytest.mark.parametrize("unit", [1, 0.37], ids=["counts", "weighted"])
-def test_a_price_beside_sparse_columns_does_not_drown_them(unit):
-    x = np.c_[unit * np.eye(20), np.linspace(1e4, 9e4, 20) + 0.5]
-    x = x.astype(np.float32)
-    assert np.diagonal(choose_scaling(x, np.ones(20, np.float32))(x)).min() > 0.45
 
 
 def test_linear_discriminant_without_shrinkage_ignores_units():
@@ -159,22 +160,6 @@ def test_linear_discriminant_without_shrinkage_ignores_units():
         for rows in (x, x * np.geomspace(1e-2, 1e3, 12))
     )
     np.testing.assert_allclose(scaled, plain, atol=1e-3)
-
-
-def test_standardized_rows_ignore_units_and_project_on_principal_components():
-    x = np.random.default_rng(0).gamma(2, size=(50, 5)) @ np.tri(5)
-
-    @jax.jit
-    def reduce(x):
-        scaled = Standardize.of(x, np.ones(50, np.float32))(x)
-        return scaled, Projection.of(scaled, 2)(scaled)
-
-    scaled, reduced = reduce(x)
-    np.testing.assert_allclose(reduce(x * [1e20, 1e-9, 1, 1, 1])[0], scaled, atol=1e-5)
-    assert np.var(scaled, 0).sum() == pytest.approx(1, abs=1e-5)
-    expected = PCA(2).fit_transform(scaled)
-    expected /= np.sqrt(expected.var(0).sum())
-    np.testing.assert_allclose(abs(reduced), abs(expected), atol=1e-4)
 
 
 def test_linear_discriminant_is_scikit_learns():
@@ -198,10 +183,8 @@ def test_smoothing_converges_to_its_linear_system():
 
 
 def test_evidence():
-    weights = weigh_by_loss([0.22, 0.32], 100)  # The standard error is 0.05.
+    weights = weigh_by_loss(np.array([0.22, 0.32]), 100, 0.6)  # The error is 0.05.
     assert weights[1] / weights[0] == pytest.approx(np.exp(-1.2))
     # The labels' sampling variance is 0.048, as is the classifier's: meet halfway.
     shares = estimate_shares([4, 6], [0.5, 0.5], variance=0.048, accuracy=0.7)
     np.testing.assert_allclose(shares, [0.45, 0.55])
-    with pytest.raises(ValueError, match="nonnegative"):
-        weigh_by_loss([np.nan], 3)

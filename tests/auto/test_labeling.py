@@ -55,7 +55,7 @@ def test_copies_absent_rows_and_the_source_are_not_asked_for():
 
 
 def test_large_data_is_sampled(monkeypatch):
-    monkeypatch.setattr("ssljax.auto.suggestions._MOST_ROWS", 300)
+    monkeypatch.setattr("ssljax.auto.labeling._MOST_ROWS", 300)
     data = Data.from_labels(BLOBS, [None] * ROWS).with_labels([0], ["a"])
     assert sorted(GROUP[ssljax.suggest(data, 3)]) == [1, 2, 3]
 

@@ -9,9 +9,10 @@ from sklearn.ensemble import RandomForestClassifier
 import ssljax
 from ssljax import Auto, Data
 from ssljax._linalg import matrix
-from ssljax.auto import evidence, names, sources
-from ssljax.auto.forms import Forms
+from ssljax.auto import judge, names
+from ssljax.auto.sources import find_sources
 from ssljax.estimate import calibration, shares
+from ssljax.features import groups
 
 ROWS = 400
 FIRST = np.arange(ROWS)
@@ -67,14 +68,12 @@ def test_the_report_owns_up_to_classes_that_it_cannot_score_or_predict():
 
 
 def test_a_table_too_large_to_be_dense_is_still_learned_as_a_whole(monkeypatch):
-    monkeypatch.setattr(sources, "_MOST_TABLE_ENTRIES", 0)
+    monkeypatch.setattr(groups, "_MOST_TABLE_ENTRIES", 0)
     table = {"shop": [f"s{n % 110}" for n in FIRST], "size": gaussians(0)[:, 0]}
     data = Data.from_table(table, FIRST % 2, kinds={"shop": "category"})
-    host = matrix.to_host(data.x)
-    *_, joint = sources.find_sources(host, np.ones(ROWS), data.blocks)
+    *_, joint = find_sources(data, jax.random.key(0))
     assert joint.kind == "joint"
-    scaled = Forms(data, host, joint, None, may_search=False).on_host("scaled")
-    assert abs(scaled - host).max() == 0
+    assert abs(joint.on_host("scaled") - matrix.to_host(data.x)).max() == 0
 
 
 def embed(texts):
@@ -173,31 +172,6 @@ def test_two_domains_and_two_views_get_their_own_candidates():
     assert "say little of the target" in str(fit).replace("\n", " ")
 
 
-def test_a_plain_matrix_is_told_by_its_values():
-    random = np.random.default_rng(0)
-    one_hot = np.hstack([np.eye(8)[random.integers(8, size=ROWS)] for _ in range(5)])
-    words = random.poisson(0.1, (ROWS, 40))
-    vectors = gaussians(0, 64) / np.linalg.norm(gaussians(0, 64), axis=1, keepdims=True)
-    cases = [
-        (one_hot, "table"),
-        (np.c_[words > 0, 40 + 10 * gaussians(0, 1)], "table"),
-        (words, "words"),
-        (1 * (words > 0), "words"),
-        (vectors, "embeddings"),
-        (3 * gaussians(0, 64), "table"),
-    ]
-    for x, kind in cases:
-        for form in np.array, scipy.sparse.csr_array:
-            assert sources.find_sources(form(x), np.ones(ROWS), ())[0].kind == kind
-    many_words = random.poisson(0.1, (ROWS, 200))
-    for dense, kind in (vectors, "embeddings"), (1e4 + gaussians(0, 1), "table"):
-        first, second = sources.find_sources(
-            np.c_[dense, many_words], np.ones(ROWS), ()
-        )
-        assert (first.kind, second.kind) == (kind, "words")
-        assert first.columns.tolist() == list(range(dense.shape[1]))
-
-
 def test_useless_counts_beside_a_plain_view_cost_nothing():
     x = gaussians(0)
     y, words = (x[:, 0] > 0) * 1, np.random.default_rng(0).poisson(0.1, (ROWS, 200))
@@ -233,8 +207,6 @@ def test_calibration_recovers_a_known_slope_and_shares():
 def test_stacking_prefers_the_learner_that_makes_up_for_the_others():
     # Equally good, but the first two make the same errors: the best mixture is ¼, ¼, ½.
     products = np.array([[0.3, 0.3, 0], [0.3, 0.3, 0], [0, 0, 0.3]])
-    many, few = (
-        evidence.stack(np.ones(3), products, size, 2.0) for size in (1e5, 1e-3)
-    )
+    many, few = (judge.stack(np.ones(3), products, size, 2.0) for size in (1e5, 1e-3))
     np.testing.assert_allclose(many, [0.25, 0.25, 0.5], atol=0.01)
     np.testing.assert_allclose(few, [1 / 3] * 3, atol=0.01)

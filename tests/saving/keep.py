@@ -139,7 +139,6 @@ def from_table(kind):
         "scaled": ssljax.LogisticRegression(50),
         "ranges": ssljax.NaiveBayes(50),
         "auto_table": ssljax.Auto(),
-        "centered_auto": ssljax.Auto(),
     }[kind]
     model = learner.fit(ssljax.Data.from_table(table, y, sentences=letters)).model
     return model, expectations(
@@ -218,7 +217,6 @@ MAKERS = {
     "typed_columns": typed_columns,
     "ranges": from_table,
     "auto_table": from_table,
-    "centered_auto": from_table,
 }
 
 

@@ -1,8 +1,7 @@
-"""Which rows to label next."""
+"""Which rows to label next, and which labels to doubt."""
 
 import dataclasses
 import warnings
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,11 +9,12 @@ import numpy as np
 from ssljax._base import checks
 from ssljax._base.keys import host_random
 from ssljax._base.messages import Argument, Message
-from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._base.numerics import full_precision
 from ssljax._linalg import matrix
-from ssljax.auto.forms import Forms
-from ssljax.auto.sources import find_sources, is_for_distances
+from ssljax.auto.model import AutoFit
+from ssljax.auto.sources import find_sources, for_distances
 from ssljax.core.fit import Fit, has_failed
+from ssljax.core.model import Model
 from ssljax.core.staging import flattened
 from ssljax.estimate import sampling
 from ssljax.inputs.data import Data
@@ -26,7 +26,11 @@ _FULL_WIDTH = 10
 
 
 def suggest(
-    data: Data, count: int, fit: Fit[Any] | None = None, *, key: jax.Array | None = None
+    data: Data,
+    count: int,
+    fit: Fit[Model] | None = None,
+    *,
+    key: jax.Array | None = None,
 ) -> np.ndarray:
     """Choose varied rows to label next, from no labels on.
 
@@ -92,7 +96,7 @@ def check_limit(count: int) -> None:
         )
 
 
-def _margins(fit: Fit[Any], data: Data) -> np.ndarray:
+def _margins(fit: Fit[Model], data: Data) -> np.ndarray:
     """Between each row's two best classes."""
     if not isinstance(fit, Fit):
         raise TypeError(
@@ -105,7 +109,7 @@ def _margins(fit: Fit[Any], data: Data) -> np.ndarray:
         )
     proba = np.asarray(fit.targets)
     if np.isin(proba, (0, 1)).all():  # Hard labels do not show how sure it is.
-        proba = np.asarray(fit.model._without_encoder().predict_proba(data.x))
+        proba = np.asarray(fit.model.predict_proba(data.x))
     return np.diff(np.partition(proba, -2, axis=1)[:, -2:])[:, 0]
 
 
@@ -126,17 +130,14 @@ def _places(data: Data, key: jax.Array) -> np.ndarray:
     """A direction for each row in each of its sources, side by side."""
     data = flattened(data)
     data = dataclasses.replace(data, x=matrix.side_by_side(data.x))
-    host, parts = matrix.to_host(data.x), []
-    sources = find_sources(host, np.asarray(data.weight), data.blocks)
-    for source in sources:
-        if is_for_distances(source.kind, [each.kind for each in sources]):
-            forms = Forms(data, host, source, key, may_search=True)
-            with full_precision():
-                rows = forms.on_host("smoothed")
-            if forms.rank > 2:  # In fewer dimensions, a direction tells too little.
+    parts = []
+    with full_precision():
+        for source in for_distances(find_sources(data, key)):
+            rows = source.smoothed()
+            if source.rank > 2:  # In fewer dimensions, a direction tells too little.
                 lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-                rows = safe_divide(rows, lengths, np)
-            parts.append(rows * min(forms.rank / _FULL_WIDTH, 1) ** 0.5)
+                rows = rows / np.where(lengths > 0, lengths, 1)
+            parts.append(rows * min(source.rank / _FULL_WIDTH, 1) ** 0.5)
     return np.hstack(parts)
 
 
@@ -164,3 +165,32 @@ def _by_cluster(
     )
     masses = np.bincount(clusters, weight)[clusters]
     return np.lexsort((-masses[:stop], turns[:stop]))
+
+
+def doubtful_labels(fit: AutoFit) -> np.ndarray:
+    """Rank the labeled rows by how likely their label is to be a mistake.
+
+    A row is judged by fits that did not see its label: by the probability that they
+    give that label, less that of the best other class. So a row that is merely hard
+    comes after one that clearly belongs elsewhere. A class's only row cannot be judged,
+    and comes last. `fit.out_of_fold` shows which class each row seems to have.
+
+    Args:
+        fit: From `Auto().fit(data)`.
+
+    Returns:
+        The numbers of all the labeled rows, the most suspect first.
+
+    References:
+        Northcutt, Jiang and Chuang (2021), Confident learning.
+    """
+    if not isinstance(fit, AutoFit):
+        raise TypeError(
+            f"fit must come from ssljax.Auto().fit(data), which holds labels out in "
+            f"turn; got {type(fit).__name__}."
+        )
+    rows = np.flatnonzero(np.asarray(fit.labeled))
+    proba, given = np.asarray(fit.out_of_fold)[rows], np.asarray(fit.targets)[rows]
+    is_own = given == given.max(1, keepdims=True)
+    margins = (proba * is_own).max(1) - (proba * ~is_own).max(1)
+    return rows[np.argsort(np.where(proba.any(1), margins, np.inf), kind="stable")]

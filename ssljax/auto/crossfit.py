@@ -1,0 +1,154 @@
+"""Step 3: fit each candidate on all the labels, and without those of each fold."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+from tqdm import tqdm
+
+from ssljax.auto.fitting import Candidate, Lesson, Stage
+from ssljax.auto.judge import Judge, weigh_by_loss
+from ssljax.auto.problem import Problem
+from ssljax.auto.sources import Source
+from ssljax.core.model import Model
+from ssljax.estimate.calibration import sharpness_of
+
+# The names count this much beside the first stages, which may have learned the same.
+_NAME_SHARE = 0.5
+# Later stages skip what its loss would leave under this share of the best one's weight.
+_LEAST_CHANCE = 0.02
+_NEVER = -1e4  # A finite logit whose probability is 0.
+
+
+class Outcome(NamedTuple):
+    """What is kept of a candidate's fits.
+
+    Attributes:
+        candidate: The candidate.
+        model: Its model of all the labels, as in `Fitted`.
+        sharpness: What brings its logits to the common scale.
+        logits: That fit's, on that scale, `[n, K]`.
+        held_out: Each held-out row's, from the fit without its fold, `[held, K]`.
+    """
+
+    candidate: Candidate
+    model: Model | None
+    sharpness: float
+    logits: np.ndarray
+    held_out: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    """The candidates' outcomes, those whose fits failed, and the judge of them."""
+
+    outcomes: list[Outcome]
+    failures: list[Candidate]
+    judge: Judge
+
+    @property
+    def connected(self) -> list[Source]:
+        """The sources whose graph was used."""
+        users = (outcome.candidate for outcome in self.outcomes)
+        return [candidate.source for candidate in users if candidate.uses_graph]
+
+
+def cross_fit(problem: Problem, candidates: list[Candidate], bar: tqdm) -> Findings:
+    """Stage by stage. The last one builds on what the others found."""
+    judge, lessons = Judge.of(problem), _lessons(problem)
+    outcomes: list[Outcome] = []
+    failures: list[Candidate] = []
+    votes = np.zeros((len(lessons), *problem.targets.shape), problem.targets.dtype)
+    for stage in Stage:
+        if stage is Stage.ALL_ROWS:
+            if not outcomes:
+                raise ValueError(
+                    "Every fit met a NaN or an infinity. Rescale x or the weights."
+                )
+            consensus = _consensus(problem, votes)
+            judge = judge.with_shares(consensus, [each.logits for each in outcomes])
+            lessons = [
+                lesson._replace(shares=judge.shares, consensus=labeling)
+                for lesson, labeling in zip(lessons, consensus, strict=True)
+            ]
+        running = _in_the_running(problem, judge, outcomes)
+        for candidate in candidates:
+            if candidate.stage is not stage or candidate.source not in running:
+                continue
+            model, logits = _fit_each(candidate, lessons, bar)
+            if not np.isfinite(logits.max(2)).all():
+                failures.append(candidate)
+                continue
+            outcomes.append(_outcome(candidate, model, logits, judge))
+            if stage is not Stage.ALL_ROWS:
+                logits *= outcomes[-1].sharpness
+                votes += softmax(logits, axis=2)
+    return Findings(outcomes, failures, judge)
+
+
+def _lessons(problem: Problem) -> list[Lesson]:
+    """All the labels, and then all but each fold's."""
+    targets, folds = problem.targets, problem.folds
+    spared = (targets * (folds != fold)[:, None] for fold in range(folds.max() + 1))
+    return [Lesson(each, problem.weight) for each in (targets, *spared)]
+
+
+def _fit_each(
+    candidate: Candidate, lessons: Sequence[Lesson], bar: tqdm
+) -> tuple[Model | None, np.ndarray]:
+    """The model of the first lesson, and the logits of all, `[lessons, n, K]`."""
+    bar.set_postfix_str(candidate.name, refresh=False)
+    model, targets = None, lessons[0].targets
+    logits = np.empty((len(lessons), *targets.shape), targets.dtype)
+    for number, fitted in enumerate(candidate.fits(lessons)):
+        logits[number] = fitted.logits
+        if number == 0:
+            model = fitted.model
+        bar.update()
+    return model, logits
+
+
+def _outcome(
+    candidate: Candidate, model: Model | None, logits: np.ndarray, judge: Judge
+) -> Outcome:
+    held_out = judge.held_out(logits)
+    unseen = np.vstack([logits[0, judge.unlabeled], held_out])
+    sharpness = sharpness_of(unseen if len(unseen) else logits[0])
+
+    def scaled(part: np.ndarray) -> np.ndarray:
+        leads = sharpness * (part - part.max(1, keepdims=True))
+        return np.maximum(leads, _NEVER, dtype=logits.dtype)
+
+    return Outcome(candidate, model, sharpness, scaled(logits[0]), scaled(held_out))
+
+
+def _consensus(problem: Problem, votes: np.ndarray) -> np.ndarray:
+    """Turn sums of probabilities into their mean, in place, with the class names."""
+    if (names := problem.names) is not None:
+        scores = names.scores - names.scores.max(1, keepdims=True)
+        votes *= np.exp(_NAME_SHARE * names.slope * scores).clip(1e-12)
+    votes /= votes.sum(2, keepdims=True)
+    return votes
+
+
+def _in_the_running(
+    problem: Problem, judge: Judge, outcomes: list[Outcome]
+) -> set[Source]:
+    """The sources on which a later candidate could still win."""
+    if not outcomes or problem.data.graph is not None:
+        return set(problem.sources)
+    losses = [judge.loss(softmax(each.held_out, axis=1)) for each in outcomes]
+    chances = weigh_by_loss(np.array(losses), judge.size, judge.trust)
+    tried = [outcome.candidate for outcome in outcomes]
+    hopeful = {
+        candidate.source
+        for candidate, chance in zip(tried, chances / chances.max(), strict=True)
+        if chance >= _LEAST_CHANCE and candidate.vouches_for_source
+    }
+    # The joint source has no later stage, and speaks for the best of the others.
+    if any(source.kind == "joint" for source in hopeful):
+        is_apart = [candidate.source.kind != "joint" for candidate in tried]
+        hopeful.add(tried[np.argmax(chances * is_apart)].source)
+    return hopeful

@@ -1,0 +1,171 @@
+"""Step 1: from the user's data to the rows, sources and folds that `Auto` works on."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from ssljax._base import checks
+from ssljax._base.keys import host_random
+from ssljax._linalg import matrix, narrowing
+from ssljax._runtime.programs import compiled
+from ssljax.auto.names import Names, find_names, phrases
+from ssljax.auto.sources import Source, find_sources
+from ssljax.core import padding
+from ssljax.core.fitting import as_working_type, check_fit
+from ssljax.core.folds import spare_folds
+from ssljax.core.learner import Learner
+from ssljax.core.rows import Rows
+from ssljax.core.staging import flattened, tame_absent_rows
+from ssljax.features.forms import Selection
+from ssljax.inputs.data import Data
+
+MOST_ROWS = 100_000
+_MOST_ROWS_TIMES_CLASSES = 2_000_000
+_FOLDS = 5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Problem:
+    """What the other steps read. `n` is the number of `rows`.
+
+    Attributes:
+        data: All the user's rows, as one matrix.
+        selection: What took the unused columns out of it, or `None`.
+        rows: The numbers of those that are fitted.
+        sources: Their columns, by kind.
+        targets: `[n, K]`, with any labels that class names stand in for.
+        weight: `[n]`, of mean 1 where it is positive.
+        labeled: The rows that the user labeled, `[n]`.
+        folds: Each row's fold, or -1 if it is never held out, `[n]`.
+        is_target: The rows of a target domain, `[n]`.
+        names: The evidence of the class names, on the first source; or `None`.
+        use_unlabeled: As in `Auto`.
+    """
+
+    data: Data
+    selection: Selection | None
+    rows: np.ndarray
+    sources: list[Source]
+    targets: np.ndarray
+    weight: np.ndarray
+    labeled: np.ndarray
+    folds: np.ndarray
+    is_target: np.ndarray
+    names: Names | None
+    use_unlabeled: bool
+
+    @property
+    def is_shifted(self) -> bool:
+        """Whether the rows to be labeled are of another domain than the labels."""
+        return bool((self.is_target & ~self.labeled).any())
+
+    @property
+    def unlabeled(self) -> np.ndarray:
+        """The rows whose class shares matter, `[n]`."""
+        wanted = self.is_target if self.is_shifted else True
+        return ~self.targets.any(1) & wanted & self.use_unlabeled
+
+    @property
+    def has_graph(self) -> bool:
+        """Whether the data has a graph, or is small enough for one to be built."""
+        return self.data.graph is not None or len(self.rows) <= 1.5 * MOST_ROWS
+
+
+def encode(
+    learner: Learner, data: Data, key: jax.Array, *, use_unlabeled: bool
+) -> Problem:
+    """Check the data as any fit of `learner` would, and lay it out."""
+    data = tame_absent_rows(as_working_type(flattened(data)))
+    _check(learner, data)
+    data, selection, view_widths = _joined(data)
+    folds, sample_key, fit_key = _folds_and_keys(data, key)
+    # Supervised fits keep the absent rows, and so one shape for any labels.
+    rows = _sample(data, sample_key) if use_unlabeled else np.arange(data.num_rows)
+    sample = _normalized(data if len(rows) == data.num_rows else data.take(rows))
+    sources = find_sources(sample, fit_key, view_widths)
+
+    targets, weight = np.asarray(sample.targets), np.asarray(sample.weight)
+    names = None
+    if sources[0].kind == "embeddings":
+        names = find_names(sample, sources[0].raw)
+    if names is not None:
+        targets = names.seeded(targets, weight > 0)
+    checks.enforce(checks.label_requirements("data", targets.any(0)))
+    is_target = np.zeros(len(rows)) if sample.is_target is None else sample.is_target
+    return Problem(
+        data=data,
+        selection=selection,
+        rows=rows,
+        sources=sources,
+        targets=targets,
+        weight=weight,
+        labeled=np.asarray(sample.labeled),
+        folds=folds[rows],
+        is_target=np.asarray(is_target, bool),
+        names=names,
+        use_unlabeled=use_unlabeled,
+    )
+
+
+def _check(learner: Learner, data: Data) -> None:
+    """Class names may stand in for labels."""
+    rows = dataclasses.replace(data, encoder=None)
+    if data.layout is None and sum(map(bool, phrases(data))) > 1:
+        rows = rows.replace(targets=np.full(data.targets.shape, 1 / len(data.classes)))
+    check_fit(learner, rows if data.layout else padding.pad(rows))
+
+
+def _joined(data: Data) -> tuple[Data, Selection | None, tuple[int, ...]]:
+    """One matrix without its unused columns; what picks those; any views' widths."""
+    x, ends = matrix.side_by_side(data.x), np.cumsum(data.schema.columns)
+    selection = None
+    if not data.blocks and (columns := narrowing.columns_in_use(x)) is not None:
+        selection = Selection(jax.device_put(columns), x.shape[1])
+        x, ends = selection(x), np.searchsorted(columns, ends)
+    widths = np.diff(ends, prepend=0)
+    has_views = len(widths) > 1 and widths.all()
+    view_widths = tuple(widths.tolist()) if has_views else ()
+    return dataclasses.replace(data, x=x), selection, view_widths
+
+
+def _folds_and_keys(
+    data: Data, key: jax.Array
+) -> tuple[np.ndarray, jax.Array, jax.Array]:
+    """Each row's fold, which no unlabeled row affects, and two fresh keys."""
+    targets, weight = np.asarray(data.targets), np.asarray(data.weight)
+    # With the first row, as there may be no labeled one.
+    some = np.union1d(np.flatnonzero(targets.any(1)), [0])
+    given, numbers = checks.on_device(targets[some]), tuple(range(len(data.classes)))
+    # The folds read no features, so anything serves as x.
+    rows = Rows(given, given, checks.on_device(weight[some]), numbers)
+    dealt, sample_key, fit_key = _deal(padding.pad(rows), key)
+    folds = np.full(data.num_rows, -1)
+    folds[some] = np.asarray(dealt)[: len(some)]
+    return folds, sample_key, fit_key
+
+
+@compiled
+def _deal(data: Rows, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    sample_key, fold_key, fit_key = jax.random.split(key, 3)
+    return spare_folds(data, fold_key, _FOLDS), sample_key, fit_key
+
+
+def _sample(data: Data, key: jax.Array) -> np.ndarray:
+    """The rows of positive weight, less some unlabeled ones if they are too many."""
+    present = np.asarray(data.weight) > 0
+    most = min(MOST_ROWS, _MOST_ROWS_TIMES_CLASSES // len(data.classes))
+    if data.graph is None and present.sum() > most:
+        labeled = present & np.asarray(data.targets).any(1)
+        others = host_random(key).permutation(np.flatnonzero(present & ~labeled))
+        present[others[max(most - labeled.sum(), most // 2) :]] = False
+    return np.flatnonzero(present)
+
+
+def _normalized(data: Data) -> Data:
+    """At a mean weight of 1, and without the labels of absent rows."""
+    weight = np.asarray(data.weight)
+    return data.replace(
+        targets=np.asarray(data.targets) * (weight[:, None] > 0),
+        weight=weight / weight[weight > 0].mean(),
+    )
