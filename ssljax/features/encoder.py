@@ -37,7 +37,7 @@ _MOST_DENSE_CATEGORIES = 512
 class Reading:
     """What the user says of how to read the rows. `Data.from_table` documents it."""
 
-    kinds: Mapping[Label, str] | None = None
+    kinds: Mapping[str, str] | Mapping[int, str] | None = None
     sentences: SentenceSource | None = False
     characters: bool | None = None
     descriptions: Mapping[Label, str] | None = None
