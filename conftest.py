@@ -44,8 +44,12 @@ def pytest_configure(config):
     if not jax.config.jax_compilation_cache_dir:
         cache = tempfile.TemporaryDirectory()
         config.add_cleanup(cache.cleanup)
-        jax.config.update("jax_compilation_cache_dir", cache.name)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        for name, value in [
+            ("jax_compilation_cache_dir", cache.name),
+            ("jax_persistent_cache_min_compile_time_secs", 0),
+        ]:
+            jax.config.update(name, value)
+            os.environ[name.upper()] = str(value)  # For the workers, which share it.
 
 
 @pytest.fixture(autouse=True, scope="module")
