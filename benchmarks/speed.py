@@ -408,12 +408,16 @@ def networks(_):
     singles = [learners[number] for number in range(4)]
     singles[0].fit(data)
     compiled = timing.compilations()
+
+    def count_fit_programs(*_):  # The small ones around them compile far sooner.
+        return f"Compilations: {sum(each > max(compiled) / 2 for each in compiled)}"
+
     contest(
         "A `sweep` of 4 thresholds by 4 seeds, 100 updates",
         lambda: ssljax.sweep(learners, data, key=keys),
         "16 warm fits",
         lambda: [single.fit(data, key=key) for single in singles for key in keys],
-        lambda *_: f"Compilations of over a second: {sum(s > 1 for s in compiled)}",
+        count_fit_programs,
     )
 
 
