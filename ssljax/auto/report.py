@@ -20,7 +20,7 @@ from ssljax.auto.sources import Source
 from ssljax.auto.weighing import Blend
 from ssljax.core.fit import Status
 from ssljax.estimate.intervals import score_reach
-from ssljax.supervised.seed_rules import SeededData
+from ssljax.supervised.seed_rules import is_seeded
 
 _Z = 1.645  # For 90%.
 _FEWEST_HELD = 10  # With fewer, the interval would be most of 0 to 1.
@@ -68,15 +68,10 @@ def _explanation(problem: Problem, findings: Findings, blend: Blend) -> Explanat
     )
 
 
-def _is_seeded(problem: Problem) -> bool:
-    """Whether rules gave the labels. Scores would show only that those were learned."""
-    return isinstance(problem.data, SeededData)
-
-
 def _trials(problem: Problem, findings: Findings, blend: Blend) -> tuple[Trial, ...]:
     judge, trials = findings.judge, []
     has_unlabeled = bool(judge.unlabeled.any())
-    is_scored = len(judge.held) > 0 and not _is_seeded(problem)
+    is_scored = len(judge.held) > 0 and not is_seeded(problem.data)
     for member, weight in zip(blend.members, blend.weights, strict=True):
         candidate = member.outcome.candidate
         trial = Trial(
@@ -135,7 +130,7 @@ def _verdict(
     """Whether the unlabeled rows helped, and the same in words."""
     judge, shares = findings.judge, findings.judge.row_shares
     supervised = [m for m in blend.members if m.outcome.candidate.stage == Stage.LABELS]
-    if _is_seeded(problem):
+    if is_seeded(problem.data):
         return None, (
             "The labels came from seed rules, so there is no true label to score "
             "against."
@@ -176,7 +171,7 @@ def _outlook(
     judge, size = findings.judge, findings.judge.size
     is_shifted, are_few = judge.is_shifted, len(judge.held) < _FEWEST_HELD
     reasons = {
-        "rules gave the labels": _is_seeded(problem),
+        "rules gave the labels": is_seeded(problem.data),
         "the labels are from the source, and say little of the target": is_shifted,
         "no row is labeled, and the class names stood in": not problem.labeled.any(),
         f"it takes {_FEWEST_HELD} labels in classes that have two or more": are_few,
@@ -205,7 +200,7 @@ def _outlook(
 def _advice(problem: Problem, judge: Judge, blend: Blend) -> Message:
     counts = _counts(problem)
     chosen = np.bincount(blend.proba.argmax(1)[judge.unlabeled], minlength=len(counts))
-    if judge.is_shifted or _is_seeded(problem) or not counts.any():
+    if judge.is_shifted or is_seeded(problem.data) or not counts.any():
         rows = "random rows of the target" if judge.is_shifted else "random rows"
         advice = Message(
             f"Next, label 50 {rows} to measure the model with ", Function("audit"), "."
