@@ -9,7 +9,7 @@ import functools
 import operator
 from collections.abc import Iterable, Iterator
 from types import ModuleType
-from typing import TypeGuard, TypeVar, overload
+from typing import TypeGuard, TypeVar, cast, overload
 
 import jax
 import jax.numpy as jnp
@@ -217,7 +217,7 @@ def _typed_keys(key: object) -> jax.Array | None:
 
 def is_finite(values: Array) -> Array:
     """`isfinite`, by the library that holds the values."""
-    return (values > -np.inf) & (values < np.inf)
+    return cast(Array, abs(values)) < np.inf
 
 
 def finite(name: str, values: Array) -> Requirement:

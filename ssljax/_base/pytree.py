@@ -1,7 +1,6 @@
 """Immutable records that JAX transformations see through."""
 
 import dataclasses
-import functools
 import operator
 from collections.abc import Hashable, Iterator
 from typing import Any, Self, TypeVar, dataclass_transform
@@ -101,7 +100,6 @@ def pytree(cls: type[T]) -> type[T]:
     return cls
 
 
-@functools.lru_cache(256)
 def classes_in(tree: jax.tree_util.PyTreeDef) -> frozenset[type]:
     """The class of each node in a tree's structure."""
     node = tree.node_data()

@@ -9,7 +9,7 @@ import lzma
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import IO, Literal, NoReturn
+from typing import IO, Literal, NoReturn, cast
 
 from ssljax._base.types import FilePath
 
@@ -19,7 +19,9 @@ Lines = Iterator[tuple[int, str]]
 DECOMPRESSION_ERRORS = (EOFError, OSError, lzma.LZMAError, zlib.error)
 _COMPRESSORS: dict[str, Callable[..., IO[bytes]]] = {
     # By default gzip records the time, and the name of the temporary file.
-    ".gz": lambda file, mode: gzip.GzipFile("", mode, fileobj=file, mtime=0),
+    ".gz": lambda file, mode: cast(
+        IO[bytes], gzip.GzipFile("", mode, fileobj=file, mtime=0)
+    ),
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable
 from typing import ClassVar, Self
@@ -121,17 +122,17 @@ class Model(Record, abc.ABC):
         return self._predict_encoded(self._read(x), must_succeed)
 
     def _predict_encoded(self, x: Features, must_succeed: bool) -> tuple[Array, Array]:
-        count = matrix.num_rows(x)
+        count, bare = matrix.num_rows(x), self._without_encoder()
         is_local = programs.is_eager() and checks.namespace(*jax.tree.leaves(x)) is np
         if keeps_shapes(self.input_encoder):
             if is_local:
                 size = ladder.rung(count, sum(self.schema.columns), at_least=4)
                 x = jax.tree.map(lambda part: batch.padded_dense(part, size), x)
         elif is_local:
-            x = batch.pack(x, add_rows=_may_pad(self))
+            x = batch.pack(x, add_rows=_may_pad(bare))
         else:
             x = matrix.map_views(matrix.to_device, x)
-        index, probabilities, requirements = _predict(self._without_encoder(), x)
+        index, probabilities, requirements = _predict(bare, x)
         checks.enforce(requirements)
         if is_local:
             index, probabilities = np.asarray(index), np.asarray(probabilities)
@@ -204,9 +205,14 @@ def check_part(part: Model, num_classes: int, columns: tuple[int, ...]) -> None:
 
 
 def _may_pad(model: Model) -> bool:
+    return _all_may_pad(jax.tree.structure(model))
+
+
+@functools.lru_cache(256)
+def _all_may_pad(tree: jax.tree_util.PyTreeDef) -> bool:
     return all(
         cls.may_pad and is_declared_with(cls, "may_pad", "logits")
-        for cls in classes_in(jax.tree.structure(model))
+        for cls in classes_in(tree)
         if issubclass(cls, Model)
     )
 

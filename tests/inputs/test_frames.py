@@ -1,6 +1,5 @@
 """Named things are matched by name, and float32 loses no column in silence."""
 
-
 import jax
 import numpy as np
 import pandas as pd
