@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def read_data(
         message = "-1 counts as a class. If it means 'no label', pass --unlabeled -1."
         warnings.warn(message, stacklevel=2)
     answers = [n for n in _earlier_answers(table) if n != name]
-    kinds: dict[Hashable, str] = dict.fromkeys(answers, "ignore")
+    kinds: dict[str, str] = dict.fromkeys(answers, "ignore")
     kinds |= {source.names[source.position(n)]: kind for n, kind in options.kinds}
     return Data.from_table(
         table,

@@ -132,6 +132,8 @@ class Model(Record, abc.ABC):
             x = batch.pack(x, add_rows=_may_pad(bare))
         else:
             x = matrix.map_views(matrix.to_device, x)
+        index: Array
+        probabilities: Array
         index, probabilities, requirements = _predict(bare, x)
         checks.enforce(requirements)
         if is_local:

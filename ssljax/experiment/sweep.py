@@ -29,7 +29,7 @@ T = TypeVar("T")
 _ACCELERATOR_BATCH_SIZE = 16
 
 # Many lanes repay a full compilation.
-_fit_lane = compiled(checked_fit, work=None)
+_fit_lane: Callable[..., Fit[Model]] = compiled(checked_fit, work=None)
 
 
 class _Lanes(NamedTuple):
@@ -118,9 +118,9 @@ def sweep(
             "keep= that returns nothing per row, such as lambda fit: fit.model."
         )
     learners, data = as_working_type((learners, data))
-    kept = (lambda fit: fit) if keep is None else jax.jit(keep)
+    kept: Callable[..., PyTree] = (lambda fit: fit) if keep is None else jax.jit(keep)
 
-    def reduce(fit: Fit[M]) -> tuple[PyTree, jax.Array]:
+    def reduce(fit: Fit[Model]) -> tuple[PyTree, jax.Array]:
         return kept(finish(fit)), fit.status
 
     def select(index: np.ndarray) -> _Lanes:
@@ -203,7 +203,7 @@ def _has_lanes(learner: Learner) -> bool:
 
 
 def _on_each_device(
-    mesh: jax.sharding.Mesh, data: Rows, impl: str, reduce: Callable[[Fit[M]], T]
+    mesh: jax.sharding.Mesh, data: Rows, impl: str, reduce: Callable[[Fit[Model]], T]
 ) -> Callable[[_Lanes], T]:
     """A function that fits a batch of lanes, each device running its own loops."""
     if data.layout is not None:

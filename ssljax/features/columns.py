@@ -107,8 +107,8 @@ class Category(Reader):
     Attributes:
         spelling: What is done to a cell before it is looked up.
         aliases: Pairs of another name for a value, and that value.
-        is_closed: Whether the training rows made new values unlikely. Rows that mostly
-            have them are then refused, since their column must mean something else.
+        is_closed: Whether new values are unlikely, and leave a row nothing to go by.
+            Rows that mostly have them are then refused.
     """
 
     stored_as = "category"

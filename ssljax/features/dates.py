@@ -265,6 +265,6 @@ def _doubtful_order(name: str, cell: object) -> ValueError:
             Argument("kinds", {name: "%d/%m/%Y"}),
             " for day first, or with ",
             Argument("kinds", {name: "%m/%d/%Y"}),
-            " for month first.",
+            " for month first. Or write its dates as in 2024-12-25.",
         )
     )

@@ -23,7 +23,7 @@ from ssljax.core.encoders import (
 )
 from ssljax.features import cells, forms
 from ssljax.features.cells import Table
-from ssljax.features.columns import Columns, LeftOut, Number, Reader
+from ssljax.features.columns import Category, Columns, LeftOut, Number, Reader
 from ssljax.features.embedding import Embedding
 from ssljax.features.kinds import choose_reader
 from ssljax.features.sentences import SentenceSource
@@ -103,6 +103,13 @@ class RawEncoder(Encoder):
                 reading.sentences, texts, reading.descriptions or {}
             )
             readers, parts = [*readers, reader], parts + vectors
+        if parts[1:]:  # A row with a new category still has the other columns to go by.
+            readers = [
+                dataclasses.replace(r, is_closed=False)
+                if isinstance(r, Category)
+                else r
+                for r in readers
+            ]
         encoder = cls(tuple(readers), is_table)
         return encoder, encoder._join(parts)
 

@@ -7,6 +7,7 @@ import collections
 import dataclasses
 import datetime
 import itertools
+import math
 import re
 from collections.abc import Iterable, Sequence
 
@@ -139,7 +140,9 @@ def _percent(signed: np.ndarray, bare: np.ndarray) -> tuple[float | None, float 
         return _hundred_percent(bare), None
     if len(bare) and np.median(bare) > np.median(signed) / 10:  # The sign was left out.
         return 100.0, None
-    return 1.0, float(_BARE_REACH * signed.max() / 100)
+    largest = float(signed.max() / 100)
+    # A bare 1 or 2 is likelier a percentage without its sign than a new high.
+    return 1.0, max(largest, min(_BARE_REACH * largest, math.nextafter(1, 0)))
 
 
 def asked_date_format(name: str, pattern: str) -> DateFormat:

@@ -396,7 +396,7 @@ class Data(Rows):
         if not keeps_shapes(self.encoder):
             x = matrix.side_by_side(x)
         is_dense = not matrix.is_sparse(x)
-        x = jax.device_get(x) if is_dense else matrix.to_host(x)
+        x = jax.device_get(x) if is_dense else x.to_scipy()
         if mesh.is_multi_process:
             has = self.groups is not None, self.is_target is not None
             width = sum(self.schema.columns)

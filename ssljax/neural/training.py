@@ -303,7 +303,7 @@ class NetworkLearner(Learner[GradientModel]):
             is_real = arrays.is_real(jnp.asarray(new))
             return (new + decay * (old - new)).astype(new.dtype) if is_real else new
 
-        values = value, loss, outcome.loss, *outcome.metrics
+        values = value, loss, jnp.asarray(outcome.loss), *outcome.metrics
         metrics = dict(zip(_LOSSES + self._METRICS, values, strict=True))
         metrics["class_shares"] = _hard(outcome.unlabeled_logits).mean(0)
         average = jax.tree.map(averaged, average, network)

@@ -23,7 +23,7 @@ _RADIUS, _MEASURED_ROWS = 0.3, 512
 
 
 class _Fixed(NamedTuple):
-    radius: Real
+    radius: jax.Array
     proportions: jax.Array | None
 
 
@@ -75,7 +75,9 @@ class VAT(NetworkLearner):
             rows = Sampler.of(data.weight).draw(key, _MEASURED_ROWS)
             reals, _ = arrays.real_part(batch_reader(data, dense=True)(rows), "x")
             radius = _RADIUS * jnp.sqrt(arrays.flatten(reals).var(0).sum())
-        return _Fixed(radius, resolve_proportions(self.class_proportions, data))
+        return _Fixed(
+            jnp.asarray(radius), resolve_proportions(self.class_proportions, data)
+        )
 
     def _evaluate(
         self,

@@ -14,6 +14,7 @@ from ssljax._base.pytree import is_declared_with, per_row, pytree
 from ssljax._linalg import matrix
 from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, Status, has_failed
+from ssljax.core.fit import M as AnyModel
 from ssljax.core.learner import Learner, check_base
 from ssljax.core.model import M, Model
 from ssljax.core.rows import Rows, target_rows
@@ -36,7 +37,7 @@ _TEMPER = Temper()
 
 
 @pytree
-class WeightedFit(Fit[M]):
+class WeightedFit(Fit[AnyModel]):
     """The base's `Fit`, and the weights that led to it.
 
     Attributes:

@@ -383,7 +383,9 @@ class LabelShift(_Wrapper[TaggerModel]):
         proba, share = words(held)
         before = np.maximum(share @ proba, _LEAST_SHARE)
         proba, share = words(target)
-        after = _shares(proba / before, share, before, max_steps=self.max_steps)
+        after = _shares(
+            *jax.device_put((proba / before, share, before)), max_steps=self.max_steps
+        )
         codes = (proba * np.asarray(after) / before).argmax(1)
         return _extended(
             TagSharesFit,

@@ -336,18 +336,18 @@ def ask(
 
 @programs.compiled(work=None)
 def _ask(
-    structure: S,
+    structure: Structure,
     table: jax.Array,
     batch: PyTree,
-    lengths: jax.Array,
+    lengths: Array,
     count: Count,
     *,
-    query: Query[S],
+    query: Callable[..., jax.Array],
 ) -> jax.Array:
     def answer(sentence: jax.Array) -> jax.Array:
         words = jax.tree.map(lambda array: item(array, sentence), batch)
         scores = structure.scores(table, words, None)
-        return query(structure, table, scores, item(lengths, sentence))
+        return query(structure, table, scores, item(jnp.asarray(lengths), sentence))
 
     one = jax.eval_shape(answer, 0)
     return interrupts.repeat(

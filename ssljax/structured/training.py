@@ -10,7 +10,7 @@ import numpy as np
 
 from ssljax._base.numerics import safe_divide
 from ssljax._base.settings import Real
-from ssljax._base.types import PyTree
+from ssljax._base.types import Array, PyTree
 from ssljax._linalg.chunks import gather
 from ssljax._linalg.rows import item
 from ssljax._runtime import interrupts, programs
@@ -169,8 +169,8 @@ def _work(
 def train(
     structure: Structure,
     examples: Examples,
-    aggressiveness: jax.Array,
-    removed: jax.Array | None,
+    aggressiveness: Array,
+    removed: Array | None,
     key: jax.Array,
     *,
     rule: Rule,
@@ -240,7 +240,7 @@ def train(
                 curvature,
                 weight=weight,
                 heaviest=heaviest,
-                aggressiveness=aggressiveness,
+                aggressiveness=jnp.asarray(aggressiveness),
                 weighting=rule.weighting,
                 variant="PA-I" if is_mira else rule.update,
             )
@@ -271,7 +271,7 @@ def train(
             elapsed = (number - 1 + position / visits.size) / rule.max_steps
             count = ((number - 1) * visits.size + position).astype(jnp.uint32)
             drawn = mix(salts + count * jnp.uint32([0, 1]))
-            removal = None if removed is None else Removal(removed, drawn)
+            removal = None if removed is None else Removal(jnp.asarray(removed), drawn)
             sentence = item(visits.order, position)
             tables, errors, updated = learn(tables, sentence, removal, 1 - elapsed)
             return tables, objective + errors, updates + updated

@@ -85,6 +85,8 @@ def test_percentages_and_fractions_give_the_same_rows():
     ("training", "later", "message"),
     [
         (PERCENTS, [12], "could be 12% or 1200%. Add the sign"),
+        ([f"{n}%" for n in range(100)], [2], "could be 2% or 200%"),
+        (PERCENTS, [1], "could be 1% or 100%"),
         (PERCENTS, np.array([0.1, 12.0]), "could be 12% or 1200%"),
         ([0.5, 1.5, 3.0], ["150%"], "could be 150 or 1.5"),
         (AMOUNTS, ["4,500", "2,5"], "'2,5', whose marks .* '4,500' could mean two"),
@@ -278,6 +280,13 @@ def test_a_column_of_mostly_new_categories_is_refused():
     assert not encoded(encoder, new + branches)[:40].any()
     names = [f"N{n}" for n in range(30)] + ["HQ"] * 30  # New ones are to be expected.
     assert not encoded(fitted(names), new).any()
+
+
+def test_new_categories_beside_another_column_set_none():
+    table = {"city": ["Rome", "Oslo"] * 20, "size": np.arange(40) / 3}
+    data = ssljax.Data.from_table(table, np.arange(40) // 20)
+    x = data.encoder.encode(table | {"city": ["Lima", "Kyiv"] * 20})
+    np.testing.assert_array_equal(x, data.x * np.array([0, 0, 1]))
 
 
 @pytest.mark.parametrize("later", [["No", "YES"], [0, 1], [0.0, 1.0], [False, True]])
