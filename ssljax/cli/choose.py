@@ -12,7 +12,7 @@ import numpy as np
 from ssljax._base.keys import host_random
 from ssljax.auto import labeling
 from ssljax.auto.learner import Auto
-from ssljax.cli import cells, files, table
+from ssljax.cli import cells, files, outputs, table
 from ssljax.cli.arguments import Options
 from ssljax.cli.source import NewColumns, Source
 from ssljax.estimate.sampling import check_count, open_rows
@@ -21,7 +21,7 @@ from ssljax.estimate.sampling import check_count, open_rows
 def suggest(options: Options) -> list[str]:
     """Write all rows, with those most worth a label numbered. Return the report."""
     labeling.check_limit(options.count)
-    files.check_outputs(options)
+    outputs.check_outputs(options)
     source = files.open_source(options.file, [options.label], options)
     batches = list(source.batches())
     rows = [row for batch in batches for row in batch]
@@ -39,7 +39,7 @@ def suggest(options: Options) -> list[str]:
 
     column = _free_name(source, table.SUGGESTED, options.label)
     blank = _label_column(source, options.label)
-    with files.writing(options.out, source, {**blank, column: [1]}) as add:
+    with outputs.writing(options.out, source, {**blank, column: [1]}) as add:
         for batch in batches:
             empty = [[None] * len(batch) for _ in blank]
             add(batch, [*empty, cells.spread(batch, ranks)])
@@ -61,7 +61,7 @@ def suggest(options: Options) -> list[str]:
 
 def draw(options: Options) -> list[str]:
     """Write random unlabeled rows alone, to be checked. Return the report."""
-    files.check_outputs(options)
+    outputs.check_outputs(options)
     _check_no_labels_lost(options, 0)
     source = files.open_source(options.file, [options.label], options)
     is_open: list[object] = []
@@ -75,7 +75,7 @@ def draw(options: Options) -> list[str]:
 
     column = _free_name(source, table.ROW, options.label)
     blank, start = _label_column(source, options.label), 1
-    with files.writing(options.out, source, {**blank, column: [1]}) as add:
+    with outputs.writing(options.out, source, {**blank, column: [1]}) as add:
         for batch in source.batches():
             if own := {n: row for n, row in enumerate(batch, start) if n in drawn}:
                 empty = [[None] * len(own) for _ in blank]

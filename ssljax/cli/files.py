@@ -1,13 +1,12 @@
-"""Opening a file by its suffix, and writing its rows again with new columns."""
+"""The reader and the writer of a file, by its suffix."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from ssljax._base.files import check_writable, write_atomically
 from ssljax._base.streams import is_compressed
-from ssljax.cli import plot, text
+from ssljax.cli import text
 from ssljax.cli.arguments import Options
 from ssljax.cli.source import Add, NewColumns, Source
 
@@ -19,7 +18,7 @@ class _Format(NamedTuple):
     ]
 
 
-def _format(path: Path, suffix: str) -> _Format:
+def format_of(path: Path, suffix: str) -> _Format:
     """Arrow and openpyxl are slow to import, and most files need neither."""
     match suffix.lower():
         case ".csv" | ".tsv" | ".tab" | ".txt":
@@ -39,32 +38,8 @@ def _format(path: Path, suffix: str) -> _Format:
     )
 
 
-def check_outputs(options: Options) -> None:
-    """Refuse, before any work, outputs that are unwritable or would cost a file."""
-    outputs = [path for path in (options.out, options.model, options.plot) if path]
-    inputs = {
-        Path(path).resolve() for path in (options.file, options.population) if path
-    }
-    if len({Path(path).resolve() for path in outputs} - inputs) < len(outputs):
-        raise ValueError("The input, --out, the model and --plot need a file each.")
-    if options.out:
-        _format(Path(options.out), Path(options.out).suffix)
-        check_writable(options.out)
-    if options.plot:
-        plot.check(options.plot)
-
-
 def open_source(name: str, wanted: Sequence[str], options: Options) -> Source:
     """A file of rows, whose header should have the `wanted` columns."""
     path = Path(name)
     suffix = Path(path.stem).suffix if is_compressed(path) else path.suffix
-    return _format(path, suffix).reader(path, wanted, options)
-
-
-@contextlib.contextmanager
-def writing(name: str, source: Source, added: NewColumns) -> Iterator[Add]:
-    """Write rows of `source`. The file appears only if the whole block succeeds."""
-    path = Path(name)
-    writer = _format(path, path.suffix).writer
-    with write_atomically(path) as file, writer(file, path, source, added) as add:
-        yield add
+    return format_of(path, suffix).reader(path, wanted, options)

@@ -10,7 +10,7 @@ from ssljax._linalg.matrix import to_host
 from ssljax.auto.labeling import doubtful_labels
 from ssljax.auto.learner import Auto
 from ssljax.auto.model import AutoFit, predict_in_batches
-from ssljax.cli import cells, files, predictions, table
+from ssljax.cli import cells, files, outputs, predictions, table
 from ssljax.cli.arguments import Options, in_flags
 from ssljax.cli.cells import Row
 from ssljax.cli.source import Source
@@ -31,7 +31,7 @@ def label(options: Options) -> list[str]:
         check_writable(options.model)
     if not options.label and not options.classes:
         raise ValueError("Name the column of labels with --label, or give --classes.")
-    files.check_outputs(options)
+    outputs.check_outputs(options)
     wanted = [options.label] if options.label else []
     source = files.open_source(options.file, wanted, options)
     predictions.check_columns(options, source)

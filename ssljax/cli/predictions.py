@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from ssljax._base.types import Classes
-from ssljax.cli import cells, files, plot
+from ssljax.cli import cells, outputs, plot
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
 from ssljax.cli.source import Add, Source
@@ -70,7 +70,7 @@ def writing(
     """Write OUT. `more` has examples of the cells of any further columns."""
     examples = dict(zip(_COLUMNS, (classes, [0.5]), strict=True)) | more
     added = {options.prefix + name: each for name, each in examples.items()}
-    with files.writing(options.out, source, added) as add:
+    with outputs.writing(options.out, source, added) as add:
         yield Output(add, classes)
 
 
