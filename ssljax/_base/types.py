@@ -25,6 +25,9 @@ Label: TypeAlias = Hashable
 Classes: TypeAlias = tuple[Label, ...]
 """Distinct labels, sorted."""
 
+Marks: TypeAlias = Label | list[Label] | set[Label]
+"""A value that means "no label", or several."""
+
 Column: TypeAlias = Iterable[object]
 """One value for each row: a list, an array, or a series of any frame library."""
 

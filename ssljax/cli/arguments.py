@@ -26,7 +26,7 @@ class Options:
     population: str = ""
     prefix: str = ""
     label: str = ""
-    unlabeled: str | None = None
+    unlabeled: Sequence[str] = ()
     classes: Sequence[str] | None = None
     kinds: Sequence[tuple[str, str]] = ()
     sentences: bool | str = False
@@ -148,7 +148,8 @@ def _add_labels(parser: _Parser, *, required: bool = True) -> None:
     add = parser.add_argument
     about = "empty where a row has no label"
     add("--label", required=required, metavar="COLUMN", help=about)
-    add("--unlabeled", metavar="VALUE", help="a label that means no label, such as -1")
+    about = "a label that means no label, such as -1; repeat it for several"
+    add("--unlabeled", action="append", metavar="VALUE", help=about)
 
 
 def _add_learning(parser: _Parser, classes: str) -> None:

@@ -1,10 +1,7 @@
 """The rows of a file as labels and `Data`."""
 
 import re
-import warnings
 from collections.abc import Sequence
-
-import numpy as np
 
 from ssljax._base.types import Label
 from ssljax._base.values import is_missing
@@ -13,8 +10,9 @@ from ssljax.cli import cells
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
 from ssljax.cli.source import Source
-from ssljax.features.spelling import category
+from ssljax.inputs import labels as label_codes
 from ssljax.inputs.data import Data
+from ssljax.inputs.label_spellings import unwrapped
 
 # The columns in which `draw` and `suggest` number rows.
 ROW, SUGGESTED = "row", "suggested"
@@ -42,22 +40,17 @@ def read_data(
             "count as a class. Delete the repeat."
         )
     table[name] = labels = _labels(table.get(name, [None] * len(columns[0])), options)
-    classes: Sequence[Label] | None = options.classes
     found = {*labels} - {None}
-    has_names = options.sentences and sum(bool(phrase(c)) for c in classes or ()) > 1
-    if len(found) < 2 and not to_fit:
-        classes = classes or [*found]
-    elif len(found) < 2 and not has_names:
+    has_names = (
+        options.sentences and sum(bool(phrase(c)) for c in options.classes or ()) > 1
+    )
+    if to_fit and len(found) < 2 and not has_names:
         held = f"only the class {found.pop()!r}" if found else "no labels"
         raise ValueError(
             f"{f'Column {name!r}' if name else source.path} has {held}. Label a row in "
             "each of two classes (ssljax suggest says which to try), or pass "
             "--sentences with --classes whose names say what they hold."
         )
-    meant = set(map(category, found))
-    if "-1" in meant and not (classes or meant == {"-1", "1"}):
-        message = "-1 counts as a class. If it means 'no label', pass --unlabeled -1."
-        warnings.warn(message, stacklevel=2)
     answers = [n for n in _earlier_answers(table) if n != name]
     kinds: dict[str, str] = dict.fromkeys(answers, "ignore")
     kinds |= {source.names[source.position(n)]: kind for n, kind in options.kinds}
@@ -66,8 +59,7 @@ def read_data(
         name,
         kinds=kinds,
         sentences=options.sentences,
-        labeled=np.array([label is not None for label in labels]),
-        classes=classes,
+        classes=options.classes or [*found],
     )
 
 
@@ -81,19 +73,31 @@ def labels_of(rows: list[Row], source: Source, options: Options) -> Sequence[Lab
 
 def _labels(column: Sequence[object], options: Options) -> Sequence[Label]:
     """Numbers or booleans, if that is all that the file stores there; else text."""
-    column = [None if cell == [] or is_missing(cell) else cell for cell in column]
-    texts = [cells.as_text(cell).strip() for cell in column]
-    if options.unlabeled is not None:
-        marks = {t for t in {*texts} if category(t) == category(options.unlabeled)}
-        texts = ["" if text in marks else text for text in texts]
-    labels = [
-        (float(cell) if isinstance(cell, float) else cell) if text else None
-        for cell, text in zip(column, texts, strict=True)
-    ]
-    kinds = {*map(type, labels)} - {type(None)}
+    title = f"Column {options.label!r}"
+    column = [c if isinstance(c, str) else unwrapped(title, c) for c in column]
+    texts = ["" if is_missing(c) else cells.as_text(c).strip() for c in column]
+    found, codes = label_codes.read(
+        title,
+        texts,
+        len(texts),
+        unlabeled=list(options.unlabeled),
+        known=tuple(options.classes or ()),
+    )
+    stored = [cell for cell, code in zip(column, codes, strict=True) if code >= 0]
+    values = list(map(_value, stored))
+    kinds = {*map(type, values)}
     if options.classes or not (kinds <= {int, float} or kinds == {bool}):
-        return [text or None for text in texts]
-    return labels
+        return [found[code] if code >= 0 else None for code in codes.tolist()]
+    each = iter(values)
+    return [next(each) if code >= 0 else None for code in codes.tolist()]
+
+
+def _value(cell: object) -> Label:
+    """A number stays text if it would lose its spelling, as the code 3.10 would."""
+    text = cells.as_text(cell)
+    if isinstance(cell, float):
+        return float(cell) if str(float(cell)) == text else text
+    return cell if isinstance(cell, int) else text
 
 
 def _earlier_answers(table: dict[str, Sequence[object]]) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ssljax._base import checks, frames
 from ssljax._base.messages import Argument, Message
-from ssljax._base.types import ArrayLike, Classes, Column, Label
+from ssljax._base.types import ArrayLike, Classes, Column, Label, Marks
 from ssljax._linalg import arrays, matrix
 from ssljax._linalg.matrix import Features, as_matrix
 from ssljax.core import row_fields
@@ -24,7 +24,7 @@ class RowOptions(TypedDict, total=False):
     """The keywords of `Data.from_labels`, which the other constructors hand on."""
 
     labeled: ArrayLike | None
-    unlabeled: Label
+    unlabeled: Marks
     weight: ArrayLike | None
     groups: Column | None
     graph: object
@@ -37,7 +37,7 @@ def labeled_rows(
     y: Column,
     *,
     labeled: ArrayLike | None = None,
-    unlabeled: Label = None,
+    unlabeled: Marks = None,
     weight: ArrayLike | None = None,
     groups: Column | None = None,
     graph: object = None,
@@ -49,8 +49,7 @@ def labeled_rows(
         name, y, matrix.num_rows(x), labeled=labeled, unlabeled=unlabeled, known=known
     )
     ordered = found if classes is None else known
-    position = {label: i for i, label in enumerate(ordered)}
-    if unknown := [label for label in found if label not in position]:
+    if unknown := sorted({*found} - {*ordered}, key=found.index):
         raise ValueError(
             Message(
                 f"{name} holds {unknown[0]!r}, which is not in ",
@@ -58,7 +57,7 @@ def labeled_rows(
                 ".",
             )
         )
-    codes = np.array([*map(position.get, found), -1])[codes]
+    codes = label_codes.positions(found, codes, ordered)
     targets = codes[:, None] == np.arange(len(ordered))
     # Data with no label at all serves `suggest`, and `fit` refuses it.
     checked = name if found and classes is None else None
@@ -71,7 +70,7 @@ def domain_rows(
     target: object,
     *,
     labeled: ArrayLike | None,
-    unlabeled: Label,
+    unlabeled: Marks,
     weight: ArrayLike | None,
 ) -> Rows:
     """`Data.from_domains` for matrices and arrays."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from ssljax._base import checks, frames
 from ssljax._base.pytree import pytree
-from ssljax._base.types import ArrayLike, Column, Label, PyTree
+from ssljax._base.types import ArrayLike, Column, Label, Marks, PyTree
 from ssljax._base.values import plain_list
 from ssljax._linalg import arrays, matrix, sharding
 from ssljax._linalg.matrix import as_matrix
@@ -57,7 +57,7 @@ class Data(Rows):
         y: Column,
         *,
         labeled: ArrayLike | None = None,
-        unlabeled: Label = None,
+        unlabeled: Marks = None,
         weight: ArrayLike | None = None,
         groups: Column | None = None,
         graph: object = None,
@@ -68,18 +68,19 @@ class Data(Rows):
         Args:
             x: Features in any form that `as_matrix` takes. A frame's column names are
                 kept, and the model matches later frames by them.
-            y: Strings or numbers, `[n]`. `None`, NaN, `pandas.NA` and blank text are
-                unlabeled. Labels -1 and +1 are two classes; any other use of -1 needs
-                `labeled` or `unlabeled`. With no label at all, the data cannot be
-                fitted yet, but `suggest` takes it.
+            y: Strings or numbers, `[n]`. Spellings that differ only in case or spacing
+                are one class. `None`, NaN, blank text and marks such as `"N/A"` are
+                unlabeled. A label that could be either, such as -1 beside 0 and 1, is
+                refused. With no label at all, the data cannot be fitted yet, but
+                `suggest` takes it.
             labeled: A boolean mask, `[n]`. `y` is never read outside it.
-            unlabeled: A further value that marks unlabeled rows, such as -1.
+            unlabeled: A further value that marks unlabeled rows, such as -1, or a list.
             weight: Nonnegative row weights, `[n]`; 1 by default.
             groups: The document or other group of each row, `[n]`. A row whose
                 group is missing is alone in its own.
             graph: Nonnegative edge weights, `[n, n]`, dense or sparse.
-            classes: All the classes, if these rows are a part of the data and may lack
-                labels of some, or of all. No label among them draws a warning.
+            classes: All the classes, which stay as they are written here. These rows
+                may lack labels of some, or of all.
         """
         given, x = x, as_matrix(x)
         check_precision(given)
@@ -259,7 +260,7 @@ class Data(Rows):
         labels: Column,
         target: object,
         labeled: ArrayLike | None = None,
-        unlabeled: Label = None,
+        unlabeled: Marks = None,
         weight: ArrayLike | None = None,
         kinds: Mapping[str, str] | Mapping[int, str] | None = None,
         sentences: SentenceSource = False,
@@ -359,7 +360,7 @@ class Data(Rows):
         position = {label: i for i, label in enumerate(classes)}
         targets = np.zeros((self.num_rows, len(classes)), self.targets.dtype)
         targets[:, [position[label] for label in self.classes]] = self.targets
-        codes = np.array([*map(position.get, found), -1])[codes]
+        codes = label_codes.positions(found, codes, classes)
         targets[rows] = codes[:, None] == np.arange(len(classes))
         return dataclasses.replace(
             self, targets=jax.device_put(targets), classes=classes

@@ -1,30 +1,21 @@
 """From the user's labels to positions in a sorted tuple of classes."""
 
-import decimal
+import collections
 import re
-import unicodedata
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.messages import Argument, Message
-from ssljax._base.types import ArrayLike, Classes, Column, Label
-from ssljax._base.values import (
-    MISSING_AS_TYPED,
-    as_list,
-    is_blank,
-    is_missing,
-    number_values,
-    plain,
-    plain_list,
-)
+from ssljax._base.types import ArrayLike, Classes, Column, Label, Marks
+from ssljax._base.values import as_list, is_missing, number_values, plain_list
+from ssljax.inputs.label_marks import marks_among
+from ssljax.inputs.label_spellings import folded, same_classes, unwrapped
 
-# What a missing label becomes when it passes through an array of strings or a file.
-_MISSING_AS_TEXT = ("-1", "nan", "NaN", "None", "<NA>")
-# With more numbers than this for classes, fractions are likelier a quantity.
+# With more different numbers than this, the labels are likelier a quantity.
 _MOST_FRACTIONS, _MOST_LONE_NUMBERS = 20, 200
+_NUMBER = re.compile(r"\s*[+-]?\d{1,15}(\.\d+)?\s*")
 
 
 def factorize(
@@ -44,9 +35,11 @@ def factorize(
     array = _as_objects(values)
     checks.one_per_row(name, array.shape, len(keep))
 
-    codes = np.full(len(keep), -1)
+    codes, cells = np.full(len(keep), -1), array[keep].tolist()
+    if {list, np.ndarray} & {*map(type, cells)}:
+        cells = [c if isinstance(c, str) else unwrapped(name, c) for c in cells]
     try:
-        found, codes[keep] = number_values(array[keep].tolist())
+        found, codes[keep] = number_values(cells)
     except TypeError as error:
         raise TypeError(
             f"{name} must hold one string or number per row, but has an {error}."
@@ -58,7 +51,8 @@ def _as_objects(values: Column) -> np.ndarray:
     """NumPy would turn NaN among strings into text, and integers into floats."""
     if isinstance(values, np.ndarray):
         return values
-    if len(getattr(values, "shape", ())) == 1 or hasattr(type(values), "to_pylist"):
+    is_vector = len(getattr(values, "shape", ())) == 1
+    if is_vector or isinstance(values, list) or hasattr(type(values), "to_pylist"):
         return np.fromiter(as_list(values), object)
     return np.asarray(values, dtype=object)
 
@@ -84,13 +78,29 @@ def encode(
     num_rows: int,
     *,
     labeled: ArrayLike | None = None,
-    unlabeled: Label = None,
+    unlabeled: Marks = None,
     known: Classes = (),
-    warn: bool = True,
 ) -> tuple[Classes, np.ndarray]:
-    """Return the sorted classes, and each row's position in them (-1: unlabeled).
+    """As `read`, with the classes sorted."""
+    found, codes = read(
+        name, y, num_rows, labeled=labeled, unlabeled=unlabeled, known=known
+    )
+    classes = sort_classes(name, found)
+    return classes, positions(found, codes, classes)
 
-    A label among the `known` classes is never taken for a mark of "no label".
+
+def read(
+    name: str,
+    y: Column,
+    num_rows: int,
+    *,
+    labeled: ArrayLike | None = None,
+    unlabeled: Marks = None,
+    known: Classes = (),
+) -> tuple[list[Label], np.ndarray]:
+    """The classes that the labels name, and each row's position there (-1: unlabeled).
+
+    A `known` class keeps its spelling, and is never taken for a mark of "no label".
     """
     keep = np.ones(num_rows, bool)
     if checks.is_traced(labeled):
@@ -100,79 +110,89 @@ def encode(
         )
     if labeled is not None:
         keep = np.asarray(checks.row_mask("labeled", labeled, num_rows))
-    found, codes = factorize(name, y, keep)
+    cells, codes = factorize(name, y, keep)
+    sizes = np.bincount(codes[codes >= 0], minlength=len(cells)).tolist()
 
-    if np.iterable(unlabeled) and not isinstance(unlabeled, str | bytes):
-        raise TypeError(f"unlabeled must be one value, such as -1; got {unlabeled!r}.")
-    marker = plain(unlabeled)
-    if not is_missing(marker):
-        # By text too: in an array of strings, -1 has become "-1".
-        kept = [v for v in found if v != marker and str(v) != str(marker)]
-    else:
-        kept = found
-    if labeled is None:
-        kept = [label for label in kept if label in known or not is_blank(label)]
-        _refuse_ambiguous(name, [label for label in kept if label not in known])
-    classes = sort_classes(name, kept)
-    if warn and (doubts := _doubts(classes, known, marker, int((codes >= 0).sum()))):
-        listed = Message("; and ").join(doubts)
-        warnings.warn(Message(f"{name} holds ", listed, "."), stacklevel=3)
+    def counted(labels: list[Label]) -> dict[Label, int]:
+        counts = collections.Counter[Label]()
+        for label, size in zip(labels, sizes, strict=True):
+            counts[label] += size
+        del counts[None]
+        return counts
+
+    listed = set(known)
+    labels = [cell if cell in listed else unwrapped(name, cell) for cell in cells]
+    labels = _without_given(labels, unlabeled, listed)
+    meant = same_classes(name, counted(labels), known)
+    labels = list(map(meant.get, labels))
+    counts = counted(labels)
+    marks = marks_among(
+        name,
+        counts,
+        known=listed,
+        has_gaps=sum(counts.values()) < num_rows,
+        is_vouched=labeled is not None,
+    )
+    found = [label for label in counts if label not in marks]
+    _refuse_quantity(name, {x: counts[x] for x in found if x not in listed})
+    return found, positions(labels, codes, found)
+
+
+def positions(
+    found: Iterable[Label], codes: np.ndarray, classes: Iterable[Label]
+) -> np.ndarray:
+    """From positions among `found` to those among `classes`; -1 where there is none."""
     position = {label: i for i, label in enumerate(classes)}
-    return classes, np.array([*(position.get(label, -1) for label in found), -1])[codes]
+    return np.array([*(position.get(label, -1) for label in found), -1])[codes]
 
 
-def _as_meant(label: Label) -> Label:
-    """One value for all the ways in which a label can be typed."""
-    if not isinstance(label, str):
-        return label
-    text = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-    return decimal.Decimal(text) if re.fullmatch(r"[+-]?\d+(\.\d*)?", text) else text
-
-
-def _doubts(classes: Classes, known: Classes, marker: Label, count: int) -> list[str]:
-    """What looks like a slip among the classes of `count` rows, with the remedy."""
-    spellings: dict[Label, list[Label]] = {}
-    for label in dict.fromkeys([*known, *classes]):
-        spellings.setdefault(_as_meant(label), []).append(label)
-    new = set(classes) - set(known)
-    doubts: list[str] = []
-    if alike := [each for each in spellings.values() if each[1:] and new & {*each}]:
-        doubts.append(
-            f"labels that differ only in how they are typed, and count as different "
-            f"classes: {', '.join(map(str, alike)):.400}. Spell each class one way"
+def _without_given(
+    labels: list[Label], unlabeled: Marks, known: set[Label]
+) -> list[Label]:
+    """`None` for the user's marks, in any spelling: in a file, -1 has become "-1.0"."""
+    given = unlabeled if isinstance(unlabeled, list | tuple | set) else [unlabeled]
+    if np.ndim(unlabeled) and given is not unlabeled:
+        raise TypeError(
+            f"unlabeled must be a label, such as -1, or a list; got {unlabeled!r:.60}."
         )
-    marks = MISSING_AS_TYPED | {_as_meant(marker)}
-    if "+" in classes:
-        marks -= {"-"}
-    if marked := [c for c in classes if c in new and _as_meant(c) in marks]:
-        doubts.append(
-            Message(
-                f"{marked}, which may mean 'no label' but count as classes. Leave "
-                "those labels out or pass ",
-                Argument("unlabeled", ...),
-                ", or list the true classes in ",
-                Argument("classes", ...),
-            )
-        )
-    numbers = [label for label in new if isinstance(label, int | float)]
-    if sum(label % 1 != 0 for label in numbers) > _MOST_FRACTIONS or len(numbers) > max(
-        _MOST_LONE_NUMBERS, 0.9 * count
-    ):
-        doubts.append(
-            f"{len(numbers):,} different numbers, from {min(numbers)} to "
-            f"{max(numbers)}, each of which counts as a class. If they are a quantity, "
-            "cut them into a few ranges"
-        )
-    return doubts
+    if not (given := [mark for mark in plain_list(given) if not is_missing(mark)]):
+        return labels
+    texts = {folded(str(mark)).removesuffix(".0") for mark in given}
+
+    def is_mark(label: Label) -> bool:
+        is_alike = label not in known and folded(str(label)).removesuffix(".0") in texts
+        return is_alike or label in given
+
+    return [None if is_mark(label) else label for label in labels]
 
 
-def _refuse_ambiguous(name: str, found: list[Label]) -> None:
-    if set(found) in ({-1, 1}, {"-1", "1"}, {"-1", "+1"}):
+def _refuse_quantity(name: str, counts: Mapping[Label, int]) -> None:
+    """Prices or scores, each of which would be a class. Codes repeat, or count up."""
+    if len(counts) <= _MOST_FRACTIONS:
         return
-    for marker in (-1, *_MISSING_AS_TEXT):
-        if marker in found:
-            raise ValueError(
-                f"{name} holds {marker!r}, which may be a class or mean 'no label'. "
-                f"Pass unlabeled={marker!r} if it marks unlabeled rows, or "
-                "build the Data with labeled=<boolean mask> if it is a class."
+    numbers = [float(str(x)) for x in counts if _is_number(x)]
+    if len(numbers) < len(counts):
+        return
+    rows, fractions = sum(counts.values()), sum(x % 1 != 0 for x in numbers)
+    if fractions > _MOST_FRACTIONS:
+        are_stored = not any(isinstance(label, str) for label in counts)
+        is_quantity = are_stored or 2 * len(numbers) > rows
+    else:
+        counts_up = max(numbers) - min(numbers) < 2 * len(numbers)
+        is_quantity = (
+            len(numbers) > max(_MOST_LONE_NUMBERS, 0.9 * rows) and not counts_up
+        )
+    if is_quantity:
+        raise ValueError(
+            Message(
+                f"{name} holds {len(numbers):,} different numbers, from "
+                f"{min(numbers):g} to {max(numbers):g}. If they are a quantity, cut "
+                "them into a few ranges. If each is a class, list them in ",
+                Argument("classes", ...),
+                ".",
             )
+        )
+
+
+def _is_number(label: Label) -> bool:
+    return type(label) in (int, float) or bool(_NUMBER.fullmatch(str(label)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ssljax._base import checks, frames
 from ssljax._base.messages import Argument, Message
-from ssljax._base.types import ArrayLike, Column, Label
+from ssljax._base.types import ArrayLike, Column, Label, Marks
 from ssljax._base.values import as_list
 from ssljax._linalg.matrix import Features, as_matrix
 from ssljax.core.encoders import find_columns
@@ -75,7 +75,7 @@ def from_domains(
     reading: Reading,
     *,
     labeled: ArrayLike | None,
-    unlabeled: Label,
+    unlabeled: Marks,
     weight: ArrayLike | None,
 ) -> Rows:
     """One encoder is fitted to the rows of both domains."""

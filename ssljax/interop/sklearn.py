@@ -298,7 +298,7 @@ def _read_labels(
     vector = column_or_1d(array, warn=True)
     every_row = np.ones(num_rows, bool) if unlabeled is None else None
     _, codes = labels.encode(
-        "y", vector, num_rows, labeled=every_row, unlabeled=unlabeled, warn=False
+        "y", vector, num_rows, labeled=every_row, unlabeled=unlabeled
     )
     if (codes < 0).all():
         raise ValueError(

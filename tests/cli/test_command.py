@@ -17,7 +17,7 @@ import pytest
 
 import ssljax
 from ssljax.cli import files, source, table
-from ssljax.cli.arguments import parse
+from ssljax.cli.arguments import in_flags, parse
 from ssljax.cli.main import main
 
 TOPICS = {
@@ -282,7 +282,13 @@ def test_a_file_of_one_column_may_hold_other_delimiters():
     [
         ([0.0, 1.0, -1.0, 1], ["--unlabeled", "-1"], (0, 1)),
         (["a", "b", "N/A", "b"], ["--unlabeled", "n/a"], ("a", "b")),
-        ([["a"], ["b"], [], ["b"]], [], ('["a"]', '["b"]')),
+        ([["a"], ["b"], [], ["b"]], [], ("a", "b")),
+        ([1, 2, "#REF!", 2], [], (1, 2)),
+        (
+            ["a", "B", "skip", "b"],
+            ["--unlabeled=skip", "--unlabeled=later"],
+            ("a", "b"),
+        ),
     ],
 )
 def test_labels_as_other_programs_write_them(labels, flags, classes):
@@ -293,10 +299,18 @@ def test_labels_as_other_programs_write_them(labels, flags, classes):
     assert data.labeled.tolist() == [True, True, False, True]
 
 
-def test_minus_one_as_a_class_draws_a_note_however_it_is_written():
+def test_minus_one_is_refused_however_it_is_written():
     write("in.csv", [HEADER[1:], *zip(TEXTS, [0.0, 1.0, -1.0], strict=False)])
-    with pytest.warns(UserWarning, match="--unlabeled -1"):
+    with pytest.raises(ValueError, match="may be a class") as refusal:
         data_of("in.csv")
+    assert "--unlabeled -1.0 if" in in_flags(refusal.value.args[0])
+
+
+def test_bare_numbers_as_labels_keep_their_spelling():
+    codes = "3.1", "3.10", "3.2"
+    lines = [f'{{"text": "{TEXTS[r]}", "topic": {y}}}' for r, y in enumerate(codes)]
+    Path("in.jsonl").write_text("\n".join(lines))
+    assert data_of("in.jsonl").classes == codes
 
 
 def test_a_refusal_gives_the_flag_as_a_shell_takes_it(capsys):
