@@ -120,7 +120,7 @@ def _is_class(
     """Whether it is written like the others, and about as common as a class is."""
     text, texts = _as_text(label), set(map(_as_text, others))
     if text == "-1":  # Only on a scale that is symmetric about 0.
-        if texts in ({"1"}, {"+1"}) or "-2" in texts:
+        if texts in ({"1"}, {"+1"}) or {"-2", "2"} <= texts:
             return True
         return has_gaps and texts in ({"0", "1"}, {"0", "+1"})
     if not others or _case(label) not in map(_case, others):
