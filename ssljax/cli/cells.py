@@ -64,9 +64,14 @@ def is_empty(row: Row) -> bool:
     )
 
 
+def is_data(row: Row) -> bool:
+    """Whether the row is learned from and gets a prediction."""
+    return not is_empty(row)
+
+
 def filled_columns(rows: Iterable[Row], positions: Iterable[int]) -> list[list[object]]:
     """Some columns, of the rows that hold anything, without the guards."""
-    filled = [row for row in rows if not is_empty(row)]
+    filled = [row for row in rows if is_data(row)]
     return [[_unguarded(row[at]) for row in filled] for at in positions]
 
 
@@ -76,7 +81,7 @@ def spread(rows: Iterable[Row], column: Iterable[object]) -> list[object]:
     It takes from an iterator only the cells that it needs.
     """
     cells = iter(column)
-    return [None if is_empty(row) else next(cells) for row in rows]
+    return [next(cells) if is_data(row) else None for row in rows]
 
 
 def _unguarded(cell: object) -> object:

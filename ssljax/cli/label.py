@@ -45,7 +45,7 @@ def label(options: Options) -> list[str]:
     proba = predict_in_batches(fit.model.replace(input_encoder=None), to_host(data.x))
     with predictions.writing(options, source, data.classes) as output:
         for batch in batches:
-            count = sum(not cells.is_empty(row) for row in batch)
+            count = sum(cells.is_data(row) for row in batch)
             output.write(batch, proba[:count])
             proba = proba[count:]
     if options.plot:
@@ -83,7 +83,7 @@ def _account(source: Source, data: Data, fit: AutoFit) -> list[str]:
 
 def _doubts(fit: AutoFit, rows: list[Row]) -> list[str]:
     """The labels that seem wrong, each with its row's number and longest text."""
-    numbers = [number for number, row in enumerate(rows) if not cells.is_empty(row)]
+    numbers = [number for number, row in enumerate(rows) if cells.is_data(row)]
     proba, given = np.asarray(fit.out_of_fold), np.asarray(fit.targets).argmax(1)
     classes, lines = fit.model.classes, []
     for row in doubtful_labels(fit):

@@ -66,7 +66,7 @@ def read_data(
 def labels_of(rows: list[Row], source: Source, options: Options) -> Sequence[Label]:
     """Those of the rows that hold anything; all `None` if the column is missing."""
     if not source.has(options.label):
-        return [None for row in rows if not cells.is_empty(row)]
+        return [None for row in rows if cells.is_data(row)]
     (column,) = cells.filled_columns(rows, [source.position(options.label)])
     return _labels(column, options)
 
