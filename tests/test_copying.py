@@ -35,7 +35,7 @@ def uniform(params, *rest, **mode):
 
 def defaults():
     given = {"base": ssljax.NaiveBayes(), "init": init, "apply": apply, "augment": None}
-    for kind in [*vars(ssljax).values(), *vars(shift).values()]:
+    for kind in [getattr(m, name) for m in (ssljax, shift) for name in m.__all__]:
         is_settings = inspect.isclass(kind) and issubclass(kind, Settings)
         if not is_settings or inspect.isabstract(kind):
             continue

@@ -21,6 +21,8 @@ from ssljax.neural.training import NetworkLearner, Outcome
 class Alignment(NetworkLearner):
     """The second batch is of target rows, and the loss compares the two's features."""
 
+    _ALIGNS_FEATURES = True
+
     _: dataclasses.KW_ONLY
     augment: Augment | None = augmentation(None)
 

@@ -1,7 +1,7 @@
 """FixMatch: confident predictions become labels for augmented rows."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -16,7 +16,7 @@ from ssljax.estimate.proportions import proportion_requirements, resolve_proport
 from ssljax.neural.augment import Augment, augmentation, augmented
 from ssljax.neural.batches import Batch, joined
 from ssljax.neural.network import GradientModel
-from ssljax.neural.training import NetworkLearner, Outcome
+from ssljax.neural.training import NetworkFit, NetworkLearner, Outcome
 from ssljax.objectives import align_distribution, is_confident, pseudo_label_loss
 
 _MEMORY = 0.99  # What a running mean keeps of itself in each update.
@@ -53,6 +53,9 @@ class FixMatch(NetworkLearner):
         ramp: The part of the updates over which that weight rises from 0.
         average_decay: The model is a running average of the network, which keeps this
             part of itself in each update, or less early on. 0 gives the last network.
+        min_minority_share: A fit has collapsed, and fails, if less than this part of
+            the unlabeled rows is predicted outside the commonest class. By default, a
+            tenth of that part in `class_proportions`, or else in the labels.
         progress: Show a progress bar. By default a long fit shows one in a terminal or
             a notebook.
 
@@ -74,6 +77,17 @@ class FixMatch(NetworkLearner):
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from super().requirements(data)
         yield from proportion_requirements(self.class_proportions, data)
+
+    def _outcome_requirements(
+        self, fit: NetworkFit[GradientModel], data: Rows
+    ) -> Iterator[Requirement]:
+        yield Requirement(
+            fit.history["passing"].any() | ~self._uses_unlabeled(data),
+            "FixMatch learned nothing from the unlabeled rows, since none ever reached "
+            "the threshold. Pass adaptive=True or a lower threshold, or raise updates "
+            "or the learning rate.",
+        )
+        yield from super()._outcome_requirements(fit, data)
 
     def _first_memory(
         self, network: GradientModel, data: Rows, key: jax.Array

@@ -24,8 +24,7 @@ from ssljax._runtime.convolutions import with_fast_convolutions
 from ssljax.core.abilities import Abilities
 from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.fit import Fit, Status
-from ssljax.core.fitting import prepare
-from ssljax.core.learner import Learner, supervised_fit
+from ssljax.core.learner import Learner
 from ssljax.core.loop import Step, iterate
 from ssljax.core.minimize import (
     Optimizer,
@@ -39,17 +38,21 @@ from ssljax.core.minimize import (
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
 from ssljax.neural import modules
-from ssljax.neural.network import (
-    GradientModel,
-    batch_reader,
-    blank_row,
-    rows_are_independent,
+from ssljax.neural.network import GradientModel, batch_reader, blank_row
+from ssljax.neural.outcome import (
+    invalid_unless,
+    raise_if_invalid,
+    tells_rows_apart,
+    warms_up_in_time,
+    with_predictions,
 )
+from ssljax.neural.probe import probe
 from ssljax.objectives.bregman import Psi, psi_cross_entropy, xlogx
 from ssljax.objectives.weighted import weighted_log_loss
 
 S = TypeVar("S")
 _Descent = tuple[GradientModel, optax.OptState]
+_NO_LOSS = 1e-4  # As a part of the loss of a uniform guess.
 
 
 @pytree
@@ -67,9 +70,10 @@ class Gradient(Learner[GradientModel]):
     A fit ends as `NONFINITE` if its loss overflows, or ends at over twice both the
     starting loss and that of a uniform guess.
 
-    For a module of Flax or Equinox, use `from_module`. A prediction must not depend on
-    the rest of its batch, and `fit` refuses a network whose does. A plain function that
-    takes only the whole matrix, as over a graph of its rows, is given just that.
+    For a module of Flax or Equinox, use `from_module`. `fit` refuses a network that
+    returns probabilities, whose prediction depends on the rest of its batch, or that
+    learns nothing. A plain function that takes only the whole matrix, as over a graph
+    of its rows, is given just that.
 
     Attributes:
         init: `init(key, x)` returns the parameters; `x` is a batch of one dense row of
@@ -171,17 +175,36 @@ class Gradient(Learner[GradientModel]):
     def _is_log_loss(self) -> bool:
         return getattr(self.psi, "func", None) is xlogx.func
 
+    def fit(self, data: Rows, *, key: jax.Array | None = None) -> Fit[GradientModel]:
+        """As `Learner.fit`.
+
+        Raises:
+            TrainingError: If the network learned nothing. Under tracing the fit ends
+                as `INVALID_INPUT` instead.
+        """
+        return raise_if_invalid(super().fit(data, key=key))
+
     def requirements(self, data: Rows) -> Iterable[Requirement]:
-        if self._takes_any_batch(data):
-            yield _independence(self, data)
+        yield from probe(self._untrained(data, jax.random.key(0)), data)
+        count = (data.labeled & (data.weight > 0)).sum()
+        batches = 1 if self.batch_size is None else -(-count // self.batch_size)
+        yield from warms_up_in_time(self.learning_rate, self.max_steps * batches)
 
     def train(self, data: Rows, key: jax.Array) -> Fit[GradientModel]:
-        return self._descend(data, key, self._untrained(data, key))
+        start = self._untrained(data, key)
+        loop = self._descend(data, key, start)
+        fit, logits = with_predictions(loop, loop.model, data)
+        first_loss = fit.history["objective"][0]
+        has_moved = self._has_moved(start.params, fit.model.params, first_loss, data)
+        # A line search need not move from a start that is already the optimum.
+        has_moved |= (fit.status == Status.CONVERGED) & (fit.num_steps > 0)
+        return invalid_unless(has_moved & tells_rows_apart(logits, data), fit)
 
     def retrain(
         self, data: Rows, key: jax.Array, previous: Model
     ) -> Fit[GradientModel]:
-        return self._descend(data, key, self._resumed(data, key, previous))
+        loop = self._descend(data, key, self._resumed(data, key, previous))
+        return with_predictions(loop, loop.model, data)[0]
 
     def _resumed(self, data: Rows, key: jax.Array, previous: Model) -> GradientModel:
         if isinstance(previous, GradientModel):
@@ -221,8 +244,6 @@ class Gradient(Learner[GradientModel]):
         is_sparse = any(map(matrix.is_sparse, matrix.views(data.x)))
         if is_sparse and (self.differentiable or checks.is_traced(self)):
             return self
-        if self.batch_size is None and not self._takes_any_batch(data):
-            return self
         is_labeled = np.asarray(data.targets).any(-1) & (np.asarray(data.weight) > 0)
         room = max(int(is_labeled.sum()), 1)
         if not self.stateful or self.batch_size is not None:
@@ -231,18 +252,6 @@ class Gradient(Learner[GradientModel]):
         sized = copy.copy(self)
         object.__setattr__(sized, "_room", room)
         return sized
-
-    def _takes_any_batch(self, data: Rows) -> bool:
-        """A plain function of a matrix does not if it holds a graph of all the rows."""
-        if self.stateful or keeps_shapes(data.encoder):
-            return True
-        lane = jax.tree.map(lambda a: a[0], self) if np.ndim(self.tol) else self
-        try:
-            with data.on_mesh():
-                jax.eval_shape(_independence, lane, data)
-        except Exception:  # The fit raises any fault that all the rows meet too.
-            return False
-        return True
 
     def _descend(
         self, data: Rows, key: jax.Array, network: GradientModel
@@ -257,21 +266,32 @@ class Gradient(Learner[GradientModel]):
         fit = with_fast_convolutions(descend)
         objective = fit.history["objective"]
         failed = self._has_diverged(objective[0], objective[-1], data)
-        fit = fit.replace(status=jnp.where(failed, Status.NONFINITE, fit.status))
-        return supervised_fit(fit.model, data, fit)
+        return fit.replace(status=jnp.where(failed, Status.NONFINITE, fit.status))
 
     def _has_diverged(self, first: jax.Array, last: jax.Array, data: Rows) -> jax.Array:
+        return has_diverged(last, jnp.maximum(first, self._loss_of_a_guess(data)))
+
+    def _loss_of_a_guess(self, data: Rows) -> jax.Array:
         weight = jnp.where(data.labeled, data.weight, 0)
-        guess = self._total(
-            jnp.zeros_like(data.targets), data.targets, weight / weight.sum()
-        )
-        return has_diverged(last, jnp.maximum(first, guess))
+        logits = jnp.zeros_like(data.targets)
+        return self._total(logits, data.targets, weight / weight.sum())
+
+    def _has_moved(
+        self, start: PyTree, end: PyTree, first_loss: jax.Array, data: Rows
+    ) -> jax.Array:
+        """Whether training changed a parameter, or had no loss left to lower."""
+        changes = jax.tree.map(lambda a, b: (a != b).any(), start, end)
+        is_fitted = abs(first_loss) < _NO_LOSS * abs(self._loss_of_a_guess(data))
+        return jnp.stack(jax.tree.leaves(changes)).any() | is_fitted
 
     def _all_at_once(
         self, data: Rows, share: jax.Array, network: GradientModel
     ) -> Fit[GradientModel]:
         x, targets = data.x, data.targets
-        if self._room and (self._room < data.num_rows or not matrix.is_sparse(x)):
+        is_quicker = self._room and (
+            self._room < data.num_rows or not matrix.is_sparse(x)
+        )
+        if is_quicker and network.takes_any_batch(data):
             counts = share > 0
             (rows,) = jnp.nonzero(counts, size=self._room, fill_value=counts.argmax())
             x, targets = batch_reader(data)(rows), targets[rows]
@@ -387,8 +407,3 @@ class Gradient(Learner[GradientModel]):
                 "applies the row weights."
             )
         return weight @ losses
-
-
-def _independence(learner: Gradient, data: Rows) -> Requirement:
-    data = prepare(learner, data)
-    return rows_are_independent(learner._untrained(data, jax.random.key(0)), data)

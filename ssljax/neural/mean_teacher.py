@@ -1,19 +1,25 @@
 """Mean Teacher: agree with a running average of the network."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
 
 from ssljax._base import settings
+from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._base.types import PyTree
+from ssljax.core.rows import Rows
 from ssljax.neural.augment import Augment, augmentation, augmented
 from ssljax.neural.batches import Batch, joined
-from ssljax.neural.network import GradientModel
+from ssljax.neural.network import GradientModel, row_reader
+from ssljax.neural.probe import is_random_in_training, spread_rows
 from ssljax.neural.training import NetworkLearner, Outcome
 from ssljax.objectives import consistency_loss
+
+_TRIED_ROWS = 256
 
 
 @pytree
@@ -38,6 +44,25 @@ class MeanTeacher(NetworkLearner):
     _: dataclasses.KW_ONLY
     weak: Augment | None = augmentation(None)
     unlabeled_weight: Real = settings.real(3.0, at_least=0)
+
+    def requirements(self, data: Rows) -> Iterable[Requirement]:
+        yield from super().requirements(data)
+        take, keys = row_reader(data.x, dense=True), jax.random.split(jax.random.key(0))
+        rows = take(spread_rows(data.weight, _TRIED_ROWS))
+        differences = jax.tree.map(
+            lambda strong, weak: (strong != weak).any(),
+            augmented(self.augment, keys[0], rows),
+            augmented(self.weak, keys[1], rows),
+        )
+        network = self.base._untrained(data, keys[0])
+        yield Requirement(
+            jnp.stack(jax.tree.leaves(differences)).any()
+            | is_random_in_training(network, take(spread_rows(data.weight)))
+            | ~self._uses_unlabeled(data),
+            "MeanTeacher would learn nothing from the unlabeled rows: augment gives "
+            "the student the teacher's own rows, and the network has no dropout. Pass "
+            "an augment that changes them, such as ssljax.neural.Noise(0.1).",
+        )
 
     def _evaluate(
         self,

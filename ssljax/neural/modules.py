@@ -123,6 +123,13 @@ def adapt(module: Module, variables: PyTree = None) -> Adapted:
     return Adapted(_Init(module), found[0][0], None)
 
 
+def with_keys_by_place(apply: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """An `apply` whose dropout, if it is left on, differs between a batch's rows."""
+    if isinstance(apply, _Equinox):
+        return dataclasses.replace(apply, shares_key=False)
+    return apply
+
+
 @dataclasses.dataclass(frozen=True)
 class _Init:
     source: "_Linen | Callable[[jax.Array], Module]"
@@ -317,6 +324,7 @@ class _Equinox(Apply):
     state: _Slots
     axis_name: Hashable
     is_stateful: bool
+    shares_key: bool = True
 
     @classmethod
     def split(cls, module: Module, state: PyTree) -> tuple[Apply, Start]:
@@ -368,14 +376,12 @@ class _Equinox(Apply):
             return result, _updated(state, self.state.fill(state) | {"layers": layers})
 
         # Many modules use their key in either mode. To predict, all rows share one.
-        keys = (
-            jax.random.key(0)
-            if key is None
-            else jax.random.split(key, matrix.num_rows(x))
-        )
-        axes = 0, 0 if training else None
+        keys = jax.random.key(0) if key is None else key
+        axes = 0, None if self.shares_key and not training else 0
+        if axes[1] is not None:
+            keys = jax.random.split(keys, matrix.num_rows(x))
         return jax.vmap(one_row, axes, (0, None), axis_name=self.axis_name)(x, keys)
 
     def _architecture(self) -> Hashable:
         leaves, tree = jax.tree.flatten(self.rest)
-        return tree, tuple(leaves), self.params, self.state
+        return tree, tuple(leaves), self.params, self.state, self.shares_key

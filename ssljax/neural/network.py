@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssljax._base import checks
-from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree, static
 from ssljax._base.types import PyTree
 from ssljax._linalg import matrix, sharding
@@ -21,16 +20,6 @@ from ssljax.core.rows import Rows
 
 CHUNK = 256
 """How many rows a network predicts at a time."""
-
-# For each place in the probe. A row that has moved may be rounded otherwise, in
-# bfloat16.
-_TOLERANCES = 1e-3, 0.02, 0.02, 0.02
-_DEPENDS_ON_BATCH = (
-    "The network's prediction for a row depends on the other rows of its batch, or on "
-    "its place among them, as with batch normalization or dropout that is never "
-    "switched off. Use Gradient.from_module or stateful=True, and unless training, "
-    "read running statistics and drop nothing."
-)
 
 
 class Output(NamedTuple):
@@ -82,6 +71,17 @@ class GradientModel(Model):
     def _may_need_all_rows(self) -> bool:
         """A plain function of a matrix may hold a graph of all the rows."""
         return not self.stateful and not keeps_shapes(self.input_encoder)
+
+    def takes_any_batch(self, data: Rows) -> bool:
+        """Whether it can be called on only some of the rows."""
+        if not self._may_need_all_rows:
+            return True
+        rows = np.zeros(8 if data.num_rows == 4 else 4, np.int32)
+        try:
+            jax.eval_shape(lambda: self.run(row_reader(data.x)(rows)))
+        except Exception:  # The fit raises any fault that all the rows meet too.
+            return False
+        return True
 
     @property
     def module(self) -> PyTree:
@@ -154,24 +154,3 @@ def blank_row(x: Features) -> Features:
         x,
         is_leaf=matrix.is_sparse,
     )
-
-
-def rows_are_independent(network: GradientModel, data: Rows) -> Requirement:
-    """A row must be predicted alike among other rows and among its own copies."""
-
-    def arbitrary(leaf: jax.Array) -> jax.Array:  # A start of zeros would hide it.
-        values = jnp.sin(jnp.arange(1, leaf.size + 1, dtype=jnp.float32) ** 1.5)
-        scale = (leaf.size / max(leaf.shape, default=1)) ** -0.5
-        return (scale * values).reshape(leaf.shape).astype(leaf.dtype)
-
-    network = network.replace(params=jax.tree.map(arbitrary, network.params))
-    take, seen = row_reader(data.x), jnp.cumsum(data.weight > 0)
-    ranks = jnp.arange(len(_TOLERANCES)) * seen[-1] // len(_TOLERANCES)
-    rows = (seen > ranks[:, None]).argmax(1)
-    among, copies = jax.lax.map(
-        lambda rows: network.run(take(rows)).logits,
-        jnp.stack([rows, jnp.full_like(rows, rows[0])]),
-    )
-    size, gaps = abs(among[0]).max(), abs(copies - among[0]).max(1)
-    is_alike = (gaps <= size * jnp.array(_TOLERANCES, size.dtype)).all()
-    return Requirement(is_alike | ~jnp.isfinite(size), _DEPENDS_ON_BATCH)

@@ -34,12 +34,12 @@ class Stages(NamedTuple, Generic[L, S, M]):
     Attributes:
         begin: Maps the learner, the data and the key to the loop before any update.
         advance: Takes the same and a loop, and runs it up to a given update.
-        end: Maps the learner, the data and a loop to the fit.
+        end: Maps the learner, the data, and the first and the last loop to the fit.
     """
 
     begin: Callable[[L, Rows, jax.Array], Fit[S]]
     advance: Callable[[L, Rows, jax.Array, Fit[S], Count], Fit[S]]
-    end: Callable[[L, Rows, Fit[S]], Fit[M]]
+    end: Callable[[L, Rows, Fit[S], Fit[S]], Fit[M]]
 
 
 def run_in_stretches(
@@ -64,9 +64,11 @@ def run_in_stretches(
             "data spans processes, and a checkpoint is one process's file."
         )
     learner = as_working_type(learner.replace(progress=False))
-    file = None if path is None else Checkpoint(path, (learner, data, key))
-    loop = _begin(learner, data, key, stages=stages)
-    loop = saved = loop if file is None else file.read(loop)
+    # A run that was refused as collapsed can be accepted without being repeated.
+    run = as_working_type(learner.replace(min_minority_share=None)), data, key
+    file = None if path is None else Checkpoint(path, run)
+    first = _begin(learner, data, key, stages=stages)
+    loop = saved = first if file is None else file.read(first)
     done, saved_at = int(np.asarray(loop.num_steps)), time.monotonic()
     # Processes with their own clocks would pause at different updates.
     size = until if is_spread else _FIRST_STRETCH
@@ -89,7 +91,7 @@ def run_in_stretches(
         finally:
             if file is not None and loop is not saved:
                 file.write(loop)
-    return _end(learner, data, loop, valid, stages=stages)
+    return _end(learner, data, first, loop, valid, stages=stages)
 
 
 # It runs once, so it is compiled quickly.
@@ -117,8 +119,14 @@ def _advance(
 
 @compiled(work=None)
 def _end(
-    learner: L, data: Rows, loop: Fit[S], valid: Flag, *, stages: Stages[L, S, M]
+    learner: L,
+    data: Rows,
+    first: Fit[S],
+    loop: Fit[S],
+    valid: Flag,
+    *,
+    stages: Stages[L, S, M],
 ) -> Fit[M]:
     with full_precision():
         data = prepare(learner, data)
-        return with_status(stages.end(learner, data, loop), data, valid)
+        return with_status(stages.end(learner, data, first, loop), data, valid)

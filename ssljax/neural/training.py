@@ -3,13 +3,11 @@
 import abc
 import dataclasses
 import functools
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
 from ssljax._base import checks, settings
@@ -22,23 +20,31 @@ from ssljax._runtime import programs
 from ssljax._runtime.convolutions import with_fast_convolutions
 from ssljax.core import fitting
 from ssljax.core.abilities import Abilities
-from ssljax.core.fit import Fit, M, Status, has_failed
-from ssljax.core.learner import Learner, supervised_fit
+from ssljax.core.fit import Fit, M, Status
+from ssljax.core.learner import Learner
 from ssljax.core.loop import Step, before_any_step, iterate
 from ssljax.core.minimize import build_optimizer, take_step_with_aux
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows, target_rows
-from ssljax.estimate.proportions import labeled_proportions
+from ssljax.estimate.proportions import resolve_proportions
 from ssljax.neural.augment import Augment, augmentation, augmented
 from ssljax.neural.batches import Batch, Sampler, unlabeled_weight
 from ssljax.neural.gradient import Gradient
-from ssljax.neural.network import GradientModel, batch_reader, rows_are_independent
+from ssljax.neural.network import GradientModel, batch_reader
+from ssljax.neural.outcome import (
+    invalid_unless,
+    raise_if_invalid,
+    tells_rows_apart,
+    warms_up_in_time,
+    with_predictions,
+)
+from ssljax.neural.probe import probe
 from ssljax.neural.running import Stages, run_in_stretches
 
 _BATCH_SIZE = 32
 _LOSSES = "objective", "labeled_loss", "unlabeled_loss"
 # A collapse leaves the other classes under this part of their share of the labels.
-_COLLAPSE = 0.1
+_COLLAPSE, _CHANCE = 0.1, 1e-3
 
 
 @pytree
@@ -52,8 +58,8 @@ class NetworkFit(Fit[M]):
 
     Attributes:
         class_shares: The same shares for the final model and all unlabeled rows, `[K]`.
-        collapsed: Whether one class took so many of those rows that the others have
-            under a tenth of their share of the labels.
+        collapsed: Whether the other classes than the commonest have less of those rows
+            than the learner's `min_minority_share`.
     """
 
     class_shares: jax.Array
@@ -96,6 +102,7 @@ class NetworkLearner(Learner[GradientModel]):
     """
 
     _METRICS: ClassVar[tuple[str, ...]] = ()
+    _ALIGNS_FEATURES: ClassVar[bool] = False
 
     base: Gradient
     _: dataclasses.KW_ONLY
@@ -104,6 +111,7 @@ class NetworkLearner(Learner[GradientModel]):
     unlabeled_weight: Real = settings.real(1.0, at_least=0)
     ramp: Real = settings.real(0.2, at_least=0, at_most=1)
     average_decay: Real = settings.real(0.99, at_least=0, below=1)
+    min_minority_share: Real | None = settings.real(None, at_least=0, below=1)
     progress: bool | None = settings.choice(None, True, False)
 
     abilities = Abilities(uses_unlabeled=True, takes_arrays=True, can_shard=True)
@@ -136,8 +144,9 @@ class NetworkLearner(Learner[GradientModel]):
                 end, and on Ctrl-C.
             until: Pause after this update, and return the fit so far.
 
-        Warns:
-            RuntimeWarning: If the fit has `collapsed`; not under tracing.
+        Raises:
+            TrainingError: If the finished run learned nothing, used no unlabeled row,
+                or has `collapsed`. Under tracing it ends as `INVALID_INPUT` instead.
         """
         if not programs.is_eager(self, data, key):
             if checkpoint is not None or until is not None:
@@ -162,29 +171,23 @@ class NetworkLearner(Learner[GradientModel]):
             shown=self.progress,
         )
         fit = cast(NetworkFit[GradientModel], fitting.fit(self, data, key, run))
-        if np.asarray(fit.collapsed) and not has_failed(np.asarray(fit.status)):
-            shares = np.asarray(fit.class_shares)
-            warnings.warn(
-                f"{type(self).__name__} collapsed: it predicts "
-                f"{data.classes[shares.argmax()]!r} for {shares.max():.0%} of the "
-                "unlabeled rows. Lower unlabeled_weight or the learning rate, lengthen "
-                'ramp, or perturb less. See fit.history["class_shares"].',
-                RuntimeWarning,
-                stacklevel=2,
-            )
-        return fit
+        return raise_if_invalid(fit, self._outcome_requirements(fit, data))
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         network = self.base._untrained(data, jax.random.key(0))
-        yield rows_are_independent(network, data)
+        yield from probe(network, data, aligns_features=self._ALIGNS_FEATURES)
+        yield from warms_up_in_time(self.base.learning_rate, self.updates)
 
     def train(self, data: Rows, key: jax.Array) -> NetworkFit[GradientModel]:
-        return self._train_from(self.base._untrained(data, key), data, key)
+        first = self._begin_untrained(data, key)
+        return self._end(data, first, self._advance(data, key, first))
 
     def retrain(
         self, data: Rows, key: jax.Array, previous: Model
     ) -> NetworkFit[GradientModel]:
-        return self._train_from(self.base._resumed(data, key, previous), data, key)
+        # The rows that a wrapper has left unlabeled may well be unsure, or all alike.
+        first = self._begin(data, key, self.base._resumed(data, key, previous))
+        return self._result(data, self._advance(data, key, first))[0]
 
     def baseline(self) -> Learner:
         """The same updates, and the same augmentation, on the labeled rows alone."""
@@ -217,13 +220,6 @@ class NetworkLearner(Learner[GradientModel]):
 
     def _second_batch_weight(self, data: Rows) -> jax.Array:
         return unlabeled_weight(data)
-
-    def _train_from(
-        self, network: GradientModel, data: Rows, key: jax.Array
-    ) -> NetworkFit[GradientModel]:
-        return self._end(
-            data, self._advance(data, key, self._begin(data, key, network))
-        )
 
     def _begin_untrained(self, data: Rows, key: jax.Array) -> Fit[_Carried]:
         return self._begin(data, key, self.base._untrained(data, key))
@@ -309,22 +305,62 @@ class NetworkLearner(Learner[GradientModel]):
         average = jax.tree.map(averaged, average, network)
         return Step(_Carried(network, average, solver_state, outcome.memory), metrics)
 
-    def _end(self, data: Rows, loop: Fit[_Carried]) -> NetworkFit[GradientModel]:
+    def _result(
+        self, data: Rows, loop: Fit[_Carried]
+    ) -> tuple[NetworkFit[GradientModel], jax.Array]:
+        """The fit, and its model's logits for all rows."""
         history = jax.tree.map(lambda past: past.at[0].set(past[1]), loop.history)
         losses, numbers = history["labeled_loss"], jnp.arange(self.updates + 1)
         is_late = (numbers >= 0.9 * loop.num_steps) & (numbers <= loop.num_steps)
         failed = self.base._has_diverged(losses[0], losses.mean(where=is_late), data)
         status = jnp.where(failed, Status.NONFINITE, loop.status)
-        fit = supervised_fit(
-            loop.model.average, data, loop.replace(history=history, status=status)
+        plain, logits = with_predictions(
+            loop.replace(history=history, status=status), loop.model.average, data
+        )
+        weight = unlabeled_weight(data)
+        shares = weight @ _hard(plain.targets) / weight.sum()
+        collapsed = self._has_collapsed(shares, data)
+        return NetworkFit(
+            **vars(plain), class_shares=shares, collapsed=collapsed
+        ), logits
+
+    def _end(
+        self, data: Rows, first: Fit[_Carried], loop: Fit[_Carried]
+    ) -> NetworkFit[GradientModel]:
+        fit, logits = self._result(data, loop)
+        params = first.model.network.params, loop.model.network.params
+        is_sound = self.base._has_moved(*params, fit.history["labeled_loss"][0], data)
+        is_sound &= tells_rows_apart(logits, data)
+        for requirement in self._outcome_requirements(fit, data):
+            is_sound &= requirement.met
+        return invalid_unless(is_sound | (loop.num_steps < self.updates), fit)
+
+    def _has_collapsed(self, shares: jax.Array, data: Rows) -> jax.Array:
+        minority = 1 - shares.max()
+        if self.min_minority_share is not None:
+            return (minority < self.min_minority_share) & (self.min_minority_share > 0)
+        given = getattr(self, "class_proportions", None)
+        usual = resolve_proportions("labeled" if given is None else given, data)
+        assert usual is not None
+        majority, count = usual[shares.argmax()], (unlabeled_weight(data) > 0).sum()
+        # A handful of rows may be of one class by chance.
+        return (minority < _COLLAPSE * (1 - majority)) & (majority**count < _CHANCE)
+
+    def _outcome_requirements(
+        self, fit: NetworkFit[GradientModel], data: Rows
+    ) -> Iterator[Requirement]:
+        """What must hold of a finished run, if it was to learn from unlabeled rows."""
+        yield Requirement(
+            ~(fit.collapsed & self._uses_unlabeled(data)),
+            f"{type(self).__name__} collapsed: it gives nearly all unlabeled rows one "
+            "class. Lower unlabeled_weight or the learning rate, lengthen ramp, or "
+            "perturb less. If the other classes are that rare, pass "
+            "min_minority_share=0.",
         )
 
-        weight = unlabeled_weight(data)
-        shares = weight @ _hard(fit.targets) / weight.sum()
-        rest, wanted = 1 - shares.max(), 1 - labeled_proportions(data)[shares.argmax()]
-        return NetworkFit(
-            **vars(fit), class_shares=shares, collapsed=rest < _COLLAPSE * wanted
-        )
+    def _uses_unlabeled(self, data: Rows) -> jax.Array:
+        has_rows = (~data.labeled & (data.weight > 0)).any()
+        return has_rows & (self.unlabeled_weight > 0) & self.abilities.uses_unlabeled
 
 
 @pytree

@@ -6,6 +6,7 @@ import pytest
 import scipy.special
 
 from ssljax import Data, Gradient, Status, objectives
+from ssljax.neural import TrainingError
 from ssljax.testing import check_learner
 
 random = np.random.default_rng(0)
@@ -109,6 +110,26 @@ def test_divergence_fails_the_fit_with_or_without_overflow(learning_rate, batch_
     assert fit.status == Status.NONFINITE
     with pytest.raises(ValueError, match="smaller steps"):
         fit.model.predict(X)
+
+
+@pytest.mark.parametrize(
+    ("learner", "data"),
+    [
+        (sgd(1e-20), DATA),
+        (sgd(1e-20, batch_size=100), DATA),
+        (sgd(0.5, max_steps=0), DATA),
+        (sgd(0.5), DATA.replace(x=0 * X)),  # As with dead units.
+    ],
+)
+def test_a_fit_that_learns_nothing_is_refused(learner, data):
+    with pytest.raises(TrainingError, match="learned nothing") as error:
+        learner.fit(data)
+    assert error.value.fit.model.predict_index(X).tolist() == [-1] * 20
+
+
+def test_a_warm_up_must_come_near_its_end():
+    with pytest.raises(ValueError, match="warms up for far longer"):
+        sgd(optax.linear_schedule(0, 0.5, 1000)).fit(DATA)
 
 
 def test_gradient_in_the_learning_rate():

@@ -13,7 +13,7 @@ from scipy.special import log_softmax, softmax
 
 import ssljax
 from ssljax import CORAL, DANN, VAT, Data, FixMatch, Gradient, MeanTeacher, Status
-from ssljax.neural import LabelsOnly, Noise, running
+from ssljax.neural import LabelsOnly, Noise, TrainingError, running
 from ssljax.neural.batches import Batch, Sampler
 from ssljax.neural.checkpoints import Checkpoint
 from ssljax.testing import CHECKS, check_learner
@@ -225,15 +225,41 @@ def test_rows_are_drawn_in_proportion_to_their_weights():
     )
 
 
-def test_a_collapse_is_reported_and_the_second_batch_holds_no_labeled_row():
+def test_a_collapse_is_refused_and_the_second_batch_holds_no_labeled_row(tmp_path):
     same = DATA.replace(x=np.where(np.arange(24)[:, None] < 8, X, 7))
-    with pytest.warns(
-        RuntimeWarning, match="FixMatch collapsed: it predicts . for 100%"
-    ):
-        fit = FIX_MATCH.replace(average_decay=0).fit(same)
-    assert fit.collapsed
+    learner, path = FIX_MATCH.replace(average_decay=0), tmp_path / "run.zip"
+    with pytest.raises(TrainingError, match="min_minority_share=0") as error:
+        learner.fit(same, checkpoint=path)
+    assert error.value.fit.collapsed
+    assert error.value.fit.status == Status.INVALID_INPUT
+    fit = learner.replace(min_minority_share=0).fit(same, checkpoint=path)
     assert fit.model.state["mean"].tolist() == [7, 7, 7]
+    assert not fit.collapsed
     assert not FIX_MATCH.fit(DATA).collapsed
+
+
+def test_a_threshold_that_no_row_reaches_is_refused_unless_none_is_to_be_used():
+    strict = FIX_MATCH.replace(threshold=1)
+    with pytest.raises(TrainingError, match="none ever reached the threshold"):
+        strict.fit(DATA)
+    labeled = DATA.replace(weight=DATA.weight * DATA.labeled)
+    for fit in (
+        strict.fit(DATA, until=11),
+        strict.replace(unlabeled_weight=0).fit(DATA),
+        strict.fit(labeled),
+    ):
+        assert fit.status == Status.MAX_STEPS
+
+
+def test_a_network_that_never_moves_is_refused():
+    still = FIX_MATCH.replace(base=BASE.replace(learning_rate=1e-20))
+    with pytest.raises(TrainingError, match="learned nothing: training left"):
+        still.fit(DATA)
+
+
+def test_mean_teacher_needs_something_to_disagree_on():
+    with pytest.raises(ValueError, match="gives the student the teacher's own rows"):
+        MeanTeacher(BASE, Noise(0.0), **LOOP).fit(DATA)
 
 
 def test_divergence_fails_the_fit():
@@ -350,6 +376,12 @@ def test_compare_measures_from_the_same_updates_and_augmentation():
         "supervised LabelsOnly",
     ] * 2
     assert min(row["accuracy"] for row in result.rows) > 0.7
+
+
+def test_a_run_on_nothing_fails_alone_in_a_sweep():
+    learners = ssljax.grid(FIX_MATCH, {"threshold": [1.0, 0.6]})
+    fits = ssljax.sweep(learners, DATA)
+    assert fits.status.tolist() == [Status.INVALID_INPUT, Status.MAX_STEPS]
 
 
 @pytest.mark.parametrize(

@@ -170,7 +170,9 @@ def test_what_linen_sows_is_not_carried_along():
 )
 def test_small_updates_reach_new_weights_of_half_precision(module):
     learner = Gradient.from_module(module, learning_rate=1e-3, max_steps=1)
-    fit = learner.fit(Data.from_labels(X.reshape(24, 4), Y))
+    fit = jax.jit(learner.train)(
+        Data.from_labels(X.reshape(24, 4), Y), jax.random.key(0)
+    )
     (weights,) = jax.tree.leaves(fit.model.params)
     np.testing.assert_allclose(abs(np.asarray(weights, float) - 1), 1e-3, rtol=0.01)
 
@@ -260,25 +262,11 @@ def centered(weights, x):
     return (x - x.mean(0)).reshape(len(x), 4) @ weights
 
 
-@pytest.mark.parametrize(
-    "apply",
-    [
-        centered,
-        lambda w, x: centered(w, x / x.std(0)),  # NaN on copies of one row.
-        lambda w, x: 50 + centered(w, x),
-        lambda w, x: (x.reshape(-1, 4) * jnp.eye(len(x), 4)) @ w,  # A fixed dropout.
-    ],
-)
-def test_a_prediction_that_depends_on_its_batch_is_refused(apply):
-    with pytest.raises(ValueError, match="depends on the other rows"):
-        Gradient(None, apply, start=0 * START).fit(DATA)
-
-
-def test_on_a_matrix_it_is_refused_too():
+def test_a_prediction_that_depends_on_its_batch_is_refused():
     stateful = Gradient(
         None, lambda w, s, x, **_: (centered(w, x), s), start=(START, {}), stateful=True
     )
-    plain = Gradient(None, centered, start=START)
+    plain = Gradient(None, centered, start=0 * START)
     for learner in stateful, plain, ssljax.EM(plain), ssljax.VAT(plain):
         with pytest.raises(ValueError, match="depends on the other rows"):
             learner.fit(Data.from_labels(X.reshape(24, 4), Y))

@@ -1,0 +1,83 @@
+"""Runs that teach a network nothing, and how they are refused."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
+from ssljax._base.settings import Rate
+from ssljax._base.types import Count
+from ssljax.core.fit import Fit, Status, has_failed
+from ssljax.core.rows import Rows
+from ssljax.neural.network import GradientModel
+
+F = TypeVar("F", bound=Fit[GradientModel])
+
+# Where a schedule is read, as multiples of the length of the run.
+_DURING, _AFTER = np.linspace(0, 1, 65), 2.0 ** np.arange(1, 11)
+
+_LEARNED_NOTHING = (
+    "The network learned nothing: training left its parameters as they were, or it "
+    "predicts the same for every row. Check that max_steps and the learning rate are "
+    "above 0, that the optimizer freezes only some parameters and makes an update "
+    "within the run, and that hidden layers start from random weights. If they do, "
+    "lower the learning rate."
+)
+
+
+class TrainingError(ValueError):
+    """A network's run ended without a usable model, for a reason that it names.
+
+    Attributes:
+        fit: The run, with its `history` and the status `INVALID_INPUT`.
+    """
+
+    fit: Fit[GradientModel]
+
+
+def warms_up_in_time(rate: Rate | None, updates: Count) -> Iterator[Requirement]:
+    """A schedule must get within a tenth of its later values during the run."""
+    if callable(rate):
+        steps = jnp.minimum(np.r_[_DURING, _AFTER] * updates, 2**30).astype(jnp.int32)
+        during, after = jnp.split(jax.vmap(rate)(steps), [len(_DURING)])
+        yield Requirement(
+            ~(during.max() < after.max() / 10),
+            "learning_rate warms up for far longer than the run lasts, so the network "
+            "would hardly be trained. Shorten the warm-up, or make more updates.",
+        )
+
+
+def with_predictions(
+    loop: Fit, model: GradientModel, data: Rows
+) -> tuple[Fit[GradientModel], jax.Array]:
+    """`supervised_fit`, and the logits of all rows."""
+    logits = model.logits(data.x)
+    targets = jnp.where(data.labeled[:, None], data.targets, jax.nn.softmax(logits))
+    return loop.with_model(model, targets), logits
+
+
+def tells_rows_apart(logits: jax.Array, data: Rows) -> jax.Array:
+    """Whether the predictions differ, which they do not once every unit is dead."""
+    odds, is_present = logits - logits[:, :1], data.weight[:, None] > 0
+    most = odds.max(0, where=is_present, initial=-jnp.inf)
+    return (most != odds.min(0, where=is_present, initial=jnp.inf)).any()
+
+
+def invalid_unless(is_sound: jax.Array, fit: F) -> F:
+    """Mark a fit that has not already failed in another way."""
+    is_kept = is_sound | has_failed(fit.status)
+    return fit.replace(status=jnp.where(is_kept, fit.status, Status.INVALID_INPUT))
+
+
+def raise_if_invalid(fit: F, requirements: Iterable[Requirement] = ()) -> F:
+    """Name the cause of a concrete `INVALID_INPUT`, which the checks before let by."""
+    if checks.is_traced(fit.status) or np.asarray(fit.status) != Status.INVALID_INPUT:
+        return fit
+    unmet = (each.message for each in requirements if not np.asarray(each.met))
+    error = TrainingError(next(unmet, _LEARNED_NOTHING))
+    error.fit = fit
+    raise error
