@@ -25,6 +25,7 @@ class Options:
     plot: str = ""
     population: str = ""
     prefix: str = ""
+    overwrite: bool = False
     label: str = ""
     unlabeled: Sequence[str] = ()
     classes: Sequence[str] | None = None
@@ -104,6 +105,9 @@ def _parser() -> _Parser:
     _add_reading(draw)
 
     _add_audit(command("audit", "say what can be trusted of a saved model"))
+    about = "replace outputs even if that loses what was typed into them"
+    for each in commands.choices.values():
+        each.add_argument("--overwrite", action="store_true", help=about)
     return root
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ssljax._base.types import Classes, Label
-from ssljax.cli import cells, files, outputs, plot, predictions
+from ssljax.cli import cells, files, plot, predictions
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
 from ssljax.cli.predict import Predictor
@@ -28,7 +28,6 @@ def audit(options: Options) -> list[str]:
     if options.out and not options.population:
         raise ValueError("--out gets the rows of --population. Pass that file too.")
     predictor = Predictor(options)
-    outputs.check_outputs(options)
     source = files.open_source(options.file, [*predictor.names, options.label], options)
     checked, keys = _read_checked(predictor, source, options)
     findings = functools.partial(

@@ -1,10 +1,8 @@
 """`ssljax suggest` and `ssljax draw`: choose rows for a person to label."""
 
-import dataclasses
+import difflib
 import itertools
 import textwrap
-import warnings
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -21,14 +19,13 @@ from ssljax.estimate.sampling import check_count, open_rows
 def suggest(options: Options) -> list[str]:
     """Write all rows, with those most worth a label numbered. Return the report."""
     labeling.check_limit(options.count)
-    outputs.check_outputs(options)
     source = files.open_source(options.file, [options.label], options)
+    blank = _label_column(source, options.label)
     batches = list(source.batches())
     rows = [row for batch in batches for row in batch]
     data = table.read_data(options, source, rows, to_fit=False)
     open_rows(data, options.count)
     num_labeled = int(np.count_nonzero(data.labeled))
-    _check_no_labels_lost(options, num_labeled)
 
     is_seen = np.asarray(data.targets).any(0)
     # A fit is never unsure about a class that it has not met.
@@ -38,7 +35,6 @@ def suggest(options: Options) -> list[str]:
     ranks = map(rank_of.get, range(data.num_rows))
 
     column = _free_name(source, table.SUGGESTED, options.label)
-    blank = _label_column(source, options.label)
     with outputs.writing(options.out, source, {**blank, column: [1]}) as add:
         for batch in batches:
             empty = [[None] * len(batch) for _ in blank]
@@ -54,16 +50,15 @@ def suggest(options: Options) -> list[str]:
     return [
         f"Read {data.num_rows:,} rows, of which {num_labeled:,} have a label.",
         *source.report(),
-        f"Wrote {options.out}.",
+        _wrote(options, blank),
         *textwrap.wrap(advice, 88),
     ]
 
 
 def draw(options: Options) -> list[str]:
     """Write random unlabeled rows alone, to be checked. Return the report."""
-    outputs.check_outputs(options)
-    _check_no_labels_lost(options, 0)
     source = files.open_source(options.file, [options.label], options)
+    blank = _label_column(source, options.label)
     is_open: list[object] = []
     for batch in source.batches():
         labels = table.labels_of(batch, source, options)
@@ -74,7 +69,7 @@ def draw(options: Options) -> list[str]:
     drawn = set(random.permutation(numbers)[:count].tolist())
 
     column = _free_name(source, table.ROW, options.label)
-    blank, start = _label_column(source, options.label), 1
+    start = 1
     with outputs.writing(options.out, source, {**blank, column: [1]}) as add:
         for batch in source.batches():
             if own := {n: row for n, row in enumerate(batch, start) if n in drawn}:
@@ -88,7 +83,7 @@ def draw(options: Options) -> list[str]:
     return [
         f"Drew {count:,} of the {len(numbers):,} rows that have no label.",
         *source.report(),
-        f"Wrote {options.out}.",
+        _wrote(options, blank),
         *textwrap.wrap(advice, 88),
     ]
 
@@ -104,30 +99,18 @@ def _label_column(source: Source, name: str) -> NewColumns:
     """What must be added for the user to have a column to fill in."""
     if source.has(name):
         return {}
-    warnings.warn(
-        f"{source.path} has no column {name!r}, so an empty one is added. Its columns "
-        f"are {', '.join(map(repr, source.names)):.300}.",
-        stacklevel=2,
-    )
+    spellings = {each.casefold(): each for each in source.names}
+    for near in difflib.get_close_matches(name.casefold(), spellings, cutoff=0.75):
+        at = source.position(spellings[near])
+        parts = (cells.filled_columns(batch, [at])[0] for batch in source.batches())
+        if any(cells.is_empty([cell]) for part in parts for cell in part):
+            raise ValueError(
+                f"{source.path} has no column {name!r}. Did you mean "
+                f"{spellings[near]!r}? If not, add an empty column of the new name."
+            )
     return {name: [""]}
 
 
-def _check_no_labels_lost(options: Options, kept: int) -> None:
-    """Refuse an OUT that was filled in by hand: one with more than `kept` labels."""
-    if not (Path(options.out).is_file() and Path(options.out).stat().st_size):
-        return
-    written = dataclasses.replace(
-        options, encoding="utf-8", sheet=None, no_quotes=False
-    )
-    try:
-        old = files.open_source(options.out, [options.label], written)
-        labels = (table.labels_of(batch, old, options) for batch in old.batches())
-        if sum(label is not None for part in labels for label in part) <= kept:
-            return
-        holds = "holds"
-    except ValueError:  # A spreadsheet may have saved it in another encoding.
-        holds = "may hold"
-    raise ValueError(
-        f"{options.out} {holds} labels that would be lost. Name another --out, or "
-        "delete that file."
-    )
+def _wrote(options: Options, blank: NewColumns) -> str:
+    added = f", with a new, empty column {options.label!r}" if blank else ""
+    return f"Wrote {options.out}{added}."

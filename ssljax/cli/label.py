@@ -4,13 +4,12 @@ import textwrap
 
 import numpy as np
 
-from ssljax._base.files import check_writable
 from ssljax._base.types import Classes
 from ssljax._linalg.matrix import to_host
 from ssljax.auto.labeling import doubtful_labels
 from ssljax.auto.learner import Auto
 from ssljax.auto.model import AutoFit, predict_in_batches
-from ssljax.cli import cells, files, outputs, predictions, table
+from ssljax.cli import cells, files, predictions, table
 from ssljax.cli.arguments import Options, in_flags
 from ssljax.cli.cells import Row
 from ssljax.cli.source import Source
@@ -27,11 +26,8 @@ _NO_RANDOM_SAMPLE = (
 
 def label(options: Options) -> list[str]:
     """Write OUT and any model, and return the report."""
-    if options.model:
-        check_writable(options.model)
     if not options.label and not options.classes:
         raise ValueError("Name the column of labels with --label, or give --classes.")
-    outputs.check_outputs(options)
     wanted = [options.label] if options.label else []
     source = files.open_source(options.file, wanted, options)
     predictions.check_columns(options, source)

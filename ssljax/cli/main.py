@@ -1,9 +1,14 @@
 """Runs a subcommand, and prints its report or its one line of trouble."""
 
+import contextlib
+import gc
+import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TextIO
 
 import platformdirs
 
@@ -14,48 +19,78 @@ _MOST_NOTES = 10
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    options = parse(arguments)
     try:
-        return _run(options)
+        return _run(parse(arguments))
     except KeyboardInterrupt:
-        print("ssljax: interrupted.", file=sys.stderr)
+        _say(sys.stderr, ["ssljax: interrupted."])
         return 130
+    finally:  # What argparse wrote is still in the buffers.
+        _say(sys.stdout, [])
+        _say(sys.stderr, [])
 
 
 def _run(options: Options) -> int:
     _keep_programs()
-    subcommand = _subcommand(options.command)
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, _quiet_finalizers():
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", UserWarning)
         warnings.filterwarnings("ignore", module="jax|openpyxl")
         try:
-            report = subcommand(options)
+            report = _subcommand(options)
         except (ImportError, MemoryError, OSError, TypeError, ValueError) as error:
-            print(f"ssljax: {_one_line(error)}", file=sys.stderr)
+            _say(sys.stderr, [f"ssljax: {_one_line(error)}"])
             return 1
-    encoding = sys.stdout.encoding or "utf-8"
-    text = "\n".join(map(_printable, report))
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    if failure := _say(sys.stdout, report):
+        _say(sys.stderr, [f"ssljax: Cannot print the report: {failure.strerror}."])
+        return 1
     notes = list(dict.fromkeys(_one_line(warning.message) for warning in caught))
-    for note in notes[:_MOST_NOTES]:
-        print(f"Note: {note}", file=sys.stderr)
     if rest := notes[_MOST_NOTES:]:
-        print(f"Note: {len(rest)} more notes are left out.", file=sys.stderr)
+        notes[_MOST_NOTES:] = [f"{len(rest)} more notes are left out."]
+    _say(sys.stderr, [f"Note: {note}" for note in notes])
     return 0
 
 
-def _subcommand(name: str) -> Callable[[Options], list[str]]:
-    """Each writes its files and returns its report. Importing them imports JAX."""
-    from ssljax.cli import audit, choose, label, predict
+def _say(stream: TextIO | None, lines: list[str]) -> OSError | None:
+    """Print them, or return why not. It is no failure if nobody reads on."""
+    if stream is None:
+        return None
+    encoding = stream.encoding or "utf-8"
+    text = "".join(f"{_printable(line)}\n" for line in lines)
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except OSError as error:
+        # Python flushes once more as it ends, and would complain.
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        return None if isinstance(error, BrokenPipeError) else error
+    return None
 
-    return {
+
+@contextlib.contextmanager
+def _quiet_finalizers() -> Iterator[None]:
+    """The writers that a full disk cut short fail again as they are collected."""
+    usual, sys.unraisablehook = sys.unraisablehook, lambda _: None
+    try:
+        yield
+    finally:
+        gc.collect(1)
+        sys.unraisablehook = usual
+
+
+def _subcommand(options: Options) -> list[str]:
+    """Each writes its files and returns its report. Importing them imports JAX."""
+    from ssljax.cli import audit, choose, label, outputs, predict
+
+    subcommand = {
         "label": label.label,
         "predict": predict.predict,
         "suggest": choose.suggest,
         "draw": choose.draw,
         "audit": audit.audit,
-    }[name]
+    }[options.command]
+    with outputs.guarding(options):
+        return subcommand(options)
 
 
 def _keep_programs() -> None:

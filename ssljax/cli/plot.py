@@ -1,13 +1,14 @@
 """The picture of class shares and confidences."""
 
 import collections
+import contextlib
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ssljax._base.files import check_writable, write_atomically
+from ssljax._base.files import write_atomically
 from ssljax._base.types import Label
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ def check(path: str) -> None:
         import matplotlib  # noqa: F401
     except ImportError as error:
         raise ImportError("--plot needs matplotlib: pip install matplotlib") from error
-    check_writable(path)
 
 
 def draw(path: str, counts: collections.Counter[Label], histogram: np.ndarray) -> None:
@@ -37,7 +37,12 @@ def draw(path: str, counts: collections.Counter[Label], histogram: np.ndarray) -
     shares, confidences = figure.add_subplot(121), figure.add_subplot(122)
     shares.barh(range(len(rows)), np.array(rows) / max(counts.total(), 1))
     names = [repr(str(label)[:30])[1:-1] for label in labels]
-    shares.set_yticks(range(len(rows)), names, parse_math=False)
+    families, lacking = _fonts_for({*"".join(names)})
+    if Path(path).suffix.lower() != ".svg":  # Its viewer has fonts of its own.
+        names = [
+            name.translate({ord(c): ascii(c)[1:-1] for c in lacking}) for name in names
+        ]
+    shares.set_yticks(range(len(rows)), names, parse_math=False, family=families)
     shares.invert_yaxis()
     title = "Predicted classes"
     if len(rows) < len(counts):
@@ -54,7 +59,26 @@ def draw(path: str, counts: collections.Counter[Label], histogram: np.ndarray) -
 
 def save(path: str, figure: "Figure") -> None:
     """In the format of the suffix."""
-    with write_atomically(path) as file, warnings.catch_warnings(record=True) as caught:
+    with write_atomically(path) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(file, format=Path(path).suffix[1:].lower())
-    if caught and Path(path).suffix.lower() != ".svg":
-        warnings.warn("The plot's font lacks characters of some classes.", stacklevel=2)
+
+
+def _fonts_for(characters: set[str]) -> tuple[list[str], set[str]]:
+    """The installed families that show them, and the characters that none has."""
+    from matplotlib import font_manager
+
+    families, usual = [], font_manager.findfont(font_manager.FontProperties())
+    # The Last Resort font has a box for every character.
+    others = [
+        f for f in font_manager.fontManager.ttflist if "Last Resort" not in f.name
+    ]
+    for path in [usual, *(font.fname for font in others)]:
+        with contextlib.suppress(OSError, RuntimeError):  # Removed since it was listed.
+            font = font_manager.get_font(path)
+            lacking = {c for c in characters if not font.get_char_index(ord(c))}
+            if lacking != characters or not families:
+                families, characters = [*families, font.family_name], lacking
+        if not characters:
+            break
+    return families, characters

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ssljax._runtime import progress
-from ssljax.cli import cells, files, outputs, predictions, table
+from ssljax.cli import cells, files, predictions, table
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
 from ssljax.cli.source import Source
@@ -16,7 +16,6 @@ from ssljax.saving.files import load
 def predict(options: Options) -> list[str]:
     """Write OUT, and return the report."""
     predictor = Predictor(options)
-    outputs.check_outputs(options)
     source = files.open_source(options.file, predictor.names, options)
     predictions.check_columns(options, source)
     positions = predictor.positions(source)

@@ -35,3 +35,11 @@ def test_keeps_links_and_permissions(tmp_path):
 def test_names_why_a_path_cannot_be_written(tmp_path, name, cause):
     with pytest.raises(OSError, match=cause), write_atomically(tmp_path / name):
         pass
+
+
+@pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="Only Linux has such files.")
+def test_a_kill_would_find_nothing_to_leave_behind(tmp_path):
+    with write_atomically(tmp_path / "model") as file:
+        file.write(b"new")
+        assert not list(tmp_path.iterdir())
+    assert (tmp_path / "model").read_bytes() == b"new"

@@ -249,7 +249,7 @@ def test_a_late_failure_leaves_the_old_output(model, monkeypatch, capsys):
     write("in.csv", [HEADER, *ROWS, ["ragged"]])
     for out in "out.csv", "out.xlsx", "out.parquet":
         Path(out).write_text("old")
-        assert main(["predict", model, "in.csv", "--out", out]) == 1
+        assert main(["predict", model, "in.csv", "--out", out, "--overwrite"]) == 1
         assert Path(out).read_text() == "old"
     assert main(["predict", model, "in.csv", "--out", "in.csv"]) == 1
     assert len(capsys.readouterr().err.splitlines()) == len([*Path().iterdir()]) == 4

@@ -65,7 +65,7 @@ def fill(path, column, labels):
 def test_suggestions_once_filled_in_feed_label_which_doubts_a_slip(run):
     TABLE.to_csv("in.csv", index=False)
     said = run("suggest in.csv --label kind --count 30 --out 1.csv")
-    assert "an empty one is added" in said
+    assert "a new, empty column" in said
     labels = np.array(["x", "y"])[TRUTH]
     first = fill("1.csv", "suggested", labels)
     assert "unsure" in run("suggest 1.csv --label kind --count 5 --out 2.csv")
@@ -151,22 +151,6 @@ def test_a_checked_label_in_words_among_numbers_is_one_further_class(run, saved)
     said = run("audit m.npz checked.csv --label kind")
     assert "does not know 'None', so" in said
     assert "Accuracy: 50.0%" in said
-
-
-@pytest.mark.parametrize("command", ["draw", "suggest"])
-def test_a_second_run_does_not_overwrite_labels_given_by_hand(run, command):
-    TABLE[:3].assign(kind=["x", None, None]).to_csv("in.csv", index=False)
-    line = f"{command} in.csv --label kind --count 2 --out out.csv"
-    Path("out.csv").touch()
-    run(line)
-    run(line)
-    for encoding, holds in ("utf-8", "holds"), ("cp1252", "may hold"):
-        pd.read_csv("in.csv").assign(kind="é").to_csv(
-            "out.csv", index=False, encoding=encoding
-        )
-        filled = Path("out.csv").read_bytes()
-        assert f"out.csv {holds} labels that would be lost" in run(line, 1)
-        assert Path("out.csv").read_bytes() == filled
 
 
 def test_a_users_own_column_of_a_like_name_stays_evidence():
