@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import ssljax
-from ssljax.cli import label, plot, predictions, receipts
+from ssljax.cli import choose, label, plot, predictions, receipts
 from ssljax.cli.main import main
 
 SPAM = ["win", "cash", "free", "prize", "offer", "click", "deal", "now"]
@@ -38,6 +38,7 @@ def save_model(labels=TRUTH):
 def _mails(tmp_path, monkeypatch):
     """One class alone has labels, so that `suggest` fits nothing."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(choose.labeling, "suggest", lambda *_: np.arange(4, 12, 2))
     table = pd.DataFrame(
         {"text": TEXTS, "kind": pd.Series({0: "spam", 2: "spam"})}, range(40)
     )
@@ -51,7 +52,7 @@ def folder():
 
 @pytest.fixture
 def refused(capsys, monkeypatch):
-    """Runs a command that must refuse in one line, before any fit, and change nothing."""
+    """Runs a command that must refuse in one line, before any fit, with no change."""
     monkeypatch.setattr(label, "Auto", None)
 
     def run(line):
@@ -202,7 +203,7 @@ def test_a_late_failure_or_a_late_edit_writes_nothing(refused, monkeypatch, caps
 def test_nobody_need_read_the_report(monkeypatch, out, status):
     reader, writer = os.pipe()
     os.close(reader)
-    with open(writer, "w") as pipe:
+    with os.fdopen(writer, "w") as pipe:
         monkeypatch.setattr(sys, "stdout", pipe)
         monkeypatch.setattr(sys, "stderr", pipe)
         assert main(f"{PREDICT} {out}".split()) == status
