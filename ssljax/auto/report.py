@@ -41,7 +41,11 @@ def report(
         predicted[rest] = predict_in_batches(model, matrix.to_host(data.x)[rest])
     labeled = given.any(1)
     return AutoFit(
-        model=model.replace(input_encoder=data.encoder, input_form=problem.selection),
+        model=model.replace(
+            has_lone_label=data.has_lone_label,
+            input_encoder=data.encoder,
+            input_form=problem.selection,
+        ),
         targets=jax.device_put(np.where(labeled[:, None], given, predicted)),
         status=jax.device_put(np.int32(Status.CONVERGED)),
         num_steps=jax.device_put(np.int32(0)),

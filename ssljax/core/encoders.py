@@ -3,15 +3,16 @@
 import abc
 import dataclasses
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 import jax
+import numpy as np
 
 from ssljax._base import frames, stored
 from ssljax._base.numerics import full_precision
 from ssljax._linalg import matrix
-from ssljax._linalg.matrix import Features, Matrix
+from ssljax._linalg.matrix import Features, HostMatrix, Matrix
 from ssljax._runtime import programs
 
 FormKind = Literal["scaled", "counts", "reduced"]
@@ -45,6 +46,20 @@ class RowsToForm(Protocol):
     def num_rows(self) -> int: ...
 
 
+class Guesses(NamedTuple):
+    """What some rows might be, whose cells mean nothing to the model.
+
+    Attributes:
+        rows: Their numbers.
+        versions: Matrices of those rows, each after its probability.
+        notes: What the user may want to know of them.
+    """
+
+    rows: np.ndarray
+    versions: Iterable[tuple[float, HostMatrix]]
+    notes: Sequence[str]
+
+
 class Encoder(abc.ABC):
     """Turns rows, as the user has them, into `x`. It goes from the data to the model.
 
@@ -54,6 +69,15 @@ class Encoder(abc.ABC):
     @abc.abstractmethod
     def encode(self, rows: object, name: str = "x") -> object:
         """What `as_matrix` takes. An array of numbers is taken as encoded already."""
+
+    def read(self, rows: object, name: str = "x") -> tuple[object, Guesses | None]:
+        """What `encode` gives, and guesses at any rows that it cannot wholly encode."""
+        return self.encode(rows, name), None
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether it keeps anything that only one training row has."""
+        return False
 
     @property
     def blocks(self) -> tuple[Block, ...]:

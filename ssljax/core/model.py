@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 import math
+import warnings
 from collections.abc import Iterable
 from typing import ClassVar, Self
 
@@ -16,7 +17,7 @@ from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import full_precision
 from ssljax._base.pytree import Record, classes_in, is_declared_with, pytree, static
-from ssljax._base.types import Array, Classes
+from ssljax._base.types import Array, Classes, Flag, PyTree
 from ssljax._base.values import (
     as_array,
 )
@@ -24,7 +25,7 @@ from ssljax._linalg import batch, matrix
 from ssljax._linalg.matrix import Features
 from ssljax._runtime import ladder, programs
 from ssljax.core import padding
-from ssljax.core.array_rows import encoded_rows, keeps_shapes
+from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.encoders import Encoder, Form, apply_form
 from ssljax.core.fit import Status, has_failed
 from ssljax.core.rows import Schema
@@ -39,7 +40,8 @@ class Model(Record, abc.ABC):
 
     Attributes:
         schema: `data.schema` of the training data.
-        status: The status of the fit, which `Learner.fit` fills in, like the next two.
+        status: The status of the fit. `Learner.fit` fills it in, and the next three.
+        has_lone_label: Whether a class had just one labeled row.
         input_encoder: What turns the user's rows into `x`, or `None`.
         input_form: What turns `x` into the features that `logits` takes, or `None`.
         may_pad: A class sets this if no row's scores depend on the other rows, and
@@ -51,6 +53,7 @@ class Model(Record, abc.ABC):
     _: dataclasses.KW_ONLY
     schema: Schema = static()
     status: jax.Array | int = int(Status.CONVERGED)
+    has_lone_label: Flag | None = False
     input_encoder: Encoder | None = static(default=None)
     input_form: Form | None = None
 
@@ -79,11 +82,16 @@ class Model(Record, abc.ABC):
 
     @property
     def holds_rows(self) -> bool:
-        """Whether it keeps training rows, in any form: treat it as you would the data.
+        """Whether it gives a training row away: then treat it as you would the data.
 
-        A model without them still keeps statistics, which can give away a rare row.
+        It may keep whole rows, a word or a value that only one row has, or the
+        statistics of a class with one labeled row.
         """
-        return any(True for _ in padding.stored_rows(self))
+        return bool(
+            any(True for _ in padding.stored_rows(self))
+            or (self.input_encoder is not None and self.input_encoder.holds_rows)
+            or np.any(self.has_lone_label)
+        )
 
     def predict(self, x: object) -> np.ndarray:
         """The most probable label of each row, as a NumPy array. Runs on the host.
@@ -119,7 +127,23 @@ class Model(Record, abc.ABC):
             )
         if must_succeed and not checks.is_traced(self.status):
             self._check_status()
-        return self._predict_encoded(self._read(x), must_succeed)
+        encoder = self.input_encoder
+        x, guesses = (x, None) if encoder is None else encoder.read(x)
+        index, probabilities = self._predict_encoded(self._checked(x), must_succeed)
+        if guesses is None:
+            return index, probabilities
+        for note in guesses.notes:
+            warnings.warn(note, stacklevel=3)
+        mean = sum(
+            chance * self._predict_encoded(self._checked(version), must_succeed)[1]
+            for chance, version in guesses.versions
+        )
+        xp, count = checks.namespace(probabilities), len(probabilities)
+        order = np.arange(count)
+        order[guesses.rows] = count + np.arange(len(guesses.rows))
+        probabilities = xp.concatenate([probabilities, mean])[order]
+        best = probabilities.argmax(1).astype(index.dtype)
+        return xp.where(index < 0, index, best), probabilities
 
     def _predict_encoded(self, x: Features, must_succeed: bool) -> tuple[Array, Array]:
         count, bare = matrix.num_rows(x), self._without_encoder()
@@ -147,9 +171,14 @@ class Model(Record, abc.ABC):
         return index, probabilities
 
     def _read(self, x: object) -> Features:
-        rows = encoded_rows(self.input_encoder, x)
-        if not keeps_shapes(self.input_encoder):
-            self._check_columns(rows)
+        encoder = self.input_encoder
+        return self._checked(x if encoder is None else encoder.encode(x))
+
+    def _checked(self, encoded: PyTree) -> Features:
+        if keeps_shapes(self.input_encoder):
+            return encoded
+        rows = matrix.read(encoded)
+        self._check_columns(rows)
         return rows
 
     def _features(self, x: object) -> Features:
@@ -165,7 +194,7 @@ class Model(Record, abc.ABC):
 
     def _as_own(self, part: "Model") -> "Model":
         """A nested model of the same columns, made ready for the user's rows."""
-        names = "status", "input_encoder", "input_form"
+        names = "status", "has_lone_label", "input_encoder", "input_form"
         return part.replace(**{name: getattr(self, name) for name in names})
 
     def _check_status(self) -> None:

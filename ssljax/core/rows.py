@@ -68,6 +68,13 @@ class Rows:
         return checks.on_device((targets > 0).any(-1))
 
     @property
+    def has_lone_label(self) -> jax.Array:
+        """Whether some class has just one labeled row."""
+        xp = checks.namespace(self.targets, self.weight)
+        is_given = xp.asarray(self.targets) * xp.asarray(self.weight)[:, None] > 0
+        return checks.on_device(xp.asarray((is_given.sum(0) == 1).any()))
+
+    @property
     def schema(self) -> Schema:
         """The classes and the width of each view, for a `Model`."""
         if keeps_shapes(self.encoder):

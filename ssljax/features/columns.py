@@ -16,7 +16,6 @@ import numpy as np
 import scipy.sparse
 
 from ssljax._base import checks, stored
-from ssljax._base.messages import Argument, Message
 from ssljax.features.cells import Cells, Table
 from ssljax.features.dates import DateFormat
 from ssljax.features.numbers import NumberFormat
@@ -26,10 +25,8 @@ Columns: TypeAlias = np.ndarray | scipy.sparse.csr_array
 """Some columns of `x`, on the host."""
 
 _FEW_CATEGORIES = 100  # Past this, a value that occurs once gets no column.
-# A column is closed if a smaller share of its rows have a value of their own. That
-# share is the Good-Turing estimate of the chance of a new value.
-_MOST_LONE_SHARE = 0.1
-_LEAST_NEW_ROWS = 10  # Fewer rows with new values may be chance.
+NUM_STAND_INS = 16
+"""A cell that means nothing to the model is tried as so many typical ones."""
 _FLAGS = ("false", "true"), ("no", "yes"), ("0", "1")
 _INITIALS = ("f", "t"), ("n", "y")
 # Past so many standard deviations a number grows only as its logarithm does.
@@ -44,6 +41,18 @@ class Part(NamedTuple):
     kind: str
     name: str
     features: tuple[str, ...]
+
+
+class Gaps(NamedTuple):
+    """Rows that a reader left all zero, and its parts of cells that could stand there.
+
+    Attributes:
+        rows: A mask.
+        stand_ins: Each has `NUM_STAND_INS` rows, which are equally likely.
+    """
+
+    rows: np.ndarray
+    stand_ins: list[Columns]
 
 
 class Reader(abc.ABC):
@@ -63,6 +72,14 @@ class Reader(abc.ABC):
     @abc.abstractmethod
     def encode(self, table: Table) -> list[Columns]:
         """A matrix for each part."""
+
+    def read(self, table: Table) -> tuple[list[Columns], Gaps | None]:
+        """What `encode` gives, and the rows whose cell is like none in training."""
+        return self.encode(table), None
+
+    def holds_cell(self, cells: Cells, parts: list[Columns]) -> bool:
+        """From the training cells and their parts: whether it keeps one row's alone."""
+        return False
 
     @abc.abstractmethod
     def describe(self) -> str:
@@ -107,8 +124,8 @@ class Category(Reader):
     Attributes:
         spelling: What is done to a cell before it is looked up.
         aliases: Pairs of another name for a value, and that value.
-        is_closed: Whether new values are unlikely, and leave a row nothing to go by.
-            Rows that mostly have them are then refused.
+        stand_ins: Positions of values, about as often as they occur. There are none if
+            some training rows set no column, as a new value then is one of those.
     """
 
     stored_as = "category"
@@ -117,7 +134,7 @@ class Category(Reader):
     values: stored.Names
     spelling: Spelling
     aliases: tuple[tuple[str, str], ...]
-    is_closed: bool
+    stand_ins: tuple[stored.Index, ...]
 
     @classmethod
     def fit(cls, name: str, cells: Cells) -> "Category":
@@ -129,22 +146,32 @@ class Category(Reader):
             counts[value] += count
         least = 2 if len(counts) > _FEW_CATEGORIES and max(counts.values()) > 1 else 1
         values = tuple(sorted(value for value, n in counts.items() if n >= least))
-        lone = sum(count == 1 for count in counts.values())
-        is_closed = lone < _MOST_LONE_SHARE * (len(cells) - counts[""])
-        return cls(name, values, OF_CATEGORIES, _aliases(values), is_closed)
+        ends = np.cumsum([counts[value] for value in values])
+        stand_ins = np.searchsorted(ends, _spread(len(cells)), "right").tolist()
+        stand_ins *= int(ends[-1]) == len(cells)
+        return cls(name, values, OF_CATEGORIES, _aliases(values), tuple(stand_ins))
 
     def parts(self) -> Iterator[Part]:
         names = (f"{self.name}={value}" for value in self.values)
         yield Part("categories", self.name, tuple(names))
 
     def encode(self, table: Table) -> list[Columns]:
+        return self.read(table)[0]
+
+    def read(self, table: Table) -> tuple[list[Columns], Gaps | None]:
         cells, position = self._cells(table), self._positions.get
         found = [
             position(v, -1) for v in respell(map(str, cells.values), self.spelling)
         ]
-        if self.is_closed and found.count(-1) > 1:  # One may be next month's name.
-            self._check_familiar(cells, found)
-        return [_one_hot(cells.lookup(found, position("", -1)), len(self.values))]
+        codes, width = cells.lookup(found, position("", -1)), len(self.values)
+        gaps = None
+        if self.stand_ins and codes.min() < 0:
+            gaps = Gaps(codes < 0, [_one_hot(np.array(self.stand_ins), width)])
+        return [_one_hot(codes, width)], gaps
+
+    def holds_cell(self, cells: Cells, parts: list[Columns]) -> bool:
+        rows = parts[0].sum(0).tolist()
+        return any(v and n == 1 for v, n in zip(self.values, rows, strict=True))
 
     def describe(self) -> str:
         missing = ", and missing cells" if "" in self.values else ""
@@ -155,19 +182,17 @@ class Category(Reader):
         positions = {value: position for position, value in enumerate(self.values)}
         return {a: positions.get(value, -1) for a, value in self.aliases} | positions
 
-    def _check_familiar(self, cells: Cells, found: list[int]) -> None:
-        new = np.count_nonzero(cells.lookup(found, 0) < 0)
-        if new >= _LEAST_NEW_ROWS and 2 * new > np.count_nonzero(cells.codes >= 0):
-            raise ValueError(
-                Message(
-                    f"In {new:,} of {len(cells):,} rows, column {self.name!r} holds a "
-                    "value that the training data lacks, such as "
-                    f"{cells.values[found.index(-1)]!r:.60}. Fit again with such rows, "
-                    "or with ",
-                    Argument("kinds", {self.name: "ignore"}),
-                    ".",
-                )
-            )
+    def check_stored(self) -> None:
+        stored.require(
+            len(self.stand_ins) in (0, NUM_STAND_INS)
+            and max(self.stand_ins, default=-1) < len(self.values),
+            f"stand_ins must be {NUM_STAND_INS} positions of values, or none.",
+        )
+
+
+def _spread(count: int) -> np.ndarray:
+    """The middles of `NUM_STAND_INS` equal runs of so many rows."""
+    return (2 * np.arange(NUM_STAND_INS) + 1) * count // (2 * NUM_STAND_INS)
 
 
 def _aliases(values: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
@@ -212,6 +237,9 @@ class Codes(Reader):
         has = np.array([[code in codes for code in self.values] for codes in lists])
         return [scipy.sparse.csr_array(has, dtype=checks.float_dtype())[cells.codes]]
 
+    def holds_cell(self, cells: Cells, parts: list[Columns]) -> bool:
+        return bool((parts[0].sum(0) == 1).any())
+
     def describe(self) -> str:
         return f"list of codes, of {len(self.values):,} in all"
 
@@ -227,6 +255,8 @@ class _Measure(Reader):
     Attributes:
         marks_missing: Whether a second column says which cells were missing.
         strays: The unreadable cells of the training data, which count as missing.
+        stand_ins: Typical values, scaled, and rounded so that none is a row's. There
+            are none if it `marks_missing`, since a model learns what a gap means.
     """
 
     name: str
@@ -234,6 +264,7 @@ class _Measure(Reader):
     scale: stored.Positive
     marks_missing: bool
     strays: tuple[str, ...]
+    stand_ins: tuple[float, ...]
     format: NumberFormat | DateFormat
 
     def parts(self) -> Iterator[Part]:
@@ -241,12 +272,40 @@ class _Measure(Reader):
         if self.marks_missing:
             yield Part("categories", self.name, (f"{self.name} is missing",))
 
+    def encode(self, table: Table) -> list[Columns]:
+        return self._columns(self._values(self._cells(table)))
+
+    def read(self, table: Table) -> tuple[list[Columns], Gaps | None]:
+        values, gaps = self._values(self._cells(table)), None
+        if self.stand_ins and (is_missing := ~np.isfinite(values)).any():
+            typical = self.center + self.scale * np.array(self.stand_ins)
+            gaps = Gaps(is_missing, self._columns(typical))
+        return self._columns(values), gaps
+
+    def holds_cell(self, cells: Cells, parts: list[Columns]) -> bool:
+        if not self.marks_missing:
+            return False
+        if len(cells) - parts[1].sum() == 1:  # The center is the one value.
+            return True
+        if not (strays := set(self.strays)):
+            return False
+        rows = np.bincount(cells.codes[cells.codes >= 0])
+        return any(
+            _stray(cells.values[at]) in strays for at in np.flatnonzero(rows == 1)
+        )
+
+    def check_stored(self) -> None:
+        stored.require(
+            len(self.stand_ins) in (0, NUM_STAND_INS),
+            f"stand_ins must be {NUM_STAND_INS} values, or none.",
+        )
+
     def describe(self) -> str:
         shown = ", ".join(map(repr, self.strays[:3]))
         gaps = ", with missing cells" + f" (such as {shown})" * bool(shown)
         return self.format.describe() + gaps * self.marks_missing
 
-    def _read(self, cells: Cells) -> np.ndarray:
+    def _values(self, cells: Cells) -> np.ndarray:
         values = self.format.read(cells.values, self.name)
         for cell, value in zip(cells.values, values, strict=True):
             if value is None and not self._says_none(cell):
@@ -282,7 +341,7 @@ def _stray(cell: object) -> str:
 
 def _measured(
     values: np.ndarray, strays: Sequence[object]
-) -> tuple[float, float, bool, tuple[str, ...]]:
+) -> tuple[float, float, bool, tuple[str, ...], tuple[float, ...]]:
     """A `_Measure`'s fields. A few wild values move neither center nor scale."""
     known = np.sort(values[np.isfinite(values)])
     center = known[len(known) // 2]
@@ -292,7 +351,10 @@ def _measured(
     size = abs(gaps).max()  # So that no square overflows.
     scale = 2 * size * (gaps / size).std() if size else 1
     marks_missing = len(known) < len(values)
-    return float(center), float(scale), marks_missing, tuple(map(_stray, strays))
+    typical = known[_spread(len(known))].clip(low, high) / scale - center / scale
+    stand_ins = typical.round(1).tolist() * (not marks_missing)
+    kept = tuple(map(_stray, strays))
+    return float(center), float(scale), marks_missing, kept, tuple(stand_ins)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -310,11 +372,10 @@ class Number(_Measure):
         """From each row's value, and the cells that the format cannot read."""
         return cls(name, *_measured(values, strays), format)
 
-    def encode(self, table: Table) -> list[Columns]:
-        cells = self._cells(table)
+    def _values(self, cells: Cells) -> np.ndarray:
         if cells.numbers is not None:
-            return self._columns(self.format.read_array(cells.numbers, self.name))
-        return self._columns(self._read(cells))
+            return self.format.read_array(cells.numbers, self.name)
+        return super()._values(cells)
 
 
 # For each cycle: its length, and its value from the seconds since 1970.
@@ -354,10 +415,9 @@ class Date(_Measure):
             values = range(first, first + _CYCLES[cycle][0])
             yield Part("categories", name, tuple(f"{name}={value}" for value in values))
 
-    def encode(self, table: Table) -> list[Columns]:
-        values = self._read(self._cells(table))
+    def _columns(self, values: np.ndarray) -> list[Columns]:
         seconds = np.nan_to_num(values).astype(np.int64)
-        return self._columns(values) + [
+        return super()._columns(values) + [
             _one_hot(np.where(np.isnan(values), -1, of(seconds)), length)
             for length, of in map(_CYCLES.__getitem__, self.cycles)
         ]

@@ -18,12 +18,13 @@ from ssljax.core.encoders import (
     Encoder,
     Form,
     FormKind,
+    Guesses,
     RowsToForm,
     find_columns,
 )
-from ssljax.features import cells, forms
+from ssljax.features import cells, forms, guesses
 from ssljax.features.cells import Table
-from ssljax.features.columns import Category, Columns, LeftOut, Number, Reader
+from ssljax.features.columns import Columns, LeftOut, Number, Reader
 from ssljax.features.embedding import Embedding
 from ssljax.features.kinds import choose_reader
 from ssljax.features.sentences import SentenceSource
@@ -35,12 +36,17 @@ _MOST_DENSE_CATEGORIES = 512
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reading:
-    """What the user says of how to read the rows. `Data.from_table` documents it."""
+    """What the user says of how to read the rows. `Data.from_table` documents it.
+
+    Attributes:
+        left_out: Columns that the labels rule out, each with the reason.
+    """
 
     kinds: Mapping[str, str] | Mapping[int, str] | None = None
     sentences: SentenceSource | None = False
     characters: bool | None = None
     descriptions: Mapping[Label, str] | None = None
+    left_out: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def named_kinds(self) -> dict[str, str]:
@@ -55,12 +61,14 @@ class RawEncoder(Encoder):
     Attributes:
         readers: One for each column of the training table, and any sentence encoder.
         is_table: False if it was fitted on a list of texts.
+        holds_cells: Whether a reader keeps a word or a value that only one row has.
     """
 
     stored_as = "raw_encoder"
 
     readers: tuple[Reader, ...]
     is_table: bool
+    holds_cells: bool
 
     @classmethod
     def fit(
@@ -70,17 +78,23 @@ class RawEncoder(Encoder):
         kinds = reading.named_kinds
         find_columns(list(kinds), list(table), "The table, apart from its labels,")
         parts: list[Columns] = []
-        readers, texts = [], {}
+        readers, texts, holds_cells = [], {}, False
         for name, column in table.items():
-            reader = choose_reader(name, column, kinds.get(name))
+            reason = reading.left_out.get(name)
+            reader = (
+                LeftOut(name, reason)
+                if reason
+                else choose_reader(name, column, kinds.get(name))
+            )
             if reader is None:
-                reader, counts = Words.fit(name, column.texts(name), reading.characters)
-                if not counts:
+                reader, own = Words.fit(name, column.texts(name), reading.characters)
+                if not own:
                     reader = LeftOut(name, "it is empty")
-                texts[name], parts = column, parts + counts
+                texts[name] = column
             else:
-                parts += reader.encode(table)
-            readers.append(reader)
+                own = reader.encode(table)
+            holds_cells = holds_cells or reader.holds_cell(column, own)
+            readers, parts = [*readers, reader], parts + own
         if not parts:
             reasons = "; ".join(f"{r.name!r} is {r.describe()}" for r in readers)
             message = f"No column is left to learn from. {reasons:.300}."
@@ -103,14 +117,7 @@ class RawEncoder(Encoder):
                 reading.sentences, texts, reading.descriptions or {}
             )
             readers, parts = [*readers, reader], parts + vectors
-        if parts[1:]:  # A row with a new category still has the other columns to go by.
-            readers = [
-                dataclasses.replace(r, is_closed=False)
-                if isinstance(r, Category)
-                else r
-                for r in readers
-            ]
-        encoder = cls(tuple(readers), is_table)
+        encoder = cls(tuple(readers), is_table, holds_cells)
         return encoder, encoder._join(parts)
 
     def __hash__(self) -> int:
@@ -118,6 +125,10 @@ class RawEncoder(Encoder):
 
     def __repr__(self) -> str:
         return f"RawEncoder({list(self.sources)})"
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.holds_cells
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -157,8 +168,11 @@ class RawEncoder(Encoder):
         return forms.choose_form(kind, data, self.blocks)
 
     def encode(self, rows: object, name: str = "x") -> object:
+        return self.read(rows, name)[0]
+
+    def read(self, rows: object, name: str = "x") -> tuple[object, Guesses | None]:
         if self._is_encoded(rows, name):
-            return rows
+            return rows, None
         is_one_text = len(self.sources) == 1 and self.blocks[0].kind == "counts"
         if self.is_table and (cells.is_table(rows) or not is_one_text):
             table = cells.read_table(rows, name, self.sources)
@@ -166,7 +180,9 @@ class RawEncoder(Encoder):
             table = {self.sources[0]: cells.read_texts(rows, name)}
         if not len(table[self.sources[0]]):
             raise ValueError(f"{name} has no rows. Pass at least one.")
-        return self._join([part for r in self.readers for part in r.encode(table)])
+        readings = [reader.read(table) for reader in self.readers]
+        x = self._join([part for parts, _ in readings for part in parts])
+        return x, guesses.guess(x, self.readers, [gaps for _, gaps in readings])
 
     def _is_encoded(self, rows: object, name: str) -> bool:
         if isinstance(rows, jax.Array | SparseMatrix) or scipy.sparse.issparse(rows):

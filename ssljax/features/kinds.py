@@ -172,15 +172,28 @@ def _are_numbered(name: str, cells: Cells, column: np.ndarray) -> bool:
     return bool(is_long or is_telling or _ID_NAME.search(name))
 
 
-def _category_or_text(name: str, cells: Cells) -> Reader | None:
+def holds_text(cells: Cells) -> bool:
+    """Whether a column is free text. Unlike `choose_reader`, it refuses nothing."""
+    if cells.numbers is not None or cells.are_nested or cells.are_empty:
+        return False
+    is_measure = _may_read(cells, numbers.scan) or _may_read(cells, dates.scan)
+    return not is_measure and _is_prose(cells)
+
+
+def _is_prose(cells: Cells) -> bool:
     values, filled = cells.values, np.count_nonzero(cells.codes >= 0)
     sample = [str(value) for value in values[:: len(values) // 200 + 1]]
     # Two characters of Chinese are about one word.
     words = np.mean([len(v.split()) + len(UNSPACED.findall(v)) // 2 for v in sample])
     is_varied = len(values) > min(filled / 2, 200)
     is_text = words >= _WORDS_IN_PROSE or (words >= _WORDS_IN_PHRASES and is_varied)
-    if is_text and len(values) > 1 and (is_varied or not cells.is_categorical):
+    return bool(is_text and len(values) > 1 and (is_varied or not cells.is_categorical))
+
+
+def _category_or_text(name: str, cells: Cells) -> Reader | None:
+    if _is_prose(cells):
         return None
+    values, filled = cells.values, np.count_nonzero(cells.codes >= 0)
     could_be_id = filled >= _ROWS_FOR_IDS or _ID_NAME.search(name)
     if could_be_id and len(values) > max(0.9 * filled, 1):
         return LeftOut(name, _ID)

@@ -253,9 +253,9 @@ def _first_year(short_years: set[int]) -> int:
 
 def are_lists_of_codes(values: Sequence[object]) -> bool:
     """Whether cells such as "1,3" list the boxes that were ticked in a survey."""
-    if not all(_CODES.fullmatch(str(v).strip()) or _says_none(v) for v in values):
+    if not all(_CODES.fullmatch(str(v).strip()) or says_none(v) for v in values):
         return False
-    cells = [str(value) for value in values if not _says_none(value)]
+    cells = [str(value) for value in values if not says_none(value)]
     lists = [[*map(int, re.findall(r"\d+", cell))] for cell in cells]
     several = [codes for codes in lists if codes[1:]]
     alone = {codes[0] for codes in lists if not codes[1:]}
@@ -270,5 +270,6 @@ def are_lists_of_codes(values: Sequence[object]) -> bool:
     return not are_halves and all(a < b and {a, b} <= alone for a, b in several)
 
 
-def _says_none(value: object) -> bool:
+def says_none(value: object) -> bool:
+    """Whether a cell is a mark such as "N/A"."""
     return str(value).strip().casefold() in MISSING_AS_TYPED

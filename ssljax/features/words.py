@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ssljax._base import checks, stored
-from ssljax.features.cells import Table
+from ssljax.features.cells import Cells, Table
 from ssljax.features.columns import Columns, Part, Reader
 from ssljax.features.spelling import OF_TEXTS, Spelling, respell
 
@@ -112,6 +112,17 @@ class Words(Reader):
             else _count_runs(counter.transform, texts, len(self.runs))
             for counter in self._counters
         ]
+
+    def holds_cell(self, cells: Cells, parts: list[Columns]) -> bool:
+        texts = cells.texts(self.name)
+        last = list({text: row for row, text in enumerate(texts)}.values())
+        is_counted = np.bincount(last, minlength=len(texts))  # Copies are one text.
+        return any(
+            (
+                np.bincount(c.indices, np.repeat(is_counted, np.diff(c.indptr))) == 1
+            ).any()
+            for c in map(csr_array, parts)
+        )
 
     def describe(self) -> str:
         runs = f" and {len(self.runs):,} runs of characters" if self.runs else ""

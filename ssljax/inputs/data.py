@@ -180,13 +180,13 @@ class Data(Rows):
     ) -> "Data":
         """Build data from a raw table. A model fitted on it takes such tables too.
 
-        Each column is read as numbers, categories, dates or text. Ids, constants and
-        empty columns are left out. Print the data to see which was which.
+        Each column is read as numbers, categories, dates or text. Ids, constants, empty
+        columns and those that give the labels away are left out.
+        Print the data to see which was which.
 
         Args:
             frame: A pandas, polars or Arrow table, or a dict of columns.
-            label: The name of the column of labels, or the labels themselves. If
-                they are a series, any column of its name is ignored.
+            label: The name of the column of labels, or the labels themselves.
             kinds: Overrules how columns are read. It maps a name to `"number"`,
                 `"decimal-comma"`, `"category"`, `"date"`, `"text"`, `"ignore"`, or a
                 format of dates such as `"%m/%d/%Y"`.

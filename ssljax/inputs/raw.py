@@ -17,6 +17,7 @@ from ssljax.features import cells
 from ssljax.features.cells import Table
 from ssljax.features.encoder import RawEncoder, Reading
 from ssljax.inputs.building import RowOptions, domain_rows, labeled_rows
+from ssljax.inputs.leaks import leaking_columns
 
 _TEXT = "text"
 
@@ -33,7 +34,7 @@ def from_texts(
     table = {_TEXT: cells.read_texts(texts, "texts")}
     frames.check_aligned(texts=texts, labels=labels, **options)
     data = labeled_rows("labels", _no_features(table, "texts"), labels, **options)
-    return _encoded(data, table, {_TEXT: "text"}, reading, is_table=False)
+    return _encoded(data, table, {_TEXT: "text"}, reading, labels, is_table=False)
 
 
 def from_table(
@@ -44,14 +45,13 @@ def from_table(
     x = _no_features(table, "The table")
     frames.check_aligned(frame=frame, label=label, **options)
     title = f"Column {label!r}" if _is_name(label) else "label"
-    kinds = _without_labels(table, label, reading)
-    label = _take(table, label)
+    labels = _take(table, label)
     options["groups"] = _take(table, options.get("groups"))
     for name in "weight", "labeled":
         if _is_name(options.get(name)):
             options[name] = np.asarray(_take(table, options[name]))
-    data = labeled_rows(title, x, label, **options)
-    return _encoded(data, table, kinds, reading, is_table=True)
+    data = labeled_rows(title, x, labels, **options)
+    return _encoded(data, table, reading.named_kinds, reading, label, is_table=True)
 
 
 def is_raw(rows: object) -> bool:
@@ -83,38 +83,31 @@ def from_domains(
     frames.check_aligned(source=source, labels=labels, labeled=labeled)
     if is_table:
         first = cells.read_table(source, "source")
-        kinds = _without_labels(first, labels, reading)
-        labels = _take(first, labels)
-        ignored = {name for name in first if kinds.get(name) == "ignore"}
+        kinds, given = reading.named_kinds, _take(first, labels)
+        # The target need not have the column that a series of labels came from.
+        unread = {getattr(labels, "name", None): "ignore"} | kinds
+        ignored = {name for name in first if unread.get(name) == "ignore"}
         second = cells.read_table(
             target, "target", [n for n in first if n not in ignored]
         )
         kinds = {n: kind for n, kind in kinds.items() if n not in ignored}
     else:
-        first = {_TEXT: cells.read_texts(source, "source")}
+        first, given = {_TEXT: cells.read_texts(source, "source")}, labels
         second, kinds = {_TEXT: cells.read_texts(target, "target")}, {_TEXT: "text"}
     data = domain_rows(
         _no_features(first, "source"),
-        labels,
+        given,
         _no_features(second, "target"),
         labeled=labeled,
         unlabeled=unlabeled,
         weight=weight,
     )
     table = {name: first[name] + column for name, column in second.items()}
-    return _encoded(data, table, kinds, reading, is_table=is_table)
+    return _encoded(data, table, kinds, reading, labels, is_table=is_table)
 
 
 def _is_name(value: object) -> bool:
     return isinstance(value, str | int)
-
-
-def _without_labels(table: Table, labels: Column, reading: Reading) -> dict[str, str]:
-    """The kinds. The column that a series of labels came from would give them away."""
-    kinds, name = reading.named_kinds, getattr(labels, "name", None)
-    return (
-        {name: "ignore"} | kinds if isinstance(name, str) and name in table else kinds
-    )
 
 
 def _take(table: Table, value: T) -> T | np.ndarray | list[object]:
@@ -159,10 +152,19 @@ def _descriptions(reading: Reading, data: Rows) -> Mapping[Label, str]:
 
 
 def _encoded(
-    data: Rows, table: Table, kinds: dict[str, str], reading: Reading, *, is_table: bool
+    data: Rows,
+    table: Table,
+    kinds: dict[str, str],
+    reading: Reading,
+    labels: Column,
+    *,
+    is_table: bool,
 ) -> Rows:
     reading = dataclasses.replace(
-        reading, kinds=dict(kinds.items()), descriptions=_descriptions(reading, data)
+        reading,
+        kinds=dict(kinds.items()),
+        descriptions=_descriptions(reading, data),
+        left_out=leaking_columns(table, data, labels, kinds),
     )
     encoder, x = RawEncoder.fit(table, reading, is_table=is_table)
     return dataclasses.replace(data, x=as_matrix(x), encoder=encoder)

@@ -229,6 +229,8 @@ class NetworkLearner(Learner[GradientModel]):
     ) -> Fit[_Carried]:
         solver = build_optimizer(self.base.optimizer, self.base.learning_rate)
         memory = self._first_memory(network, data, _key_of_update(key, 0))
+        # It is filled in at the end, so no checkpoint holds it.
+        network = network.replace(has_lone_label=None)
         carried = _Carried(network, network, solver.init(network.params), memory)
         # A weak type would change in the loop, and the next stretch compile again.
         carried = jax.tree.map(lambda a: jnp.asarray(a, jnp.asarray(a).dtype), carried)

@@ -41,6 +41,8 @@ def check_fields(cls: type, fields: Mapping[str, object]) -> None:
         classes, columns = as_schema(fields["schema"])
         sizes = {"d": sum(columns), "K": len(classes)}
         lanes = _lanes_of(fields["status"])
+        flags = np.asarray(fields["has_lone_label"])
+        require(flags.dtype == bool, "has_lone_label must be an array of booleans.")
         encoder, form = fields["input_encoder"], fields["input_form"]
         require(isinstance(encoder, Encoder | None), "input_encoder is no encoder.")
         require(isinstance(form, Form | None), "input_form is no form.")

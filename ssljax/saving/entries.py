@@ -28,6 +28,8 @@ def to_entry(applies: list[networks.Function], value: object, name: str) -> Entr
             fields[real] = np.asarray(fields[real])
     if isinstance(value, Model):
         fields["status"] = np.asarray(value.status).astype(np.int32)
+        lanes = fields["status"].shape
+        fields["has_lone_label"] = np.full(lanes, value.has_lone_label, bool)
     checking.check_fields(cls, fields)
     checking.check_object(value)
     if not isinstance(value, Model):

@@ -16,6 +16,8 @@ import functools
 import re
 from collections.abc import Callable
 
+import numpy as np
+
 from ssljax._base import archive
 from ssljax._base.archive import Entry
 
@@ -38,7 +40,7 @@ def _store_spellings(entry: Entry) -> Entry:
     added: dict[str, object]
     if entry.kind == "category":
         spelling = "NFKC", "casefold", "spaces", "numbers"
-        added = {"spelling": spelling, "aliases": (), "is_closed": False}
+        added = {"spelling": spelling, "aliases": (), "stand_ins": ()}
     elif entry.kind == "words":
         kana, rare, common = (0x3040, 0x30FF), (0x3400, 0x4DBF), (0x4E00, 0x9FFF)
         added = {
@@ -61,7 +63,8 @@ def _store_formats(entry: Entry) -> Entry:
     # A stray with digits may have been in the other notation.
     settled["is_mixed"] = bool(re.search(r"\d[-/.,]\d", str(fields["strays"])))
     format = Entry(f"{entry.kind}_format", settled)
-    return dataclasses.replace(entry, fields=fields | {"format": format})
+    added = {"format": format, "stand_ins": ()}
+    return dataclasses.replace(entry, fields=fields | added)
 
 
 def _number_format(mark: str) -> dict[str, object]:
@@ -101,9 +104,23 @@ def _merge_autos(entry: Entry) -> Entry:
     return dataclasses.replace(entry, kind="auto", fields=fields)
 
 
+def _add_lone_rows(entry: Entry) -> Entry:
+    """Format 2 did not record how many rows had a word, a value or a label."""
+    added: dict[str, object]
+    if entry.kind == "raw_encoder":
+        readers = [reader.fields for reader in entry.fields["readers"]]
+        kept = "words", "runs", "values", "strays"
+        added = {"holds_cells": any(r.get(name) for r in readers for name in kept)}
+    elif entry.schema is not None:
+        added = {"has_lone_label": np.zeros(np.shape(entry.fields["status"]), bool)}
+    else:
+        return entry
+    return dataclasses.replace(entry, fields=entry.fields | added)
+
+
 STEPS: dict[int, list[Step]] = {
     2: [_add_inputs],
-    3: [_store_spellings, _store_formats, _merge_autos],
+    3: [_store_spellings, _store_formats, _merge_autos, _add_lone_rows],
 }
 """For each format, the steps that lead to it from the one before, in order."""
 

@@ -272,21 +272,30 @@ def test_each_of_many_categories_has_its_column():
     assert sorted(x.indices) == list(range(1200))
 
 
-def test_a_column_of_mostly_new_categories_is_refused():
+def test_a_new_category_gets_the_mean_over_the_known_ones():
     branches = [f"A{n}" for n in range(10)] * 20 + ["HQ"] * 200
-    encoder, new = fitted(branches), ["B0", "B1", "B2", "B3"] * 10
-    with pytest.raises(ValueError, match=r"40 of 40 rows, column 'c' .*'ignore'"):
-        encoded(encoder, new)
-    assert not encoded(encoder, new + branches)[:40].any()
-    names = [f"N{n}" for n in range(30)] + ["HQ"] * 30  # New ones are to be expected.
-    assert not encoded(fitted(names), new).any()
+    table = {"branch": branches, "noise": np.arange(400) % 7}
+    data = Data.from_table(table, ["a"] * 200 + ["b"] * 200)
+    model = ssljax.LogisticRegression().fit(data).model
+    later = {"branch": ["B0", "B1", "B2", None] * 10, "noise": [3] * 40}
+    with pytest.warns(UserWarning, match="column 'branch'"):
+        proba = model.predict_proba(later)
+    known = model.predict_proba(table | {"noise": [3] * 400})
+    np.testing.assert_allclose(proba, [known.mean(0)] * 40, atol=1e-3)
+    assert proba.max() < 0.52
 
 
-def test_new_categories_beside_another_column_set_none():
-    table = {"city": ["Rome", "Oslo"] * 20, "size": np.arange(40) / 3}
-    data = ssljax.Data.from_table(table, np.arange(40) // 20)
-    x = data.encoder.encode(table | {"city": ["Lima", "Kyiv"] * 20})
-    np.testing.assert_array_equal(x, data.x * np.array([0, 0, 1]))
+def test_a_row_with_gaps_is_the_same_alone_and_in_any_batch():
+    table = {"size": np.arange(40) / 3, "sent": [*DAYS, DAYS[0]], "c": ["x", "y"] * 20}
+    data = Data.from_table(table, np.arange(40) // 30)
+    model = ssljax.LogisticRegression().fit(data).model
+    cells = [1.0, None], [DAYS[3], "n/a"], ["x", "new"]
+    rows = [dict(zip(table, row, strict=True)) for row in itertools.product(*cells)]
+    alone = np.vstack([model.predict_proba([row]) for row in rows])
+    np.testing.assert_allclose(model.predict_proba(rows), alone, atol=1e-6)
+    assert model.predict(rows).tolist() == alone.argmax(1).tolist()
+    # A row of which nothing is known is not surely of the commoner class.
+    assert 0.6 < alone[-1, 0] < 0.9
 
 
 @pytest.mark.parametrize("later", [["No", "YES"], [0, 1], [0.0, 1.0], [False, True]])

@@ -1,7 +1,6 @@
 """From a raw table to a model that reads raw tables."""
 
 import datetime
-import warnings
 
 import jax
 import numpy as np
@@ -176,7 +175,7 @@ def test_the_user_overrules_a_kind():
 def test_later_tables_are_matched_by_name():
     model = ssljax.LogisticRegression().fit(DATA).model
     frame = pd.DataFrame(TABLE).iloc[:, ::-1].drop(columns=["label", "customer"])
-    with warnings.catch_warnings(action="error"):
+    with pytest.warns(UserWarning, match="'plan'"):
         predicted = model.predict(frame.assign(extra="x", plan="unseen"))
     assert np.flatnonzero(predicted != TRUTH).tolist() == [3]  # It has no age.
     with pytest.raises(ValueError, match="no column 'age'"):

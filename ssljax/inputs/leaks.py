@@ -1,0 +1,134 @@
+"""Columns that give the labels away, and would tell nothing of a row without one."""
+
+import operator
+import re
+from collections.abc import Collection
+
+import numpy as np
+
+from ssljax._base.messages import Argument, Message
+from ssljax._base.types import Column
+from ssljax.core.rows import Rows
+from ssljax.features.cells import Cells, Table
+from ssljax.features.kinds import holds_text
+from ssljax.features.notation import says_none
+from ssljax.features.spelling import category
+
+_LABEL_NAMES = "y|labels?|targets?|class(es)?"
+_RECODED = r"([\W_]?(id|idx|index|text|name|str|code|encoded|num|int))?"
+# With fewer rows, numbers may equal the labels, or each other, by chance.
+_ROWS_FOR_COPIES, _ROWS_FOR_PLACEHOLDERS = 20, 10
+# How unlikely a column's absence from the unlabeled rows must be.
+_CHANCE = 0.001
+# Shares of the rows that have a column: of each class's, and of the unlabeled ones.
+_NEARLY_ALL, _FEW = 0.8, 0.1
+
+
+def leaking_columns(
+    table: Table, data: Rows, labels: Column, asked: Collection[str]
+) -> dict[str, str]:
+    """The reason to leave out each such column.
+
+    Args:
+        table: Without a column that `labels` names.
+        data: The labels of its rows.
+        labels: As the user gave them, or their column's name.
+        asked: The columns whose kind the user gave, which are read all the same.
+    """
+    is_present, targets = np.asarray(data.weight) > 0, np.asarray(data.targets)
+    labeled = np.flatnonzero(is_present & targets.any(1))
+    unlabeled = np.flatnonzero(is_present & ~targets.any(1))
+    codes = targets[labeled].argmax(1) if len(labeled) else labeled
+    names = np.array([category(label) for label in data.classes], object)[codes]
+    found = {}
+    for name, cells in table.items():
+        if name in asked or cells.are_nested:
+            continue
+        if _is_copy(name, cells, labeled, names.tolist(), labels):
+            found[name] = "it holds the labels"
+        elif _is_labeled_only(cells, labeled, unlabeled, codes):
+            found[name] = "only labeled rows have it"
+            _refuse_only_text(name, table)
+    return found
+
+
+def _refuse_only_text(name: str, table: Table) -> None:
+    """It may be a reviewer's note, or an answer that was labeled wherever given."""
+    others = (cells for other, cells in table.items() if other != name)
+    if holds_text(table[name]) and not any(map(holds_text, others)):
+        raise ValueError(
+            Message(
+                f"Only labeled rows have text in column {name!r}. Pass ",
+                Argument("kinds", {name: "ignore"}),
+                " if it was written with the labels, or ",
+                Argument("kinds", {name: "text"}),
+                " if it is what they are labels of.",
+            )
+        )
+
+
+def _is_copy(
+    name: str, cells: Cells, rows: np.ndarray, classes: list[str], labels: Column
+) -> bool:
+    """Whether it is the labels' own column, or has them in `rows` under other names.
+
+    Any good column may tell a few labeled rows apart, so it must also look like them.
+    """
+    if name == getattr(labels, "name", None):
+        return True
+    is_named = isinstance(labels, str | int)
+    stem = re.escape(str(labels)) if is_named else _LABEL_NAMES
+    values = (category(cells.raw[row]) for row in rows.tolist())
+    if re.fullmatch(f"({stem}){_RECODED}", name, re.IGNORECASE):
+        pairs = {*zip(values, classes, strict=True)}
+        # Each value has one class, and not for lack of repeats.
+        if 1 < len(pairs) == len(dict(pairs)) <= len(rows) / 2:
+            return True
+        return not is_named and len(pairs) > 1 and all(a == b for a, b in pairs)
+    if is_named:  # A rule's or a model's answers are evidence, even if all are right.
+        return False
+    least = 2 if cells.numbers is None else _ROWS_FOR_COPIES
+    return len(rows) >= least and all(map(operator.eq, values, classes))
+
+
+def _is_labeled_only(
+    cells: Cells, labeled: np.ndarray, unlabeled: np.ndarray, codes: np.ndarray
+) -> bool:
+    """Whether it was filled in with the label, as an annotator's name or time is."""
+    if len(labeled) < 2 or len(unlabeled) < 2:
+        return False
+    values = _values(cells)
+    is_filled, rest = ~np.isnan(values), values[unlabeled]
+    has, others = is_filled[labeled], np.count_nonzero(is_filled[unlabeled])
+    if len(rest) >= _ROWS_FOR_PLACEHOLDERS and (rest == rest[0]).all():  # Such as 0.
+        differs = values[labeled] != rest[0]
+        return bool(differs.all() and _is_telling(differs, 0, len(rest)))
+    if not others:
+        return bool(has.all() or _is_telling(has, 0, len(rest)))
+    # An annotator may skip a few rows. But a mark of a rare class is rare among the
+    # unlabeled rows too, and so is an answer that most people leave out.
+    return bool(
+        others <= min(_FEW * len(rest), len(labeled) / 2)
+        and (np.bincount(codes, has) >= _NEARLY_ALL * np.bincount(codes)).all()
+        and not holds_text(cells)
+        and _is_telling(has, others, len(rest))
+    )
+
+
+def _values(cells: Cells) -> np.ndarray:
+    """A number for each row, equal where the cells are; NaN where one is missing."""
+    if cells.numbers is not None:
+        return cells.numbers
+    return cells.by_row(
+        [None if says_none(value) else code for code, value in enumerate(cells.values)]
+    )
+
+
+def _is_telling(has: np.ndarray, others: int, num_unlabeled: int) -> bool:
+    """Fisher's test of the labeled rows that have a column against the others."""
+    if not has.any():
+        return False
+    from scipy.stats import hypergeom  # It is slow to import.
+
+    rows, filled = len(has) + num_unlabeled, has.sum() + others
+    return bool(hypergeom.sf(has.sum() - 1, rows, filled, len(has)) < _CHANCE)
