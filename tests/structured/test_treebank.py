@@ -1,12 +1,16 @@
 import bz2
+import csv
 import gzip
 import lzma
 
+import conllu
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from ssljax.structured import Treebank
 
@@ -49,7 +53,12 @@ def read(path, text, **options):
         TEXT.rstrip(),
         TEXT.replace("# sent_id = s2", "\ufeff# sent_id = s2"),
         TEXT.replace("# newdoc\n", "# newdoc\n\n").replace("s2\n", "s2\n\n"),
-        "\n" + TEXT.replace("\n\n", "\n \n\n") + "# the end\n",
+        "\n" + TEXT.replace("\n\n", "\n \n\n"),
+        TEXT.replace("\n", " \t \r\n"),
+        TEXT.replace("\n", "\r"),
+        TEXT.replace("\t", "   "),
+        TEXT.replace("\traw" + 8 * "\t_", " raw" + 8 * " _"),
+        TEXT.replace("SYM\t_\t_", " SYM \t\t"),
     ],
 )
 def test_a_file_is_read_and_written_back_as_it_was(path, text):
@@ -66,10 +75,69 @@ def test_predictions_replace_their_own_columns(path):
     assert bank.tags == (("vm", "pp", "z"),)
     bank.replace(tags=[["a", "pp", "z"]], heads=[[0, 1, 2]]).to_conllu(path)
     expected = TEXT.replace("\tvm\t", "\ta\t").replace("1\tobl", "2\t_")
+    for enhanced in "0:root", "1:obj", "1:conj":
+        expected = expected.replace(enhanced, "_")
     assert path.read_text("utf-8") == expected[: expected.index("# sent_id = s2")]
     bank.replace(tokens=[["a", "b", "c"]]).to_conllu(path)
     back = Treebank.from_conllu(path, column="xpos")
     assert (back.tokens, back.tags) == ((("a", "b", "c"),), bank.tags)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@given(order=st.permutations([1, 2, 3]), under_first=st.booleans())
+def test_relations_agree_with_any_new_tree(tmp_path_factory, order, under_first):
+    path = tmp_path_factory.getbasetemp() / "tree.conllu"
+    new = dict(zip(order, [0, order[0], order[not under_first]], strict=True))
+    heads = [new[word] for word in (1, 2, 3)]
+    bank = read(path, TEXT)
+    fresh = Treebank.from_lists(bank.tokens[:1], heads=[heads])
+    (bank.replace(heads=[heads, *bank.heads[1:]]) + fresh).to_conllu(path)
+    before, after = conllu.parse(TEXT), conllu.parse(path.read_text("utf-8"))
+    assert after[1:3] == before[1:]
+    for rows in after[0], after[3]:
+        words = rows.filter(id=lambda id: isinstance(id, int))
+        assert [(w["head"], w["deprel"] == "root") for w in words] == [
+            (head, head == 0) for head in heads
+        ]
+    for old, row in zip(before[0], after[0], strict=True):
+        assert row["deps"] == (old["deps"] if heads == [0, 1, 1] else None)
+        assert row["deprel"] == old["deprel"] or row["head"] != old["head"]
+        assert (row["lemma"], row["misc"]) == (old["lemma"], old["misc"])
+
+
+def test_corrected_words_and_last_comments_lose_nothing_else(path):
+    bank = read(path, TEXT + "# the end\n")
+    bank.replace(tokens=[["vamos", "nos", "10k"], *bank.tokens[1:]]).to_conllu(path)
+    expected = TEXT.replace("# text = Vámonos al 10 000\n", "") + "# the end\n"
+    expected = expected.replace("Vamos", "vamos").replace("10 000", "10k")
+    assert path.read_text("utf-8") == expected
+
+
+def test_a_file_that_a_spreadsheet_saved(path):
+    text = TEXT.replace("#yay", '"').replace("a remark", 'a "remark"')
+    rows = [line.split("\t") for line in text.splitlines()]
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, "excel-tab").writerows((row + [""] * 9)[:10] for row in rows)
+    Treebank.from_conllu(path).to_conllu(path)
+    assert path.read_text("utf-8") == text
+
+
+def test_conllu_plus_names_its_own_columns(path):
+    text = "# global.columns = FORM UPOS MY:NE\n# one\n#tag\tX\tO\nAda\tPROPN\tB\n\n"
+    bank = read(path, text + "ran\tVERB\tO\n\n")
+    assert bank.tokens == (("#tag", "Ada"), ("ran",))
+    assert (bank.tags, bank.heads) == ((("X", "PROPN"), ("VERB",)), (None, None))
+    bank.take([0]).to_conllu(path)
+    assert path.read_text() == text
+    bank.take([1]).replace(heads=[[0]]).to_conllu(path)
+    expected = "# global.columns = FORM UPOS MY:NE HEAD\nran\tVERB\tO\t0\n\n"
+    assert path.read_text() == expected
+
+    joined = bank + read(path, TEXT)
+    joined.to_conllu(path)
+    back = Treebank.from_conllu(path)
+    assert (back.tokens, back.tags) == (joined.tokens, joined.tags)
+    assert back.heads == joined.heads
 
 
 @pytest.mark.parametrize(("suffix", "tool"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
@@ -114,6 +182,8 @@ def test_what_the_format_cannot_hold_leaves_the_old_file(path, word, tag):
         (TEXT.replace("1\tVamos", "\n1\tVamos"), "sentence 1 .*s1.*no line is a word"),
         (TEXT.encode("utf-16"), "not UTF-8"),
         ("\n", "no sentence"),
+        ("# global.columns = ID UPOS\n1\tX\n", "needs FORM"),
+        ("# global.columns = ID FORM\n" + TEXT, "10 columns, not 2"),
     ],
 )
 def test_a_bad_file_names_its_fault(path, text, message):
