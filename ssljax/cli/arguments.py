@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from ssljax._base.messages import Argument, Function, Message
 
-_ROWS = "the rows: csv, tsv, jsonl, parquet or xlsx"
+_ROWS = "the rows: csv, tsv, json, jsonl, parquet or xlsx"
 _MODEL = "from ssljax label --model"
 _MODELS_ENCODER = "download the model's text encoder, or name its folder"
 _PREFIX = "put this before the new columns' names"
@@ -33,6 +33,8 @@ class Options:
     sentences: bool | str = False
     encoding: str = "utf-8"
     no_quotes: bool = False
+    quotes: bool = False
+    header: int | None = None
     sheet: str | None = None
     count: int = 0
     seed: int = 0
@@ -179,8 +181,17 @@ def _add_sentences(parser: _Parser, use: str) -> None:
 def _add_reading(parser: _Parser) -> None:
     add = parser.add_argument
     add("--encoding", help="of a text file, such as cp1252 or utf-16")
+    add("--header", type=_row, metavar="ROW", help="the row of names; 0 if none")
+    add("--sheet", help="of a workbook; by default the first that has the columns")
+    add = parser.add_mutually_exclusive_group().add_argument
     add("--no-quotes", action="store_true", help="quotes in csv or tsv are plain text")
-    add("--sheet", help="of a workbook; by default the first")
+    add("--quotes", action="store_true", help="they always enclose a cell")
+
+
+def _row(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"write a row's number or 0, not {text!r}")
+    return int(text)
 
 
 def _names(text: str) -> list[str]:

@@ -6,9 +6,17 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from ssljax._base.streams import is_compressed
-from ssljax.cli import text
+from ssljax.cli import objects, text
 from ssljax.cli.arguments import Options
 from ssljax.cli.source import Add, NewColumns, Source
+
+_REMEDIES = {
+    **dict.fromkeys(
+        [".xls", ".xlsb", ".xlsm", ".ods", ".numbers", ".html", ".htm"],
+        " A spreadsheet can open such a file, and save it as .xlsx.",
+    ),
+    ".zip": " Unpack it, and name the file that it holds.",
+}
 
 
 class _Format(NamedTuple):
@@ -24,7 +32,9 @@ def format_of(path: Path, suffix: str) -> _Format:
         case ".csv" | ".tsv" | ".tab" | ".txt":
             return _Format(text.Delimited, text.write_delimited)
         case ".jsonl" | ".ndjson":
-            return _Format(text.JsonLines, text.write_json_lines)
+            return _Format(objects.Json, objects.write_lines)
+        case ".json":
+            return _Format(objects.Json, objects.write_array)
         case ".parquet" | ".pq":
             from ssljax.cli import parquet
 
@@ -33,8 +43,10 @@ def format_of(path: Path, suffix: str) -> _Format:
             from ssljax.cli import workbook
 
             return _Format(workbook.Workbook, workbook.write)
+    remedy = _REMEDIES.get(suffix.lower(), "")
     raise ValueError(
-        f"{path} must end in .csv, .tsv, .jsonl, .parquet or .xlsx, to show its format."
+        f"{path} must end in .csv, .tsv, .json, .jsonl, .parquet or .xlsx, to show its "
+        f"format.{remedy}"
     )
 
 

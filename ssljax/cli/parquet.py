@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ssljax.cli import cells
-from ssljax.cli.cells import Row
+from ssljax.cli.cells import Record, Row
 from ssljax.cli.source import Add, NewColumns, Source
 
 _BYTES_PER_READ = 2**22
@@ -23,14 +23,11 @@ _TYPES = {
 }
 
 
-class _Stored(list[object]):
+class _Stored(Record):
     """A row with its place in Arrow's form, so that Parquet gets every type back."""
 
-    __slots__ = ("at", "part")
-
-    def __init__(self, values: Iterable[object], part: pa.RecordBatch, at: int) -> None:
-        super().__init__(values)
-        self.part, self.at = part, at
+    part: pa.RecordBatch
+    at: int
 
 
 class Parquet(Source):
@@ -39,13 +36,17 @@ class Parquet(Source):
     def _read_header(self) -> Row:
         with self.path.open("rb") as file:
             self.schema = pq.read_schema(file)
+        frame = self.schema.pandas_metadata or {}
+        self.indexes = [n for n in frame.get("index_columns", ()) if isinstance(n, str)]
         return self.schema.names
 
-    def _rows(self) -> Iterator[tuple[str, Row]]:
+    def _rows(self) -> Iterator[Record]:
         numbers = itertools.count(1)
         for part in self._parts():
-            for at, row in enumerate(zip(*map(_values, part.columns), strict=True)):
-                yield f"row {next(numbers)}", _Stored(row, part, at)
+            for at, values in enumerate(zip(*map(_values, part.columns), strict=True)):
+                row = _Stored(values, f"row {next(numbers)}")
+                row.part, row.at = part, at
+                yield row
 
     def _parts(self) -> Iterator[pa.RecordBatch]:
         with self.path.open("rb") as file:
@@ -57,6 +58,8 @@ class Parquet(Source):
 
 
 def _values(column: pa.Array) -> list[object]:
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
     if pa.types.is_timestamp(column.type):  # Python has no nanoseconds: text has.
         coarse = column.cast(pa.timestamp("us", column.type.tz), safe=False)
         if coarse.cast(column.type) != column:

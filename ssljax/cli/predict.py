@@ -5,12 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from ssljax._runtime import progress
-from ssljax.cli import cells, files, predictions, table
+from ssljax.cli import cells, files, headers, predictions
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
 from ssljax.cli.source import Source
+from ssljax.features.columns import Number
 from ssljax.features.encoder import RawEncoder
 from ssljax.saving.files import load
+
+_LARGEST_FRACTION = 2
 
 
 def predict(options: Options) -> list[str]:
@@ -48,30 +51,50 @@ class Predictor:
         self.names, self.classes = encoder.sources, model.classes
         self._model, self._is_table = model, encoder.is_table
         self._label = options.label
+        # A model from before percent formats were read holds their fractions.
+        self._fractions = {
+            reader.name
+            for reader in encoder.readers
+            if isinstance(reader, Number)
+            and reader.format.unit != "%"
+            and abs(reader.center) <= _LARGEST_FRACTION
+        }
 
     def positions(self, source: Source) -> list[int]:
         """Of its columns. A model of plain texts takes a lone one of any name."""
-        if not self._is_table:
+        if not (self._is_table and (source.has_header or self.names[1:])):
             rest = list(range(len(source.names)))
             if source.has(self._label):
                 rest.remove(source.position(self._label))
             if len(rest) > 1:
-                added = table.ROW, table.SUGGESTED
-                rest = [at for at in rest if table.stem(source.names[at]) not in added]
+                rest = [at for at in rest if not _is_added(source, source.names[at])]
             if len(rest) == 1:
                 return rest
-        return list(map(source.position, self.names))
+        return [_position(source, name) for name in self.names]
 
     def batches(
         self, source: Source, positions: list[int]
     ) -> Iterator[tuple[list[Row], np.ndarray]]:
-        """Each batch, with the probabilities of its rows that hold anything."""
+        """Each batch, with the probabilities of its rows that are data."""
         with progress.bar(None, "predict", "row") as bar:
             for rows in source.batches():
                 columns = cells.filled_columns(rows, positions)
                 proba = np.zeros((0, len(self.classes)))
                 if columns[0]:
                     named = dict(zip(self.names, columns, strict=True))
+                    for name in self._fractions:
+                        named[name] = [getattr(c, "fraction", c) for c in named[name]]
                     proba = np.asarray(self._model.predict_proba(named))
                 yield rows, proba
                 bar.update(len(rows))
+
+
+def _is_added(source: Source, name: str) -> bool:
+    return name in source.bookkeeping or headers.is_added(name)
+
+
+def _position(source: Source, name: str) -> int:
+    """Jira repeats a column only as often as an export needs. The rest are empty."""
+    if not source.has(name) and source.has(headers.stem(name)):
+        return cells.NO_COLUMN
+    return source.position(name)

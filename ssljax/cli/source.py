@@ -1,21 +1,23 @@
 """A file of rows, whatever its format, and the limits on it."""
 
 import abc
+import collections
 import contextlib
 import difflib
 import functools
 import itertools
-import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from ssljax.cli import cells, exports, headers
 from ssljax.cli.arguments import Options
-from ssljax.cli.cells import Row
+from ssljax.cli.asides import Asides
+from ssljax.cli.cells import Record, Row, folded
 
 MOST_COLUMNS, MOST_CELL_CHARACTERS = 4096, 1_000_000
-MOST_TITLE_ROWS = 20
 _BATCH_ROWS, _BATCH_CELLS, _BATCH_CHARACTERS = 8192, 2**20, 2**21
+_MOST_PLACES = 3
 
 NewColumns: TypeAlias = Mapping[str, Sequence[object]]
 """The columns that a writer adds, each with examples of cells, which show its type."""
@@ -33,71 +35,147 @@ class Source(abc.ABC):
 
     Attributes:
         header: The columns' names, as the file has them.
+        has_header: If not, `header` is made up.
         title_rows: How many rows above the header were passed over.
+        indexes: The columns that the file calls the index of a frame.
         is_typed: Whether a cell can be anything but text.
     """
 
     header: Row
+    has_header = True
     title_rows = 0
+    indexes: Sequence[str] = ()
     is_typed = True
 
     def __init__(self, path: Path, wanted: Sequence[str], options: Options) -> None:
         """`wanted` are columns that it should have, by which its header is found."""
-        self.path, self.options = path, options
-        self._wanted = set(map(_folded, wanted))
+        self.path, self.options, self.wanted = path, options, wanted
+        self._places: dict[str, dict[str, None]] = collections.defaultdict(dict)
         with self._reading():
             self.header = self._read_header()
         self.check_columns(len(self.header))
-        if not any(map(_folded, self.header)):
+        if not any(map(folded, self.header)):
             raise ValueError(f"{path} is empty.")
 
     @abc.abstractmethod
     def _read_header(self) -> Row: ...
 
     @abc.abstractmethod
-    def _rows(self) -> Iterator[tuple[str, Row]]:
-        """Each row below the header, after its place as an error would name it."""
+    def _rows(self) -> Iterator[Record]:
+        """Each row below the header, as wide as it."""
 
     def batches(self) -> Iterator[list[Row]]:
         """All the rows, in order, in batches of bounded size."""
         most = min(_BATCH_ROWS, _BATCH_CELLS // len(self.header))
         with self._reading():
-            rows = self._rows()
+            rows = self._understood()
             while batch := self._batch(itertools.islice(rows, most)):
                 yield batch
 
-    def _batch(self, rows: Iterator[tuple[str, Row]]) -> list[Row]:
-        batch, characters = [], 0
-        for place, row in rows:
+    @functools.cached_property
+    def _head(self) -> list[Record]:
+        with self._reading():
+            return list(itertools.islice(self._rows(), headers.SAMPLE_ROWS))
+
+    def _understood(self) -> Iterator[Record]:
+        """The rows, with those that are no data marked, and what their labels mean."""
+        label, twins = self.options.label, self._label_columns
+        asides = Asides(self.names, label, self._head, self._rows)
+        verdicts = twins and exports.verdicts(self.names, self.names[twins[0]])
+        for row in asides.marked():
+            if row.aside:
+                self._note(f"Set aside as a {row.aside}", row.place)
+            elif row.fault:
+                raise Refusal(f"{self.path}, {row.place}: {row.fault}")
+            elif verdicts and row[verdicts[0]] in verdicts[1]:
+                row.meant = {**row.meant, twins[0]: None}
+                self._note(
+                    "Rows that have no label until 'answer' is accept", row.place
+                )
+            elif twins[1:]:
+                row.meant = {**row.meant, twins[0]: self._lone_label(row, twins)}
+            yield row
+
+    @functools.cached_property
+    def _label_columns(self) -> list[int]:
+        """Jira gives each of an issue's labels a column, all under one name."""
+        if not (self.options.label and self.has(self.options.label)):
+            return []
+        first = self.position(self.options.label)
+        name = self.names[first]
+        later = range(first + 1, len(self.names))
+        return [first, *(at for at in later if headers.stem(self.names[at]) == name)]
+
+    def _lone_label(self, row: Record, twins: list[int]) -> object:
+        given = {folded(row[at]): row[at] for at in twins if cells.is_filled(row[at])}
+        if len(given) > 1:
+            raise Refusal(
+                f"{self.path}, {row.place}: the {len(twins)} columns named "
+                f"{self.names[twins[0]]!r} hold {[*given.values()]!s:.100}, but a row "
+                "can have only one label. Keep one, or give each column its own name."
+            )
+        return next(iter(given.values()), None)
+
+    @functools.cached_property
+    def bookkeeping(self) -> list[str]:
+        """The columns that are no evidence, such as a frame's index."""
+        count = headers.count_subheaders(self.names, self._head)
+        found = exports.bookkeeping(self.names, self._head[count:], self.indexes)
+        return found + [self.names[at] for at in self._label_columns[1:]]
+
+    def _batch(self, rows: Iterator[Record]) -> list[Row]:
+        batch: list[Row] = []
+        characters = 0
+        for row in rows:
             sizes = [len(cell) for cell in row if isinstance(cell, str | bytes)]
             if max(sizes, default=0) > MOST_CELL_CHARACTERS:
-                raise self._too_long(place)
+                raise self._too_long(row.place)
             batch.append(row)
             characters += sum(sizes)
             if characters > _BATCH_CHARACTERS:
                 break
         return batch
 
+    def _note(self, what: str, place: str) -> None:
+        """Keep a row's place for the report, once however often it is read."""
+        self._places[what][place] = None
+
+    def _choices(self) -> list[str]:
+        """What was settled that a flag can overrule."""
+        if not self.has_header and self.options.header is None:
+            return ["Found no header. If the first row is one, pass --header 1."]
+        return []
+
     def report(self) -> list[str]:
-        """A line, if rows above the header were left out."""
-        if not self.title_rows:
-            return []
-        rows = "row" if self.title_rows == 1 else "rows"
-        return [f"Passed over {self.title_rows} {rows} above the header."]
+        """What was not simply a header with rows of data below it."""
+        lines = self._choices()
+        is_guess = self.has_header and self.options.header is None
+        if is_guess and self.wanted and not any(map(self.has, self.wanted)):
+            lines.append(
+                f"Took {', '.join(map(repr, self.names)):.60} for the header. If there "
+                "is none, pass --header 0."
+            )
+        if self.title_rows:
+            rows = "row" if self.title_rows == 1 else "rows"
+            lines.append(f"Passed over {self.title_rows} {rows} above the header.")
+        for what, places in self._places.items():
+            shown = ", ".join(itertools.islice(places, _MOST_PLACES))
+            rest = len(places) - _MOST_PLACES
+            lines.append(f"{what}: {shown}{f' and {rest:,} more' * (rest > 0)}.")
+        return lines
 
     @functools.cached_property
     def names(self) -> list[str]:
-        """The header without outer spaces, and with a name for each blank one."""
-        names = ("" if cell is None else str(cell).strip() for cell in self.header)
-        return [name or f"Unnamed: {number}" for number, name in enumerate(names)]
+        """The header as text, with a name of its own for each column."""
+        return headers.names_of(self.header)
 
     def has(self, name: str) -> bool:
         """Whether a column has that name, in any case."""
-        return _folded(name) in map(_folded, self.names)
+        return folded(name) in map(folded, self.names)
 
     def position(self, name: str) -> int:
         """Of the column with that name, or failing that, with it in another case."""
-        for spell in str.strip, _folded:
+        for spell in str.strip, folded:
             found = [i for i, n in enumerate(self.names) if spell(n) == spell(name)]
             if found[1:]:
                 raise ValueError(
@@ -106,44 +184,32 @@ class Source(abc.ABC):
                 )
             if found:
                 return found[0]
-        spellings = {_folded(n): n for n in self.names}
-        near = difflib.get_close_matches(_folded(name), spellings)
+        spellings = {folded(n): n for n in self.names}
+        near = difflib.get_close_matches(folded(name), spellings)
         hint = f"Its columns are {', '.join(map(repr, self.names)):.300}."
         if near:
             hint = f"Did you mean {' or '.join(repr(spellings[n]) for n in near)}?"
-        raise ValueError(f"{self.path} has no column {name!r}. {hint}")
+        message = f"{self.path} has no column {name!r}. {hint}"
+        raise ValueError(" ".join([message, *self._choices()]))
 
     def unique_names(self) -> list[str]:
         """The header as text, for a format that cannot repeat a name."""
-        pairs = zip(self.header, self.names, strict=True)
-        names = [str(cell) if _folded(cell) else name for cell, name in pairs]
-        if len(set(names)) < len(names):
-            self.position(max(names, key=names.count))
-        return names
+        given = map(cells.as_text, self.header)
+        pairs = zip(given, self.names, strict=True)
+        return [text if folded(text) == folded(name) else name for text, name in pairs]
 
     def check_columns(self, count: int) -> None:
         """Refuse a file that is too wide."""
         if count > MOST_COLUMNS:
             raise Refusal(f"{self.path} has over {MOST_COLUMNS:,} columns, the limit.")
 
-    def _find_header(self, head: Sequence[Row]) -> tuple[tuple[int, int], int]:
-        """The rank and the place of the first row that has the most wanted names.
-
-        Failing that, it is the first that spans the table.
-        """
-        rows = [list(map(_folded, row)) for row in head]
-        spans = [max((i for i, c in enumerate(row, 1) if c), default=0) for row in rows]
-        named = [len(self._wanted.intersection(row)) for row in rows]
-        width = statistics.median_low([len(row) for row in rows if any(row)] or [0])
-        recurs, ranks = sum(map(bool, named)) > 1, []
-        for at, row in enumerate(rows):
-            # A name that recurs, below a row as wide, is a value in the table.
-            is_value = recurs and max(spans[:at], default=0) >= spans[at]
-            if named[at] and not is_value:
-                ranks.append((named[at], int(sum(map(bool, row)) > 1)))
-            else:
-                ranks.append((0, min(spans[at], width)))
-        return max(ranks), ranks.index(max(ranks))
+    def _settle_header(self, head: Sequence[Row], found: headers.Found) -> Row:
+        """The header that was found among the first rows, or a stand-in."""
+        if found.at >= len(head):
+            raise Refusal(f"{self.path} has no row {found.at + 1} near its top.")
+        self.has_header = found.at >= 0
+        self.title_rows = sum(not cells.is_empty(r) for r in head[: max(found.at, 0)])
+        return head[found.at] if self.has_header else headers.stand_in(found.width)
 
     def _too_long(self, place: str) -> Refusal:
         return Refusal(
@@ -165,7 +231,3 @@ class Source(abc.ABC):
         except Exception as error:  # Each format's library has errors of its own.
             cause = getattr(error, "strerror", None) or error
             raise ValueError(f"Cannot read {self.path}: {cause!s:.200}") from error
-
-
-def _folded(cell: object) -> str:
-    return "" if cell is None else " ".join(str(cell).casefold().split())

@@ -27,18 +27,13 @@ def read_data(
     options: Options, source: Source, rows: list[Row], *, to_fit: bool = True
 ) -> Data:
     """The rows that hold anything. Unless `to_fit`, any labels will do, or none."""
-    columns = cells.filled_columns(rows, map(source.position, source.names))
+    columns = cells.filled_columns(rows, range(len(source.names)))
     table: dict[str, Sequence[object]] = dict(zip(source.names, columns, strict=True))
     name = ""  # No column has it.
     if options.label and (to_fit or source.has(options.label)):
         name = source.names[source.position(options.label)]
     if not columns[0]:
         raise ValueError(f"{source.path} has no rows below its header.")
-    if len(source.header) > 1 and source.header in rows:
-        raise ValueError(
-            f"{source.path} repeats its header among the rows, where {name!r} would "
-            "count as a class. Delete the repeat."
-        )
     table[name] = labels = _labels(table.get(name, [None] * len(columns[0])), options)
     found = {*labels} - {None}
     has_names = (
@@ -51,7 +46,7 @@ def read_data(
             "each of two classes (ssljax suggest says which to try), or pass "
             "--sentences with --classes whose names say what they hold."
         )
-    answers = [n for n in _earlier_answers(table) if n != name]
+    answers = [n for n in (*_earlier_answers(table), *source.bookkeeping) if n != name]
     kinds: dict[str, str] = dict.fromkeys(answers, "ignore")
     kinds |= {source.names[source.position(n)]: kind for n, kind in options.kinds}
     return Data.from_table(

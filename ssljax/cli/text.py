@@ -1,18 +1,19 @@
-"""The formats that are lines of text: CSV, TSV and JSON Lines."""
+"""Files of lines, and of those, CSV and TSV."""
 
+import collections
 import contextlib
 import csv
+import functools
 import io
 import itertools
-import json
-import math
+import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from ssljax._base.streams import through_compression
-from ssljax.cli import cells, source
-from ssljax.cli.cells import Row
+from ssljax.cli import cells, headers, likeness, source
+from ssljax.cli.cells import Record, Row
 from ssljax.cli.source import Add, NewColumns, Refusal, Source
 
 if TYPE_CHECKING:
@@ -20,34 +21,41 @@ if TYPE_CHECKING:
 
 _MOST_LINE_CHARACTERS = 2**24
 _BOM = "\ufeff"
+_END_MARKS = "\x1a\0"  # Ctrl-Z, and padding.
+_DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\W*', re.IGNORECASE)
+_HEAD_LINES = 256  # A survey's questions may fill many.
+_LINES_IN_DOUBT = 4
+_EVEN_SHARE = 0.7
 
 
-class _TextSource(Source):
+class TextSource(Source):
     """A file of lines, which may be compressed."""
 
     has_bom = False
 
-    def _lines(self, newline: str) -> Generator[str, None, None]:
+    def _lines(self, limit: int = _MOST_LINE_CHARACTERS) -> Generator[str, None, None]:
         with (
             self.path.open("rb") as file,
             through_compression(file, self.path, "rb") as stream,
-            io.TextIOWrapper(stream, self.options.encoding, newline=newline) as text,
+            io.TextIOWrapper(stream, self.options.encoding, newline="") as text,
         ):
             for number in itertools.count(1):
-                line = text.readline(_MOST_LINE_CHARACTERS + 1)
-                if len(line) > _MOST_LINE_CHARACTERS:
+                line = text.readline(limit + 1)
+                if len(line) > limit:
                     raise Refusal(
                         f"{self.path}, line {number}: it is past the limit of "
-                        f"{_MOST_LINE_CHARACTERS:,} characters."
+                        f"{limit:,} characters."
                     )
-                if number == 1 and line.startswith(_BOM):
-                    self.has_bom, line = True, line[1:]
                 if not line:
                     return
-                yield line
+                if number == 1 and "\0" in line.rstrip("\0"):  # As UTF-16 has.
+                    raise UnicodeError
+                if line[0] == _BOM:  # Files that were joined have one each.
+                    self.has_bom, line = True, line[1:]
+                yield line.rstrip(_END_MARKS) if line.strip() != "\x1a" else ""
 
 
-class Delimited(_TextSource):
+class Delimited(TextSource):
     """Its header is the first row that names the wanted columns, by some delimiter.
 
     It is read by `csv`, strictly. Arrow's reader lets an open quote swallow the rest of
@@ -59,71 +67,190 @@ class Delimited(_TextSource):
 
     def _read_header(self) -> Row:
         csv.field_size_limit(source.MOST_CELL_CHARACTERS)
-        with contextlib.closing(self._lines("")) as lines:
-            head = list(itertools.islice(lines, source.MOST_TITLE_ROWS + 1))
-        if "\0" in "".join(head[:1]):
-            raise UnicodeError
-        found = []
-        for delimiter in dict.fromkeys(_delimiter_for(self.path) + ",;\t|"):
-            rows: list[list[str]] = [[] for _ in head] or [[]]
-            for start in range(len(head)):
-                with contextlib.suppress(csv.Error):
-                    rows[start] = next(self._reader(head[start:], delimiter))
-            rank, start = self._find_header(rows)
-            found.append(((rank, -start), rows[start], delimiter, start))
-        _, header, self.delimiter, self._start = max(found, key=lambda each: each[0])
-        self.title_rows = sum(
-            bool(line.strip(",;|\t\r\n ")) for line in head[: self._start]
-        )
-        return header
+        with contextlib.closing(self._lines()) as lines:
+            self._top = list(itertools.islice(lines, _HEAD_LINES))
+        delimiters = _delimiter_for(self.path) + ",;\t|"
+        if declared := _DECLARED_DELIMITER.fullmatch("".join(self._top[:1])):
+            delimiters, self._top[0] = declared[1], ""
+        if ".txt" in map(str.lower, self.path.suffixes[-2:]) and not declared:
+            delimiters = "\t" + delimiters  # Its lines may be plain text, with commas.
+        tried = []
+        for delimiter in dict.fromkeys(delimiters):
+            self.delimiter = delimiter
+            head, starts = self._top_rows()
+            found = headers.find(head, self.wanted, self.options.header)
+            fit = _fit(head, found, is_expected=delimiter == delimiters[0])
+            rank = found.named, fit, found.width, -max(found.at, 0)
+            tried.append((rank, delimiter, head, starts, found))
+        _, self.delimiter, head, starts, found = max(tried, key=lambda each: each[0])
+        header = self._settle_header(head, found)
+        self._start = starts[found.at + 1] if self.has_header else int(bool(declared))
+        # A spare delimiter after the header alone makes no column.
+        width = max(map(len, head[found.at + 1 :]), default=len(header))
+        return header[:width] if cells.is_empty(header[width:]) else header
 
-    def _reader(self, lines: Iterable[str], delimiter: str) -> "Reader":
+    def _top_rows(self) -> tuple[list[list[str]], list[int]]:
+        """The first rows, and the lines where they start. A title may be damaged."""
+        rows: list[list[str]] = []
+        starts = [0]
+        while starts[-1] < len(self._top) and len(rows) < headers.SAMPLE_ROWS:
+            reader = self._reader(self._top[starts[-1] :])
+            try:
+                row, count = next(reader), reader.line_num
+            except csv.Error:
+                row, count = self._split(self._top[starts[-1]]), 1
+            rows.append(list(map(cells.unguarded, row)))
+            starts.append(starts[-1] + count)
+        return rows or [[]], [*starts, starts[-1]]
+
+    def _reader(self, lines: Iterable[str]) -> "Reader":
+        has_quotes = not self.options.no_quotes
         return csv.reader(
             lines,
-            delimiter=delimiter,
-            quoting=csv.QUOTE_NONE if self.options.no_quotes else csv.QUOTE_MINIMAL,
+            delimiter=self.delimiter,
+            quoting=csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE,
             strict=True,
         )
 
-    def _rows(self) -> Iterator[tuple[str, Row]]:
+    def _split(self, line: str) -> list[str]:
+        """Its cells, if quotes are plain text."""
+        return line.rstrip("\r\n").split(self.delimiter)
+
+    def _rows(self) -> Iterator[Record]:
         width, first = len(self.header), None
-        for place, row in self._records():
-            if cells.is_empty(row):
-                if len(row) == width:
-                    yield place, row
+        for place, found in self._records():
+            row = Record(map(cells.unguarded, found[:width]), place)
+            row += [""] * (width - len(row))
+            if cells.is_empty(found):
+                if len(found) == width:
+                    yield row
                 continue
             # A spare delimiter must end every row. In only some, it moved their cells.
-            first = first or (place, len(row))
-            is_even = len(row) == first[1] >= width
-            if not is_even or not cells.is_empty(row[width:]):
-                place, count = first if len(row) == width else (place, len(row))
-                raise Refusal(
-                    f"{self.path}, {place}: the row has {count} "
-                    f"cell{'s' * (count > 1)}, but the header has {width}. A "
-                    f"cell that holds {self.delimiter!r} needs quotes, and an "
-                    "empty one its delimiter."
+            if first is None and len(found) >= width:
+                first = place, len(found)
+            is_even = first is not None and len(found) == first[1]
+            if not is_even or not cells.is_empty(found[width:]):
+                count = len(found)
+                if first and count == width:
+                    row.place, count = first
+                row.fault = (
+                    f"the row has {count} cell{'s' * (count > 1)}, but the header has "
+                    f"{width}. A cell that holds {self.delimiter!r} needs quotes, and "
+                    "an empty one its delimiter."
                 )
-            yield place, row[:width]
+            yield row
 
     def _records(self) -> Iterator[tuple[str, list[str]]]:
         """Those below the header, each with the line on which it starts."""
-        lines = itertools.islice(self._lines(""), self._start, None)
-        reader = self._reader(lines, self.delimiter)
-        next(reader)
+        feed = _Feed(itertools.islice(self._lines(), self._start, None))
+        reader, number = self._reader(feed), self._start + 1
         while True:
-            place = f"line {self._start + reader.line_num + 1}"
+            place, feed.taken = f"line {number}", []
             try:
                 row = next(reader, None)
+                is_stray = bool(feed.taken[1:]) and self._are_rows(feed.taken, place)
             except csv.Error as error:
-                if "field limit" in str(error):
-                    raise self._too_long(place) from error
-                raise Refusal(
-                    f"{self.path}, {place}: a quote is not closed, or text follows it. "
-                    "Mend the cell, or pass --no-quotes if quotes are plain text here."
-                ) from error
+                self._check_stray_quote(feed.taken[0], place, error)
+                is_stray = True
+            if is_stray:
+                row = self._split(feed.keep_first())
+                self._note("Rows in which a quote is plain text", place)
             if row is None:
                 return
+            number += len(feed.taken)
             yield place, row
+
+    def _check_stray_quote(self, line: str, place: str, error: csv.Error) -> None:
+        """Refuse it unless the line is a whole row, which was not cut short."""
+        if len(line) > source.MOST_CELL_CHARACTERS:
+            raise self._too_long(place) from error
+        is_whole = self.delimiter == "\t" or not line.count('"') % 2
+        if self.options.quotes or not (is_whole and self._fits(line)):
+            raise Refusal(
+                f"{self.path}, {place}: a quote is not closed, or text follows it. "
+                "Mend the cell, or pass --no-quotes if quotes are plain text here."
+            ) from error
+
+    def _fits(self, line: str) -> bool:
+        return len(self._split(line)) == len(self.header)
+
+    def _are_rows(self, lines: list[str], place: str) -> bool:
+        """Whether two stray quotes made one cell of several rows."""
+        whole = [line for line in lines if line.strip()]
+        if self.options.quotes or not all(map(self._fits, whole)):
+            return False
+        if self.delimiter == "\t" and self.header[1:]:
+            return bool(whole[1:])  # Text has commas in it, but seldom tabs.
+        # A program that quotes also doubles quotes, and may end rows unlike lines.
+        endings = {line[len(line.rstrip("\r\n")) :] for line in lines} - {""}
+        if len(endings) > 1 or len(whole) < len(lines) or '""' in "".join(lines):
+            return False
+        is_quoted = [cell.startswith('"') for cell in self._split(lines[0])]
+        columns = zip(*map(self._split, lines), strict=True)
+        if any(
+            all(text and known.has_like(text) for text in map(likeness.spelled, column))
+            for column, known, quoted in zip(
+                columns, self._plain_columns, is_quoted, strict=True
+            )
+            if not quoted and known.words < likeness.WORDS_IN_PROSE
+        ):
+            return True
+        is_long = len(lines) >= _LINES_IN_DOUBT or self.delimiter == "\t"
+        if is_long and not self._quotes_often:
+            raise Refusal(
+                f"{self.path}, {place}: quotes make one row of {len(lines)} lines, "
+                "each of which could be a row. Pass --no-quotes if they are "
+                f"{len(lines)} rows, or --quotes if they are one."
+            )
+        return False
+
+    @functools.cached_property
+    def _plain_columns(self) -> list[likeness.Column]:
+        """As the first lines without any quote show them."""
+        lines = [line for line in self._top[self._start :] if '"' not in line]
+        rows = [self._split(line) for line in lines if self._fits(line)]
+        return likeness.columns_of(rows, len(self.header))
+
+    @functools.cached_property
+    def _quotes_often(self) -> bool:
+        """Whether more than one line opens a quoted cell."""
+        mark = self.delimiter + '"'
+        opening = (line for line in self._lines() if line[:1] == '"' or mark in line)
+        return len(list(itertools.islice(opening, 2))) > 1
+
+
+def _fit(head: list[list[str]], found: headers.Found, *, is_expected: bool) -> int:
+    """2 if a delimiter makes even columns; 1 if it is expected and makes just one."""
+    counts = [len(row) for row in head[max(found.at, 0) :] if row] or [0]
+    share = counts.count(counts[0]) / len(counts)
+    if share < (_EVEN_SHARE if is_expected or found.at >= 0 else 1):
+        return 0
+    return 2 if counts[0] > 1 else int(is_expected)
+
+
+class _Feed:
+    """Lines for `csv`, of which it may be given some again.
+
+    Attributes:
+        taken: Those of the present row.
+    """
+
+    def __init__(self, lines: Iterator[str]) -> None:
+        self._lines, self._again = lines, collections.deque[str]()
+        self.taken: list[str] = []
+
+    def __iter__(self) -> "_Feed":
+        return self
+
+    def __next__(self) -> str:
+        self.taken.append(self._again.popleft() if self._again else next(self._lines))
+        return self.taken[-1]
+
+    def keep_first(self) -> str:
+        """The row's first line. The others will come again."""
+        self._again.extendleft(reversed(self.taken[1:]))
+        del self.taken[1:]
+        return self.taken[0]
 
 
 @contextlib.contextmanager
@@ -137,7 +264,7 @@ def write_delimited(
         and delimiter == _delimiter_for(origin.path) == ","
     ):
         delimiter = origin.delimiter
-    has_bom = isinstance(origin, _TextSource) and origin.has_bom
+    has_bom = isinstance(origin, TextSource) and origin.has_bom
     encoding = "utf-8-sig" if has_bom else "utf-8"
     text = io.TextIOWrapper(file, encoding, "backslashreplace", newline="")
     writer = csv.writer(text, delimiter=delimiter)
@@ -156,69 +283,3 @@ def write_delimited(
 def _delimiter_for(path: Path) -> str:
     """What a file's name suggests."""
     return "\t" if {".tsv", ".tab"} & {*map(str.lower, path.suffixes[-2:])} else ","
-
-
-class _Line(list[object]):
-    """A row of JSON Lines, with its text."""
-
-    __slots__ = ("text",)
-
-    def __init__(self, values: Iterable[object], text: str) -> None:
-        super().__init__(values)
-        self.text = text
-
-
-class JsonLines(_TextSource):
-    """Its columns are the keys of all its lines."""
-
-    def _read_header(self) -> Row:
-        keys: dict[object, object] = {}
-        for _, record, _ in self._records():
-            keys |= record
-            self.check_columns(len(keys))
-        return list(keys)
-
-    def _rows(self) -> Iterator[tuple[str, Row]]:
-        for place, record, line in self._records():
-            yield place, _Line(map(record.get, self.header), line)
-
-    def _records(self) -> Iterator[tuple[str, dict[object, object], str]]:
-        decode = json.JSONDecoder(parse_float=cells.Written).decode
-        for number, line in enumerate(self._lines("\n"), 1):
-            if line := line.strip():
-                try:
-                    record = decode(line)
-                except (RecursionError, ValueError):
-                    record = None
-                if not isinstance(record, dict):
-                    raise Refusal(
-                        f"{self.path}, line {number}: it is not one whole JSON object, "
-                        "as each line must be."
-                    )
-                yield f"line {number}", record, line
-
-
-@contextlib.contextmanager
-def write_json_lines(
-    file: IO[bytes], path: Path, origin: Source, added: NewColumns
-) -> Iterator[Add]:
-    """A line of JSON Lines is copied as it is, and the new keys put at its end."""
-    names = origin.unique_names()
-
-    def add(rows: Sequence[Row], columns: Sequence[Sequence[object]]) -> None:
-        for row, new in zip(rows, zip(*columns, strict=True), strict=True):
-            if isinstance(row, _Line):
-                old = row.text[1:-1].strip()
-            else:
-                old = _members(names, row)
-            members = ", ".join(filter(None, [old, _members(added, new)]))
-            file.write(f"{{{members}}}\n".encode(errors="backslashreplace"))
-
-    yield add
-
-
-def _members(names: Iterable[str], row: Row) -> str:
-    # JSON has no NaN or infinity.
-    row = [str(c) if isinstance(c, float) and not math.isfinite(c) else c for c in row]
-    record = dict(zip(names, row, strict=True))
-    return json.dumps(record, ensure_ascii=False, default=cells.as_text)[1:-1]

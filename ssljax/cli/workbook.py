@@ -1,109 +1,130 @@
-"""xlsx, through openpyxl."""
+"""xlsx: the table in a workbook, and a workbook of rows."""
 
+import collections
 import contextlib
 import datetime
 import decimal
 import itertools
 import math
 import re
-import zipfile
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 import openpyxl
-from openpyxl.cell import Cell, ReadOnlyCell, WriteOnlyCell
+from openpyxl.cell import Cell, WriteOnlyCell
 from openpyxl.worksheet.worksheet import Worksheet
 
-from ssljax.cli import cells, source
-from ssljax.cli.cells import Row
+from ssljax.cli import asides, cells, headers, sheets
+from ssljax.cli.cells import Record, Row
+from ssljax.cli.sheets import SheetRow
 from ssljax.cli.source import Add, NewColumns, Refusal, Source
 
-MOST_UNPACKED_BYTES = 2**29
 # Excel's own limits.
-_MOST_ROWS, _MOST_CHARACTERS, _MOST_DIGITS = 2**20, 32_767, 15
+_MOST_CHARACTERS, _MOST_DIGITS = 32_767, 15
 _FIRST_YEAR = 1900
 # What XML cannot hold, or would change, is written as _x000B_.
 _UNFIT = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-F]{4}_)")
-_ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
-
-
-class _Formatted(list[object]):
-    """A row of a workbook, with the number formats of its first cells."""
-
-    __slots__ = ("formats",)
-
-    def __init__(self, values: Iterable[object], formats: list[str]) -> None:
-        super().__init__(values)
-        self.formats = formats
+# Unlike text that merely starts with "=", it refers to a cell or calls a function.
+_COMPUTATION = re.compile(r"\b[A-Z]{1,3}\$?\d+\b|[A-Z]\(")
+_MOST_STRAY_FORMULAS = 2
 
 
 class Workbook(Source):
-    """One sheet. A formula gives its stored result, or if it has none, its own text."""
+    """The first visible sheet that has the most wanted columns, and rows below them."""
 
     def _read_header(self) -> Row:
-        with zipfile.ZipFile(self.path) as archive:
-            if sum(part.file_size for part in archive.infolist()) > MOST_UNPACKED_BYTES:
-                raise Refusal(
-                    f"{self.path} unpacks to over {MOST_UNPACKED_BYTES // 2**20} MB, "
-                    "the limit for a workbook. Save it as CSV."
-                )
-        with contextlib.closing(self._sheet(True)) as rows:
-            top = itertools.islice(rows, source.MOST_TITLE_ROWS + 1)
-            head = [list(map(_value, row)) for row in top] or [[]]
-        width = max(map(len, head))
-        _, self._start = self._find_header([_padded(row, width) for row in head])
-        self.title_rows = sum(not cells.is_empty(row) for row in head[: self._start])
-        return head[self._start]
+        self._book = book = sheets.Book(self.path)
+        asked = self.options.sheet
+        names = [n for n in book.names if cells.folded(n) == cells.folded(asked)]
+        if asked is not None and not names:
+            raise Refusal(f"{self.path} has no sheet {asked!r}, only {book.names}.")
+        tried = []
+        for name in names or book.visible or book.names:
+            head = self._top_rows(name)
+            found = headers.find(head, self.wanted, self.options.header)
+            count = sum(not cells.is_empty(row) for row in head[found.at + 1 :])
+            # A cover sheet has few rows, and a list of the columns has them lower down.
+            is_on_top = all(
+                len({*row} - {None}) < 2 for row in head[: max(found.at, 0)]
+            )
+            rank = count > 0, found.named, is_on_top if found.named else count
+            tried.append((rank, name, head, found))
+            if rank == (True, len(self.wanted) or -1, True):
+                break
+        _, self._sheet, head, found = max(tried, key=lambda each: each[0])
+        self._start = found.at + 1
+        header = self._settle_header(head, found)
+        # A second row of the header may reach further than the first.
+        last = head[: self._start + 1] if self.has_header else head
+        width = max(map(_span, [header, *last[max(found.at, 0) :]]))
+        return _padded(header, width) if self.has_header else headers.stand_in(width)
 
-    def _rows(self) -> Iterator[tuple[str, Row]]:
-        width, last = len(self.header), self._start + 1
-        results = enumerate(self._sheet(True), 1)  # Opened at the first formula.
-        rows = enumerate(self._sheet(False), 1)
-        for number, found in itertools.islice(rows, last, None):
-            row = list(map(_value, found))
-            if any(cell.data_type == "f" for cell in found):
-                stored = next(each for n, each in results if n == number)
-                for at, cell in enumerate(stored):
-                    if _value(cell) is not None:
-                        row[at] = _value(cell)
+    def _top_rows(self, name: str) -> list[Row]:
+        head = []
+        with contextlib.closing(self._book.rows(name)) as rows:
+            for row in itertools.islice(rows, headers.SAMPLE_ROWS):
+                self.check_columns(len(row))
+                head.append(row)
+        width = max(map(_span, head), default=0)
+        return [_padded(row, width) for row in head] or [[]]
+
+    def _rows(self) -> Iterator[Record]:
+        width, num_empty = len(self.header), 0
+        uncomputed = collections.Counter[int]()
+        for row in itertools.islice(self._book.rows(self._sheet), self._start, None):
+            if cells.is_empty(row):
+                num_empty += 1
+                continue
+            # Empty rows count only between others.
+            yield from (Record([None] * width, "") for _ in range(num_empty))
+            num_empty = 0
             if not cells.is_empty(row[width:]):
                 raise Refusal(
-                    f"{self.path}, row {number}: a cell lies to the right of the "
+                    f"{self.path}, {row.place}: a cell lies to the right of the "
                     f"header's {width} columns. Give its column a name."
                 )
-            if row:  # Empty rows count only between others.
-                yield from itertools.repeat(("", [None] * width), number - last - 1)
-                formats = [cell.number_format for cell in found[:width]]
-                yield f"row {number}", _Formatted(_padded(row, width), formats)
-                last = number
+            row[:], row.formats = _padded(row, width), row.formats[:width]
+            if 0 < row.merged_from <= self._start:
+                row.aside = asides.HEADER
+            for at in row.uncomputed:
+                uncomputed[at] += bool(_COMPUTATION.search(str(row[at])))
+                if uncomputed[at] > _MOST_STRAY_FORMULAS * (
+                    at not in self._label_columns
+                ):
+                    row.fault = row.fault or self._lack_of_result(at)
+            yield row
 
-    def _sheet(self, results: bool) -> Generator[list[ReadOnlyCell], None, None]:
-        """Each row's cells, up to the last that holds something."""
-        with self.path.open("rb") as file:
-            book = openpyxl.load_workbook(file, read_only=True, data_only=results)
-            name = self.options.sheet
-            if name is not None and name not in book.sheetnames:
-                raise Refusal(
-                    f"{self.path} has no sheet {name!r}, only {book.sheetnames}."
-                )
-            sheet = book.worksheets[0] if name is None else book[name]
-            sheet.reset_dimensions()  # Some programs state a wrong size.
-            for row in map(list, itertools.islice(sheet.rows, _MOST_ROWS)):
-                while row and _value(row[-1]) is None:
-                    row.pop()
-                yield row
+    def _lack_of_result(self, at: int) -> str:
+        """The fault of formulas that were never computed, if their column is read."""
+        name, options = cells.folded(self.names[at]), self.options
+        is_ignored = (name, "ignore") in {
+            (cells.folded(n), k) for n, k in options.kinds
+        }
+        is_learned = options.command in ("label", "suggest") and not is_ignored
+        if not (is_learned or name in map(cells.folded, self.wanted)):
+            return ""
+        return (
+            f"the formulas in {self.names[at]!r} have no stored results. Open the file "
+            "in a spreadsheet and save it, which computes them."
+        )
+
+    def _choices(self) -> list[str]:
+        others = [name for name in self._book.names if name != self._sheet]
+        listed = " or ".join(map(repr, others))
+        line = f"Read the sheet {self._sheet!r}. For {listed:.200}, pass --sheet."
+        is_chosen = others and self.options.sheet is None
+        return [line] * bool(is_chosen) + super()._choices()
+
+
+def _span(row: Row) -> int:
+    return max(
+        (at for at, cell in enumerate(row, 1) if cells.is_filled(cell)), default=0
+    )
 
 
 def _padded(row: Row, width: int) -> Row:
     return [*row, *[None] * width][:width]
-
-
-def _value(cell: ReadOnlyCell) -> object:
-    value = getattr(cell.value, "text", cell.value)  # An array formula is an object.
-    if isinstance(value, str):
-        return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
-    return "" if cell.data_type == "str" else value  # A formula whose result is "".
 
 
 @contextlib.contextmanager
@@ -117,11 +138,11 @@ def write(
     def append(row: Row, formats: Sequence[str] = ()) -> None:
         number, row = next(numbers), list(map(_storable, row))
         longest = max((len(cell) for cell in row if isinstance(cell, str)), default=0)
-        if number > _MOST_ROWS or longest > _MOST_CHARACTERS:
+        if number > sheets.MOST_ROWS or longest > _MOST_CHARACTERS:
             raise ValueError(
                 f"Row {number:,} does not fit in a workbook, which holds "
-                f"{_MOST_ROWS:,} rows, and {_MOST_CHARACTERS:,} characters in a cell. "
-                "Write CSV instead."
+                f"{sheets.MOST_ROWS:,} rows, and {_MOST_CHARACTERS:,} characters in a "
+                "cell. Write CSV instead."
             )
         sheet.append(
             [_cell(sheet, *pair) for pair in itertools.zip_longest(row, formats)]
@@ -129,7 +150,7 @@ def write(
 
     def add(rows: Sequence[Row], columns: Sequence[Sequence[object]]) -> None:
         for row, new in zip(rows, zip(*columns, strict=True), strict=True):
-            formats = row.formats if isinstance(row, _Formatted) else ()
+            formats = row.formats if isinstance(row, SheetRow) else ()
             if not origin.is_typed:
                 row = [cells.as_number(cells.as_text(cell)) for cell in row]
             append([*row, *new], formats)
@@ -165,6 +186,8 @@ def _storable(cell: object) -> object:
 def _cell(sheet: Worksheet, value: object, number_format: str | None) -> Cell | None:
     if value is None:
         return None
+    if sheets.PADDED.fullmatch(number_format or "") and isinstance(value, str):
+        value = int(value) if re.fullmatch(r"[0-9]{2,15}", value) else value
     # openpyxl would round a float to 16 digits.
     cell = WriteOnlyCell(sheet, repr(value) if isinstance(value, float) else value)
     if isinstance(value, str | float):

@@ -169,12 +169,24 @@ def read_table(frame: object, name: str, wanted: Sequence[str] | None = None) ->
     positions = find_columns(wanted, found, name)
     if isinstance(frame, Mapping):
         given = list(frame.values())
-        columns = [read_texts(given[p], f"{name}[{found[p]!r}]") for p in positions]
+        columns = [_column(given[p], f"{name}[{found[p]!r}]") for p in positions]
     else:
         columns = _frame_columns(frames.select(frame, positions))
     if len(lengths := sorted({*map(len, columns)})) > 1:
         raise ValueError(f"The columns of {name} have {lengths} rows. Give each all.")
     return dict(zip(wanted, columns, strict=True))
+
+
+def _column(given: object, name: str) -> Cells:
+    """A list of dicts is here a column, not a table. A dict of one key is its value."""
+    if not isinstance(given, list):
+        return read_texts(given, name)
+    return Cells(
+        [
+            next(iter(c.values())) if type(c) is dict and len(c) == 1 else c
+            for c in given
+        ]
+    )
 
 
 def _keys(frame: object) -> Iterable[object]:
