@@ -19,7 +19,7 @@ from ssljax._base import checks, stored
 from ssljax.features.cells import Cells, Table
 from ssljax.features.dates import DateFormat
 from ssljax.features.numbers import NumberFormat
-from ssljax.features.spelling import OF_CATEGORIES, Spelling, respell
+from ssljax.features.spelling import OF_CATEGORIES, OF_CODES, Spelling, respell
 
 Columns: TypeAlias = np.ndarray | scipy.sparse.csr_array
 """Some columns of `x`, on the host."""
@@ -27,6 +27,7 @@ Columns: TypeAlias = np.ndarray | scipy.sparse.csr_array
 _FEW_CATEGORIES = 100  # Past this, a value that occurs once gets no column.
 NUM_STAND_INS = 16
 """A cell that means nothing to the model is tried as so many typical ones."""
+_GAPS = "", "#n/a", "<na>", "n/a", "na", "nan", "null"
 _FLAGS = ("false", "true"), ("no", "yes"), ("0", "1")
 _INITIALS = ("f", "t"), ("n", "y")
 # Past so many standard deviations a number grows only as its logarithm does.
@@ -139,7 +140,8 @@ class Category(Reader):
     @classmethod
     def fit(cls, name: str, cells: Cells) -> "Category":
         """Keep every value, but for lone ones among many."""
-        spelled = [*respell(map(str, cells.values), OF_CATEGORIES), ""]
+        spelling = _spelling_of(cells)
+        spelled = [*respell(map(str, cells.values), spelling), ""]
         rows = np.bincount(cells.codes % len(spelled), minlength=len(spelled))
         counts = collections.Counter[str]()
         for value, count in zip(spelled, rows.tolist(), strict=True):
@@ -149,7 +151,7 @@ class Category(Reader):
         ends = np.cumsum([counts[value] for value in values])
         stand_ins = np.searchsorted(ends, _spread(len(cells)), "right").tolist()
         stand_ins *= int(ends[-1]) == len(cells)
-        return cls(name, values, OF_CATEGORIES, _aliases(values), tuple(stand_ins))
+        return cls(name, values, spelling, _aliases(values), tuple(stand_ins))
 
     def parts(self) -> Iterator[Part]:
         names = (f"{self.name}={value}" for value in self.values)
@@ -190,16 +192,27 @@ class Category(Reader):
         )
 
 
+def _spelling_of(cells: Cells) -> Spelling:
+    """Equal numbers are one value, unless "3.1" beside "3.10" shows them as codes."""
+    texts = (value for value in cells.values if isinstance(value, str))
+    written = {text.removesuffix(".0") for text in respell(texts, OF_CODES)}
+    are_codes = len({*respell(written, ("numbers",))}) < len(written)
+    return OF_CODES if are_codes else OF_CATEGORIES
+
+
 def _spread(count: int) -> np.ndarray:
     """The middles of `NUM_STAND_INS` equal runs of so many rows."""
     return (2 * np.arange(NUM_STAND_INS) + 1) * count // (2 * NUM_STAND_INS)
 
 
 def _aliases(values: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
-    """One file has True and False where the next has yes and no, or 1 and 0."""
+    """One file has True where the next has yes or 1, and N/A where it has nothing."""
     own = tuple(filter(None, values))
     others = [pair for pair in _FLAGS if pair != own] * (own in _FLAGS + _INITIALS)
-    return tuple(alias for pair in others for alias in zip(pair, own, strict=True))
+    aliases = [alias for pair in others for alias in zip(pair, own, strict=True)]
+    if gaps := [gap for gap in _GAPS if gap in values]:
+        aliases += [(gap, gaps[0]) for gap in _GAPS if gap not in gaps]
+    return tuple(aliases)
 
 
 def _one_hot(codes: np.ndarray, width: int) -> scipy.sparse.csr_array:

@@ -11,7 +11,9 @@ import dataclasses
 import datetime
 import functools
 import math
+import operator
 import re
+import zoneinfo
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
@@ -45,9 +47,12 @@ _ZONE = r"( ?(?P<zone>z|utc|msk|[a-z]{1,4}t)(?![a-z]))?"
 _OFFSET = r"( ?(?P<east>[+-]\d{1,2}?)(:?(?P<more>\d\d))?(?!\d)( \(.*\)| [a-z]{3,5})?)?"
 _TIME = re.compile(rf"(,? (at |- )?|[t:]){_CLOCK}{_ZONE}{_OFFSET}")
 
+_PLACE = re.compile(r"(?<=[\dZM])(?: |\[)([A-Z][a-z]+(?:/[A-Z][\w-]+){1,2})\]?$")
+
 _WEEKDAY = r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _DAY, _YEAR = r"(?P<day>\d{1,2})", r"(?P<year>\d{4}|\d\d)"
 _NAME, _ORDINAL = r"(?P<month>[a-z]{3,9})\.?", r"(st|nd|rd|th|\.)?"
+_LONG_YEAR = r"(?P<year>(19|20)\d\d)"
 _DAYS = [
     re.compile(_WEEKDAY + pattern)
     for pattern in (
@@ -55,8 +60,16 @@ _DAYS = [
         rf"(?P<year>\d{{4}})[-/.年] ?(?P<month>\d\d?|[a-z]{{3}})[-/.月] ?{_DAY}日?",
         rf"{_DAY}{_ORDINAL}[-/ ]?{_NAME},?[-/ ]?{_YEAR}",
         rf"{_NAME}[-/ ]{_DAY}{_ORDINAL},?[-/ ]{_YEAR}",
+        rf"{_LONG_YEAR}[-/](?P<month>\d\d)",
+        rf"(?P<month>\d\d)/{_LONG_YEAR}",
+        rf"{_NAME},?[-/ ]{_LONG_YEAR}",
     )
 ]
+_DAYS_AND_CLOCK = re.compile(r"(?P<days>\d{1,6}) days?,? (?P<clock>.*)")
+_SPAN = re.compile(
+    " ?".join(rf"(?:(\d{{1,6}}) ?{u})?" for u in ("w", "d", "h", "m(?:in)?", "s"))
+)
+_SPAN_SECONDS = 604_800, 86_400, 3600, 60, 1
 _LONGEST = 100
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 
@@ -97,13 +110,16 @@ def scan(cell: object, pattern: str = "") -> Stamp | None:
             return _stamp_of(cell)
         if isinstance(cell, int | float) and cell % 1 == 0:  # Such as 20240131.
             return scan(str(int(cell)), pattern)
-        return None
+        start = getattr(cell, "start_time", None)  # Of a period of pandas.
+        return None if start is None else scan(start)
     if len(text := cell.strip()) > _LONGEST:
         return None
     if pattern:
         with contextlib.suppress(ValueError, re.error):
             return _stamp_of(datetime.datetime.strptime(text, pattern))
-    if text[4:5] == "-":
+    if place := _PLACE.search(text):
+        return _scan_in_place(text[: place.start()], place[1])
+    if text[4:5] == "-" or text[8:9] == "T":
         try:
             return _stamp_of(datetime.datetime.fromisoformat(text))
         except ValueError:
@@ -113,9 +129,36 @@ def scan(cell: object, pattern: str = "") -> Stamp | None:
 
 
 def clock_seconds(text: str) -> int | None:
-    """The seconds in "15:05", "3:05 PM" or "1:30:00"; `None` for any other text."""
-    found = re.fullmatch(_CLOCK, text.casefold())
-    return _seconds(found) if found else None
+    """The seconds in "3:05 PM", "1 day, 1:30:00" or "1h 5m"; `None` for other text."""
+    text, days = text.casefold(), 0
+    if (span := _SPAN.fullmatch(text)) and any(span.groups()):
+        return sum(map(operator.mul, map(int, span.groups("0")), _SPAN_SECONDS))
+    if long := _DAYS_AND_CLOCK.fullmatch(text):
+        text, days = long["clock"], int(long["days"])
+    found = re.fullmatch(_CLOCK, text)
+    seconds = _seconds(found) if found else None
+    return None if seconds is None else 86_400 * days + seconds
+
+
+def _scan_in_place(text: str, place: str) -> Stamp | None:
+    """A time before a name such as Europe/Paris."""
+    stamp = scan(text)
+    if stamp is None or stamp is NO_DATE or stamp.zone != "":
+        return stamp
+    if stamp.separator or stamp.lacks_century:  # The offset depends on the day.
+        return None
+    try:
+        day = datetime.datetime(*stamp[:3], tzinfo=zoneinfo.ZoneInfo(place))
+    except (KeyError, OSError, ValueError):
+        return None
+    return _stamp_of(day + datetime.timedelta(seconds=stamp.seconds))
+
+
+def _from_unix(cell: object) -> Stamp | None:
+    """Milliseconds, as pandas writes dates in JSON. Other numbers could be anything."""
+    if not isinstance(cell, int | float) or not 1e12 <= cell < 1e13:
+        return None
+    return _stamp_of(datetime.datetime.fromtimestamp(cell // 1000, datetime.UTC))
 
 
 def _stamp_of(date: datetime.date) -> Stamp:
@@ -144,7 +187,7 @@ def _scan_day(text: str) -> Stamp | None:
     found = next(filter(None, (pattern.fullmatch(text) for pattern in _DAYS)), None)
     if found is None:
         return None
-    year, month, day = found.group("year", "month", "day")
+    year, month, day = *found.group("year", "month"), found.groupdict().get("day", 1)
     number = int(month) if month.isdigit() else _MONTHS.get(month)
     if number is None:
         return None
@@ -202,7 +245,7 @@ class DateFormat:
         Raises:
             ValueError: If a cell could mean two things.
         """
-        stamps = [scan(cell, self.pattern) for cell in cells]
+        stamps = [scan(cell, self.pattern) or _from_unix(cell) for cell in cells]
         if any(stamp and stamp.separator for stamp in stamps):
             self._check_order(stamps, cells, name)
         return [stamp and self.unix_time(stamp) for stamp in stamps]

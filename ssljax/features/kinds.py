@@ -21,6 +21,10 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|no|number|nr|#)\.?$|^id[\W_]|^unnamed: )"
     r"|[a-z](Id|ID|No|Number)$"
 )
+_MEASURE_NAME = re.compile(
+    r"(?i)(^|[\W_])(age|year|size|amount|price|cost|count|score|rate|level|weight|height"
+    r"|length|width|days|hours|minutes|duration|temperature|distance)s?($|[\W_])"
+)
 # With fewer rows, values that are all different are no surprise.
 _ROWS_FOR_IDS = 20
 _LEAST_LONG_ID = 1e14  # Past any Unix time in milliseconds.
@@ -99,7 +103,7 @@ def _as_number(name: str, cells: Cells, kind: str | None) -> Reader | None:
         format = notation.number_format(name, {}, sizes, kind)
     else:
         scanned = list(map(numbers.scan, cells.values))
-        units = notation.units(scanned, kind is not None)
+        units = notation.allowed_units(scanned, kind is not None)
         scanned = [n if n and n.unit in units else None for n in scanned]
         pairs = list(zip(cells.values, scanned, strict=True))
         found = {cell: n for cell, n in pairs if n and math.isfinite(n.value)}
@@ -167,7 +171,7 @@ def _are_numbered(name: str, cells: Cells, column: np.ndarray) -> bool:
     if len(values) < len(known):
         return False
     is_padded = any(isinstance(v, str) and re.match(r"0\d", v) for v in values[:200])
-    is_run = np.ptp(known) == len(known) - 1
+    is_run = np.ptp(known) == len(known) - 1 and not _MEASURE_NAME.search(name)
     is_telling = len(known) >= _ROWS_FOR_IDS and (is_padded or is_run)
     return bool(is_long or is_telling or _ID_NAME.search(name))
 

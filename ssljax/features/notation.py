@@ -15,7 +15,7 @@ import numpy as np
 
 from ssljax._base.messages import Argument, Message
 from ssljax._base.values import MISSING_AS_TYPED
-from ssljax.features import dates, numbers
+from ssljax.features import dates, numbers, units
 from ssljax.features.dates import DateFormat, Stamp
 from ssljax.features.numbers import NumberFormat, Numeral
 
@@ -34,17 +34,24 @@ CODE_SEPARATORS = ",;|"
 _CODES_PER_LIST = 4  # With fewer lists, these are slips in a column of numbers.
 
 
-def units(numerals: Sequence[Numeral | None], is_asked: bool) -> set[str]:
+def allowed_units(numerals: Sequence[Numeral | None], is_asked: bool) -> set[str]:
     """The units that the column's numbers may bear. A cell with another is no number.
 
-    Digits before a word or a colon are more often a code, so these must all agree. One
-    capital, as in "12A" or "5K", is no unit unless the user asks for numbers.
+    Digits before a word or a colon are more often a code, so these must measure one
+    thing. One capital, as in "12A", is no unit unless the user asks for numbers.
     """
     counts = collections.Counter(n.unit for n in numerals if n and n.unit)
-    signs = {u for u in counts if u == "%" or numbers.CURRENCY.fullmatch(u)}
+    signs = {u for u in counts if u == "%" or units.CURRENCY.fullmatch(u)}
     is_likely = counts.total() > MANY_VALUES and not re.fullmatch("[A-Z]", min(counts))
-    is_clear = len(counts) == 1 and (is_asked or is_likely)
+    is_clear = (is_asked or is_likely) and _common_unit(counts) is not None
     return {"", *(counts if is_clear else signs)}
+
+
+def _common_unit(counts: collections.Counter[str]) -> str | None:
+    """The commonest unit to which all can be converted. "m" has two meanings."""
+    ranked = sorted(counts, key=lambda unit: (unit == "m", -counts[unit], unit))
+    fits = (u for u in ranked if all(units.ratio(other, u) for other in counts))
+    return next(fits, None)
 
 
 def number_format(
@@ -58,7 +65,9 @@ def number_format(
         sizes: Their absolute values, or those of all its cells that have one.
         kind: The user's choice.
     """
-    found = sorted({numeral.unit for numeral in numerals.values()} - {""})
+    counts = collections.Counter(n.unit for n in numerals.values() if n.unit)
+    common = _common_unit(counts)
+    found = [common] if common else sorted(counts)
     if found[1:] and kind is None:
         raise ValueError(
             Message(
@@ -77,7 +86,7 @@ def number_format(
     elif found:
         format = NumberFormat(*marks, found[0])
     elif any(isinstance(c, datetime.time | datetime.timedelta) for c in numerals):
-        format = NumberFormat(*marks, numbers.CLOCK)
+        format = NumberFormat(*marks, units.CLOCK)
     else:
         format = NumberFormat(*marks, hundred_percent=_hundred_percent(sizes))
     is_mixed = format.clash(list(numerals.values())) is not None

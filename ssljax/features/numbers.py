@@ -19,14 +19,13 @@ import numpy as np
 from ssljax._base import stored
 from ssljax._base.messages import Argument, Message
 from ssljax._base.values import MISSING_AS_TYPED
-from ssljax.features import dates
-
-CLOCK = ":"
-"""The unit of times of day and of durations, which are read as seconds."""
-CURRENCY = re.compile(r"[A-Z]{0,2}\$|[£¥\u20a0-\u20c0]")
+from ssljax.features import dates, units
+from ssljax.features.units import CLOCK, CURRENCY
 
 _LONGEST = 64
-_UNIT = re.compile(rf"\s*({CURRENCY.pattern}|%|°?[^\W\d_]+(/[^\W\d_]+)?$)\s*")
+_SIGN = re.compile(rf"\s*({CURRENCY.pattern}|%)\s*")
+_SUFFIX = re.compile(r"(?<=1)\s*(°?[^\W\d_]+(/[^\W\d_]+)?)(?=\)?$)")
+_ACCOUNTANTS_ZERO = re.compile(rf"({CURRENCY.pattern})\s*-|-\s*({CURRENCY.pattern})")
 _NUMBER = re.compile(
     r"""(?P<before>[^\d.,]*)
     (?: (?P<doubtful> [1-9]\d{0,2} [.,] \d{3} )
@@ -75,33 +74,44 @@ def _scan_text(text: str) -> Numeral | None:
         return None
     text = unicodedata.normalize("NFKC", text)
     if not (found := _NUMBER.fullmatch(text)):
+        if zero := _ACCOUNTANTS_ZERO.fullmatch(text):
+            return Numeral(0, units.spelled(zero[1] or zero[2]))
         text = text.casefold()
         if text in MISSING_AS_TYPED or text.lstrip("+-−") in ("inf", "infinity"):
             return Numeral(math.nan)
         seconds = dates.clock_seconds(text)
         return None if seconds is None else Numeral(seconds, CLOCK)
     before, doubtful, plain, grouped, between, mark, after = found.groups()
-    if not (meaning := _sign_and_unit(before, after)):
+    if not (meaning := _factor_and_unit(before, after)):
         return None
-    sign, unit = meaning
+    factor, unit = meaning
     if doubtful:
-        return Numeral(sign * float(doubtful.replace(",", ".")), unit, "", doubtful[-4])
+        return Numeral(
+            factor * float(doubtful.replace(",", ".")), unit, "", doubtful[-4]
+        )
     if grouped:
         plain, mark = grouped.replace(between, ""), mark or _OTHER_MARK.get(between, "")
     else:
         mark = "." if "." in plain else "," if "," in plain else ""
-    return Numeral(sign * float(plain.replace(",", ".")), unit, mark)
+    return Numeral(factor * float(plain.replace(",", ".")), unit, mark)
 
 
 @functools.lru_cache(maxsize=256)
-def _sign_and_unit(before: str, after: str) -> tuple[int, str] | None:
+def _factor_and_unit(before: str, after: str) -> tuple[float, str] | None:
     """From what stands around the digits; `None` if that is anything else."""
-    text, unit = f"{before}1{after}".replace("−", "-"), ""
-    if found := _UNIT.search(text):
+    text, unit, size = re.sub("[−–]", "-", f"{before}1{after}"), "", 1.0
+    if found := _SIGN.search(text):
         text, unit = text[: found.start()] + text[found.end() :], found[1]
-        unit = unit.removesuffix("s") if len(unit) > 3 else unit  # "1 day", "2 days".
-    sign = {"1": 1, "+1": 1, "-1": -1, "(1)": -1}.get(text)
-    return (sign, unit) if sign else None
+    if found := _SUFFIX.search(text):
+        text = text[: found.start()] + text[found.end() :]
+        if multiplier := units.multiplier(found[1], is_money=unit not in ("", "%")):
+            size = multiplier
+        elif not unit:
+            unit = found[1]
+        elif units.spelled(unit) != units.spelled(found[1]):  # As in "$5 USD".
+            return None
+    sign = {"1": 1, "+1": 1, "-1": -1, "1-": -1, "(1)": -1}.get(text)
+    return (sign * size, units.spelled(unit)) if sign else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +122,8 @@ class NumberFormat:
         decimal_marks: The marks that are decimal in "1.375" and "1,375", with the
             column's own first.
         thousands_marks: Those that separate thousands there. Any other is refused.
-        unit: What a cell may bear, but for a percent sign. Empty for any currency.
+        unit: That of the values. A cell may bear it, another of the same quantity, or a
+            percent sign. Empty for any currency.
         hundred_percent: The value of "100%"; `None` refuses the sign.
         largest_bare: In a column of percentages, a number without the sign is a
             fraction up to this size. A larger one is refused.
@@ -188,8 +199,10 @@ class NumberFormat:
                 )
             return value / (100 / self.hundred_percent)
         if unit:
-            is_allowed = unit == self.unit if self.unit else CURRENCY.fullmatch(unit)
-            return value if is_allowed else None
+            if not self.unit:
+                return value if CURRENCY.fullmatch(unit) else None
+            ratio = units.ratio(unit, self.unit)
+            return None if ratio is None else ratio * value
         if self.largest_bare is not None and self.largest_bare < abs(value) < math.inf:
             raise ValueError(
                 f"Column {name!r} holds {cell!r} where other numbers have a percent "

@@ -10,12 +10,15 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from typing import Literal, TypeAlias
 
-Step: TypeAlias = Literal["NFKC", "casefold", "spaces", "numbers"]
+Step: TypeAlias = Literal["NFKC", "casefold", "visible", "spaces", "numbers"]
 Spelling: TypeAlias = tuple[Step, ...]
 
 OF_TEXTS: Spelling = "NFKC", "casefold"
-OF_CATEGORIES: Spelling = (*OF_TEXTS, "spaces", "numbers")
+OF_CODES: Spelling = (*OF_TEXTS, "visible", "spaces")
+OF_CATEGORIES: Spelling = (*OF_CODES, "numbers")
 
+# Pasted text brings these along.
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 _MOST_DIGITS = 64
 
@@ -29,6 +32,7 @@ def _plain_number(text: str) -> str:
 _STEPS: dict[Step, Callable[[str], str]] = {
     "NFKC": functools.partial(unicodedata.normalize, "NFKC"),
     "casefold": str.casefold,
+    "visible": lambda text: text.translate(_INVISIBLE),
     "spaces": lambda text: " ".join(text.split()),
     "numbers": _plain_number,
 }

@@ -10,10 +10,8 @@ import numpy as np
 from ssljax._base.messages import Argument, Message
 from ssljax._base.types import Classes, Label
 from ssljax._base.values import plain
-from ssljax.features.spelling import category
+from ssljax.features.spelling import OF_CODES, category, respell
 
-# Pasted text brings these along, and nobody can see them.
-_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 _SPACING = re.compile(r"(?<!\d) | (?!\d)")  # "1 2" is not 12.
 _WHOLE = re.compile(r"([+-]?\d+)(\.0)?")
 _LIST_AS_TEXT = re.compile(
@@ -42,12 +40,12 @@ def unwrapped(name: str, cell: object) -> object:
 
 def tidy(text: str) -> str:
     """Without what cannot be seen, and with single spaces."""
-    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+    return respell([unicodedata.normalize("NFC", text)], ("visible", "spaces"))[0]
 
 
 def folded(text: str) -> str:
     """The same for texts that differ only in case or spacing."""
-    return _SPACING.sub("", unicodedata.normalize("NFKC", tidy(text)).casefold())
+    return _SPACING.sub("", respell([text], OF_CODES)[0])
 
 
 def same_classes(

@@ -63,6 +63,21 @@ def predicted(cells, labels, later, **keywords):
         ([f"${n}" for n in range(1, 41)], ["$3", 3, "-$3", "($3)"], [3, 3, -3, -3]),
         ([f"{n} kg" for n in range(1, 41)], ["2,5kg", 3], [2.5, 3]),
         (["1 day", *(f"{n} days" for n in range(2, 41))], ["1 day"], [1]),
+        ([*range(100, 900, 20), "2k", "1.5K"], ["2k", "1.2M", 200], [2e3, 1.2e6, 200]),
+        (
+            ["$5k", "$1.2M", "$300"],
+            ["$2bn", "($5k)", "USD 7", "$ -"],
+            [2e9, -5e3, 7, 0],
+        ),
+        (["EUR 3,50", "4,50 €"], ["2,5 EUR", "3,50-", "–2"], [2.5, -3.5, -2]),
+        (
+            [f"{n} kg" for n in range(30)] + ["5 g"],
+            ["500 g", "1 lb"],
+            [0.5, 0.45359237],
+        ),
+        ([f"{n}m" for n in range(30)] + ["2h"], ["90m", "1h 30m"], [1.5, 1.5]),
+        ([f"{n}m" for n in range(30)] + ["2km"], ["500m"], [0.5]),
+        ([datetime.timedelta(1), datetime.timedelta(2)], ["1 days 00:01:00"], [86_460]),
         ([datetime.time(9), datetime.time(15)], ["3:05 PM", "0:01:30"], [54300, 90]),
     ],
 )
@@ -93,7 +108,7 @@ def test_percentages_and_fractions_give_the_same_rows():
         (["2,5", "3,5"], ["1,375", "2.5"], "could mean two things"),
         ([125, 250, 5000], ["1.200"], "'decimal-comma'} for thousands"),
         (["$5", "$7"], ["€5"], r"'€5', which is no number in \$"),
-        ([f"{n} kg" for n in range(1, 41)], ["5 lb"], "no number in kg"),
+        ([f"{n} kg" for n in range(1, 41)], ["5 cm"], "no number in kg"),
         (AMOUNTS, ["lots"], "Correct that cell, or leave it empty"),
         (AMOUNTS, [DAYS[0]], "which is no number"),
         (DAY_FIRST, ["03/11/2024", "12/25/2024"], "'03/11/2024' could mean two"),
@@ -150,6 +165,10 @@ def test_a_format_settles_later_dates_and_must_suit_the_training_dates():
         "2024-03-12 13:00:00.123 +0100 CET",
         "2024-03-12T12:00:00Z",
         "2024-3-12 12:00",
+        "20240312T120000Z",
+        "2024-03-12 13:00 Europe/Paris",
+        "2024-03-12T08:00-04:00[America/New_York]",
+        1_710_244_800_000,
         "Tue, 12 Mar 2024 08:30:00 -0330",
         "Tue Mar 12 12:00:00 +0000 2024",
         "Tue Mar 12 2024 13:00:00 GMT+0100 (Central European Standard Time)",
@@ -263,6 +282,27 @@ def test_ticked_boxes_are_codes(separator, more):
 )
 def test_ratings_grades_and_slips_are_not(cells):
     assert fitted(cells).readers[0].describe() == "number, with a decimal comma"
+
+
+@pytest.mark.parametrize(
+    "cell", ["1970-02", "02/1970", "Feb 1970", pd.Period("1970-02")]
+)
+def test_a_month_is_its_first_day(cell):
+    assert DateFormat().read([cell], "c") == [31 * 86_400]
+
+
+def test_categories_are_equal_as_a_reader_would_take_them():
+    def places(training, later):
+        return encoded(fitted(training * 3), later).argmax(1).tolist()
+
+    assert places(["3.1", "3.10", "7", "007", "x"], ["3.1", "3.10", "7"]) == [1, 2, 3]
+    assert places(["a", "b", None], ["N/A", "NULL", "b\u200b"]) == [0, 0, 2]
+    assert places(["EU", "NA"], [None]) == [1]  # As pandas reads NA.
+
+
+def test_consecutive_measures_are_no_ids():
+    table = {"age": range(18, 58), "ticket": range(40)}
+    assert Data.from_table(table, np.arange(40) % 2).feature_names == ["age"]
 
 
 def test_each_of_many_categories_has_its_column():
