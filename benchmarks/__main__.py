@@ -19,6 +19,7 @@ TOPICS = {
     "labeling": ["labeling", "out-of-scope"],
     "audits": ["audits"],
     "encoding": ["encoding", "sentences"],
+    "files": ["files"],
     "semi": ["em", "bootstrapping", "ssl-book"],
     "senses": ["senses", "seed-labels", "seed-words"],
     "graphs": ["cora", "graph-newsgroups", "direct-solve"],
