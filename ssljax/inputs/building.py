@@ -17,6 +17,7 @@ from ssljax.core.array_rows import ArrayRows
 from ssljax.core.encoders import ColumnNames, Encoder
 from ssljax.core.rows import Rows
 from ssljax.inputs import labels as label_codes
+from ssljax.inputs import leaks
 from ssljax.inputs.precision import check_precision
 
 
@@ -107,6 +108,7 @@ def domain_rows(
     data = build_rows(
         "labels", x if isinstance(source, tuple) else x[0], targets, classes, weight
     )
+    leaks.check_frame(given, data, labels)
     is_target = jax.device_put(np.arange(len(codes)) >= matrix.num_rows(source))
     return dataclasses.replace(data, is_target=is_target, encoder=encoder)
 

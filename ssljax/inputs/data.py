@@ -21,7 +21,7 @@ from ssljax.core.encoders import Block, ColumnNames, find_columns
 from ssljax.core.rows import Rows
 from ssljax.features.encoder import Reading
 from ssljax.features.sentences import SentenceSource
-from ssljax.inputs import building, raw
+from ssljax.inputs import building, leaks, raw
 from ssljax.inputs import labels as label_codes
 from ssljax.inputs.building import RowOptions
 from ssljax.inputs.precision import check_precision
@@ -98,6 +98,7 @@ class Data(Rows):
             graph=graph,
             classes=classes,
         )
+        leaks.check_frame(given, data, y)
         return cls._of(data, encoder=ColumnNames.of(given))
 
     @classmethod
@@ -124,6 +125,7 @@ class Data(Rows):
             >>> Data.from_arrays(x, ["a", None, "b"])
             Data(x=image uint8[n, 8, 8], tokens int32[n, 1], n=3, classes=('a', 'b'))
         """
+        frames.check_aligned(x=x, y=y, is_target=is_target, **keywords)
         x = checks.on_device(arrays.read(x))
         data = building.labeled_rows("y", jax.tree.leaves(x)[0], y, **keywords)
         if is_target is not None:

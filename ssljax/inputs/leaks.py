@@ -1,15 +1,16 @@
 """Columns that give the labels away, and would tell nothing of a row without one."""
 
-import operator
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from ssljax._base import frames
 from ssljax._base.messages import Argument, Message
 from ssljax._base.types import Column
 from ssljax.core.rows import Rows
-from ssljax.features.cells import Cells, Table
+from ssljax.features.cells import Cells, Table, read_table
 from ssljax.features.kinds import holds_text
 from ssljax.features.notation import says_none
 from ssljax.features.spelling import category
@@ -24,6 +25,36 @@ _CHANCE = 0.001
 _NEARLY_ALL, _FEW = 0.8, 0.1
 
 
+class _Labeling(NamedTuple):
+    """The numbers of the rows that count, and the labeled ones' classes."""
+
+    labeled: np.ndarray
+    unlabeled: np.ndarray
+    codes: np.ndarray
+    names: list[str]
+
+    @classmethod
+    def of(cls, data: Rows) -> "_Labeling":
+        is_present, targets = np.asarray(data.weight) > 0, np.asarray(data.targets)
+        labeled, codes = np.nonzero(targets * is_present[:, None])
+        names = np.array([category(label) for label in data.classes], object)
+        unlabeled = np.flatnonzero(is_present & ~targets.any(1))
+        return cls(labeled, unlabeled, codes, names[codes].tolist())
+
+
+def check_frame(x: object, data: Rows, labels: Column) -> None:
+    """Refuse a frame of numbers that still has the column of its labels."""
+    names, own = frames.column_names(x) or (), getattr(labels, "name", None)
+    for name in names * (not frames.are_numbered(names)):
+        if name == own or re.fullmatch(_LABEL_NAMES, name, re.IGNORECASE):
+            cells = read_table(x, "x", [name])[name]
+            if _is_recoding(cells, _Labeling.of(data)):
+                raise ValueError(
+                    f"Column {name!r} of x holds the labels. Drop it, or use "
+                    f"Data.from_table(x, label={name!r})."
+                )
+
+
 def leaking_columns(
     table: Table, data: Rows, labels: Column, asked: Collection[str]
 ) -> dict[str, str]:
@@ -35,18 +66,13 @@ def leaking_columns(
         labels: As the user gave them, or their column's name.
         asked: The columns whose kind the user gave, which are read all the same.
     """
-    is_present, targets = np.asarray(data.weight) > 0, np.asarray(data.targets)
-    labeled = np.flatnonzero(is_present & targets.any(1))
-    unlabeled = np.flatnonzero(is_present & ~targets.any(1))
-    codes = targets[labeled].argmax(1) if len(labeled) else labeled
-    names = np.array([category(label) for label in data.classes], object)[codes]
-    found = {}
+    rows, found = _Labeling.of(data), {}
     for name, cells in table.items():
         if name in asked or cells.are_nested:
             continue
-        if _is_copy(name, cells, labeled, names.tolist(), labels):
+        if _is_copy(name, cells, rows, labels):
             found[name] = "it holds the labels"
-        elif _is_labeled_only(cells, labeled, unlabeled, codes):
+        elif _is_labeled_only(cells, rows):
             found[name] = "only labeled rows have it"
             _refuse_only_text(name, table)
     return found
@@ -67,10 +93,8 @@ def _refuse_only_text(name: str, table: Table) -> None:
         )
 
 
-def _is_copy(
-    name: str, cells: Cells, rows: np.ndarray, classes: list[str], labels: Column
-) -> bool:
-    """Whether it is the labels' own column, or has them in `rows` under other names.
+def _is_copy(name: str, cells: Cells, rows: _Labeling, labels: Column) -> bool:
+    """Whether it is the labels' own column, or has them under other names.
 
     Any good column may tell a few labeled rows apart, so it must also look like them.
     """
@@ -78,23 +102,30 @@ def _is_copy(
         return True
     is_named = isinstance(labels, str | int)
     stem = re.escape(str(labels)) if is_named else _LABEL_NAMES
-    values = (category(cells.raw[row]) for row in rows.tolist())
     if re.fullmatch(f"({stem}){_RECODED}", name, re.IGNORECASE):
-        pairs = {*zip(values, classes, strict=True)}
-        # Each value has one class, and not for lack of repeats.
-        if 1 < len(pairs) == len(dict(pairs)) <= len(rows) / 2:
-            return True
-        return not is_named and len(pairs) > 1 and all(a == b for a, b in pairs)
+        return _is_recoding(cells, rows)
     if is_named:  # A rule's or a model's answers are evidence, even if all are right.
         return False
     least = 2 if cells.numbers is None else _ROWS_FOR_COPIES
-    return len(rows) >= least and all(map(operator.eq, values, classes))
+    return len(rows.names) >= least and all(a == b for a, b in _pairs(cells, rows))
 
 
-def _is_labeled_only(
-    cells: Cells, labeled: np.ndarray, unlabeled: np.ndarray, codes: np.ndarray
-) -> bool:
+def _is_recoding(cells: Cells, rows: _Labeling) -> bool:
+    """Whether each value has one class, and not just for lack of repeats."""
+    pairs = set(_pairs(cells, rows))
+    if not 1 < len(pairs) == len(dict(pairs)):
+        return False
+    return 2 * len(pairs) <= len(rows.names) or all(a == b for a, b in pairs)
+
+
+def _pairs(cells: Cells, rows: _Labeling) -> Iterator[tuple[str, str]]:
+    values = (category(cells.raw[row]) for row in rows.labeled)
+    return zip(values, rows.names, strict=True)
+
+
+def _is_labeled_only(cells: Cells, rows: _Labeling) -> bool:
     """Whether it was filled in with the label, as an annotator's name or time is."""
+    labeled, unlabeled, codes, _ = rows
     if len(labeled) < 2 or len(unlabeled) < 2:
         return False
     values = _values(cells)

@@ -89,6 +89,15 @@ def test_the_labels_are_not_learned_from_their_own_column(name, column, labels):
     assert both.encoder.sources == ("size",)
 
 
+def test_a_frame_of_numbers_with_its_labels_is_refused():
+    frame = pd.DataFrame({"x": NOISE, "y": ROWS % 2})
+    for labels in frame["y"], TRUTH:
+        with pytest.raises(ValueError, match="'y' of x holds the labels"):
+            Data.from_labels(frame, labels)
+    points = frame.assign(y=NOISE**2)
+    assert Data.from_labels(points, points["y"] > 1).feature_names == ["x", "y"]
+
+
 @pytest.fixture(scope="module")
 def bare():
     """A model that holds no rows of its own, to put encoders on."""
