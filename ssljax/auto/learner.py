@@ -18,6 +18,7 @@ from ssljax.auto.problem import encode
 from ssljax.auto.report import report
 from ssljax.auto.weighing import weigh
 from ssljax.core.abilities import Abilities
+from ssljax.core.fitting import with_trace
 from ssljax.core.learner import Learner
 from ssljax.core.rows import Rows
 from ssljax.inputs.data import Data
@@ -78,7 +79,8 @@ class Auto(Learner[AutoModel]):
             with progress.bar(self.progress, "Auto", "fit", delay=delay) as bar:
                 findings = cross_fit(problem, candidates, bar)
             blend = weigh(problem, findings)
-            return report(problem, findings, blend, assemble(problem, blend))
+            fit = report(problem, findings, blend, assemble(problem, blend))
+        return with_trace(fit, data)
 
     @property
     def abilities(self) -> Abilities:

@@ -37,6 +37,7 @@ class Predictor:
     Attributes:
         names: The columns that it takes.
         classes: The model's.
+        model: As it was loaded.
     """
 
     def __init__(self, options: Options) -> None:
@@ -49,7 +50,7 @@ class Predictor:
                 "Data.from_texts."
             )
         self.names, self.classes = encoder.sources, model.classes
-        self._model, self._is_table = model, encoder.is_table
+        self.model, self._is_table = model, encoder.is_table
         self._label = options.label
         # A model from before percent formats were read holds their fractions.
         self._fractions = {
@@ -84,7 +85,7 @@ class Predictor:
                     named = dict(zip(self.names, columns, strict=True))
                     for name in self._fractions:
                         named[name] = [getattr(c, "fraction", c) for c in named[name]]
-                    proba = np.asarray(self._model.predict_proba(named))
+                    proba = np.asarray(self.model.predict_proba(named))
                 yield rows, proba
                 bar.update(len(rows))
 

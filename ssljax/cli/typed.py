@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ssljax.cli import cells, files, table
 from ssljax.cli.arguments import Options
+from ssljax.cli.cells import Row
 from ssljax.cli.source import Source
 from ssljax.features.spelling import category
 
@@ -95,8 +96,8 @@ def _compare(old: Source, new: Source, label: str) -> str:
     answers = Answers(old.names[at] for at in own)
     lost = collections.Counter[tuple[int, str]]()
     for batch in old.batches():
-        lost.update(rows(cells.filled_columns(batch, shared)))
-        columns = cells.filled_columns(batch, own)
+        lost.update(rows(_columns(batch, shared)))
+        columns = _columns(batch, own)
         answers.add(columns)
         for at, column in zip(own, columns, strict=True):
             name = old.names[at]
@@ -105,11 +106,17 @@ def _compare(old: Source, new: Source, label: str) -> str:
                 raise TypedError(f"holds {what}")
     places = [new.position(old.names[at]) for at in shared]
     for batch in new.batches():
-        for key, text in rows(cells.filled_columns(batch, places)):
+        for key, text in rows(_columns(batch, places)):
             lost.subtract({(key, text), (key, "")} & lost.keys())
     if lost := +lost:
         raise TypedError(f"holds {'labels' if any(t for _, t in lost) else 'rows'}")
     return str(answers)
+
+
+def _columns(rows: list[Row], places: list[int]) -> list[list[object]]:
+    """Rows that are no data count too: somebody may have typed a note or a total."""
+    rows = [row for row in rows if not cells.is_empty(row)]
+    return [[cells.bare(row[at]) for row in rows] for at in places]
 
 
 def _is_added(name: str, old: Source) -> bool:

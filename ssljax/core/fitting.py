@@ -19,11 +19,13 @@ from ssljax.core import padding
 from ssljax.core.abilities import Declares, abilities_of
 from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.fit import Fit, Status
-from ssljax.core.model import M
+from ssljax.core.model import M, Model
 from ssljax.core.rows import Rows
 from ssljax.core.staging import Stageable, stage
+from ssljax.core.traces import Trace
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Fit[Model])
 
 # Past these, a fit would lose more by running slowly than it gains in compiling.
 _MOST_QUICK_ROWS, _MOST_QUICK_PASSES = 4096, 128
@@ -50,6 +52,7 @@ def fit(
     """`Learner.fit`. A `program` takes the place of `checked_fit`."""
     check_data(data)
     learner, given = as_working_type((learner, data))
+    rows = data
     given, finish = stage(learner, given)
     learner = learner.sized_for(given)
     data = padding.pad(given) if _may_pad(learner, given) else given
@@ -61,7 +64,12 @@ def fit(
     if data.layout is not None and not checks.is_traced(fit):
         # Each process can then predict and save without the others.
         fit = fit.replace(model=sharding.local_copy(fit.model))
-    return finish(fit)
+    return with_trace(finish(fit), rows)
+
+
+def with_trace(fit: F, data: Rows) -> F:
+    """Let the model remember which rows were labeled."""
+    return fit.replace(model=fit.model.replace(training_trace=Trace.of(data)))
 
 
 def check_data(data: object) -> None:

@@ -29,6 +29,7 @@ from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.encoders import Encoder, Form, apply_form
 from ssljax.core.fit import Status, has_failed
 from ssljax.core.rows import Schema
+from ssljax.core.traces import Trace
 
 
 @pytree
@@ -40,10 +41,11 @@ class Model(Record, abc.ABC):
 
     Attributes:
         schema: `data.schema` of the training data.
-        status: The status of the fit. `Learner.fit` fills it in, and the next three.
+        status: The status of the fit. `Learner.fit` fills it in, and the next four.
         has_lone_label: Whether a class had just one labeled row.
         input_encoder: What turns the user's rows into `x`, or `None`.
         input_form: What turns `x` into the features that `logits` takes, or `None`.
+        training_trace: A lossy sketch of which rows were labeled, for `audit`.
         may_pad: A class sets this if no row's scores depend on the other rows, and
             they cost about one product. Batches of similar sizes then share a program.
     """
@@ -56,6 +58,7 @@ class Model(Record, abc.ABC):
     has_lone_label: Flag | None = False
     input_encoder: Encoder | None = static(default=None)
     input_form: Form | None = None
+    training_trace: Trace = static(default=Trace())
 
     @abc.abstractmethod
     def logits(self, x: Features) -> jax.Array:
@@ -194,7 +197,13 @@ class Model(Record, abc.ABC):
 
     def _as_own(self, part: "Model") -> "Model":
         """A nested model of the same columns, made ready for the user's rows."""
-        names = "status", "has_lone_label", "input_encoder", "input_form"
+        names = (
+            "status",
+            "has_lone_label",
+            "input_encoder",
+            "input_form",
+            "training_trace",
+        )
         return part.replace(**{name: getattr(self, name) for name in names})
 
     def _check_status(self) -> None:

@@ -6,17 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from ssljax._base import frames
-from ssljax._base.types import ArrayLike, Column, Label
+from ssljax._base.types import Column, Label, Marks
 from ssljax._base.values import (
-    is_blank,
     plain_list,
 )
 from ssljax.core.array_rows import encoded_rows
 from ssljax.core.fitting import check_data
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
-from ssljax.estimate import sampling
+from ssljax.core.traces import Trace, row_keys
+from ssljax.estimate import grounds, sampling
 from ssljax.estimate.findings import Audit, Checked, Classifier, findings_of
+from ssljax.features.encoder import RawEncoder
 from ssljax.inputs import labels
 
 
@@ -34,8 +35,8 @@ def audit(
     """Say what can be trusted of a model, from rows whose labels you have checked.
 
     The guarantees need rows that were drawn at random, as by `rows_to_check`, and whose
-    labels had no part in fitting or choosing the model. It warns where they seem not to
-    be, but most ways of choosing rows cannot be seen.
+    labels had no part in fitting or choosing the model. It refuses rows that were
+    labeled in training, or that are unlike `population`, and counts copies once.
 
     Args:
         model: A fitted model, or a classifier of scikit-learn.
@@ -44,7 +45,8 @@ def audit(
         population: The rows that they were drawn from: after `rows_to_check`, the
             unlabeled ones. They narrow the intervals of the class shares, and show
             whether the draw looks random.
-        training: The data that the model was fitted on, to look for checked rows there.
+        training: The data that the model was fitted on. With it, even a few training
+            rows among the checked ones show.
         precision: The share of the accepted predictions that must be right.
         coverage: The share of the rows whose set of classes must hold the true one.
         confidence: The probability that each interval holds, and that `precision` does.
@@ -69,22 +71,28 @@ def audit(
             "training= takes a Data."
         )
     frames.check_aligned(x=x, y=y)
-    checked = read_checked(model.predict_proba(x), y, plain_list(classes))
-    doubts = []
+    proba = np.asarray(model.predict_proba(x))
+    checked = read_checked("y", proba, y, plain_list(classes))
+    others = None if population is None else np.asarray(model.predict_proba(population))
+    trace = model.training_trace if isinstance(model, Model) else Trace()
     if training is not None:
         check_data(training)
         if not isinstance(model, Model):
             raise TypeError("training= is for a model of ssljax, which reads its rows.")
-        doubts = sampling.signs_of_training(
-            sampling.row_identities(
-                encoded_rows(model.input_encoder, x), training.encoder
-            ),
-            sampling.row_identities(training.x, training.encoder),
-            (np.asarray(training.labeled) & (np.asarray(training.weight) > 0)).tolist(),
-        )
+        trace = Trace.of(training, is_exact=True)
+    if isinstance(model, Model) and trace.num_rows:
+        keys, is_given = encoded_keys(model, x), checked.y >= 0
+        grounds.refuse_training_rows(trace, keys[is_given], proba.max(1)[is_given])
+
+    own, usual = _identities(model, x, proba), (trace.num_repeats, trace.num_rows)
+    if others is not None and grounds.count_repeats(own)[0]:
+        usual = grounds.count_repeats(_identities(model, population, others))
+    checked = checked.counting(grounds.without_copies(own, checked.y, *usual))
+    if isinstance(model, Model) and training is not None and others is None:
+        _refuse_selection_from(training, model, x, checked)
     found = findings_of(
-        checked._replace(doubts=(*checked.doubts, *doubts)),
-        None if population is None else np.asarray(model.predict_proba(population)),
+        checked,
+        others,
         precision=precision,
         coverage=coverage,
         confidence=confidence,
@@ -95,11 +103,25 @@ def audit(
     return found
 
 
-def read_checked(proba: ArrayLike, y: Column, classes: Sequence[Label]) -> Checked:
-    """Match the labels to the model's classes, and leave out the rows without one."""
-    proba = np.asarray(proba)
-    values, codes = labels.factorize("y", y, np.ones(len(proba), bool))
-    found = [each for each in values if each in classes or not is_blank(each)]
+def read_labels(
+    name: str, y: Column, count: int, classes: Sequence[Label], unlabeled: Marks
+) -> tuple[list[Label], np.ndarray]:
+    """As `labels.read`, but what may be a further class is one: it counts as wrong."""
+    everything = np.ones(count, bool)
+    return labels.read(
+        name, y, count, labeled=everything, unlabeled=unlabeled, known=tuple(classes)
+    )
+
+
+def read_checked(
+    name: str,
+    proba: np.ndarray,
+    y: Column,
+    classes: Sequence[Label],
+    unlabeled: Marks = None,
+) -> Checked:
+    """Match the labels to the model's classes, however they are spelled."""
+    found, codes = read_labels(name, y, len(proba), classes, unlabeled)
     if not found:
         raise ValueError("No checked row has a label. Give each its true class.")
     new = [label for label in found if label not in classes]
@@ -115,12 +137,31 @@ def read_checked(proba: ArrayLike, y: Column, classes: Sequence[Label]) -> Check
             "of such a class counts as a mistake. If that is a slip, or means 'no "
             "label', correct it."
         )
-    places = {label: at for at, label in enumerate(known)}
-    codes = np.array([*(places.get(label, -1) for label in values), -1])[codes]
-    if missing := int((codes < 0).sum()):
-        doubts.append(
-            f"{missing:,} of the checked rows have no label, and are left out. If they "
-            "were skipped for being hard, these figures are too good."
-        )
-    proba = np.pad(proba[codes >= 0], ((0, 0), (0, len(new))))
-    return Checked(proba, codes[codes >= 0], known, tuple(doubts))
+    proba = np.pad(proba, ((0, 0), (0, len(new))))
+    return Checked(proba, labels.positions(found, codes, known), known, tuple(doubts))
+
+
+def encoded_keys(model: Model, x: object) -> np.ndarray:
+    """Those by which its trace knows rows."""
+    return row_keys(encoded_rows(model.input_encoder, x), model.input_encoder)
+
+
+def _identities(model: Classifier, x: object, proba: np.ndarray) -> np.ndarray:
+    """Keys that copies share. Encoding would merge texts of unknown words."""
+    if not isinstance(model, Model):  # Its rows may be anything.
+        return row_keys(np.log(proba.clip(1e-30)), None)
+    encoder = model.input_encoder
+    if isinstance(encoder, RawEncoder) and (table := encoder.table(x)):
+        return grounds.identities(table.values())
+    return encoded_keys(model, x)
+
+
+def _refuse_selection_from(
+    training: Rows, model: Model, x: object, checked: Checked
+) -> None:
+    """Checked rows that are among its unlabeled rows stand for those."""
+    rows = sampling.unlabeled_rows(training)
+    unlabeled = row_keys(training.x, training.encoder)[rows]
+    if np.isin(encoded_keys(model, x), unlabeled).all():
+        others = checked.widened(model.predict_proba(training.x))[rows]
+        grounds.refuse_selection(checked.proba, others, checked.classes)

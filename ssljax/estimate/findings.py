@@ -10,7 +10,7 @@ import numpy as np
 
 from ssljax._base.tables import table_lines
 from ssljax._base.types import Array, ArrayLike, Classes, Label
-from ssljax.estimate import intervals, sampling, thresholds
+from ssljax.estimate import grounds, intervals, thresholds
 from ssljax.estimate.intervals import Interval
 from ssljax.estimate.sets import prediction_sets
 
@@ -29,12 +29,24 @@ class Classifier(Protocol):
 
 
 class Checked(NamedTuple):
-    """The checked rows: `proba` and `y` as the estimates take them, and their names."""
+    """The checked rows, as the estimates take them. `y` is -1 where none was given."""
 
     proba: np.ndarray
     y: np.ndarray
     classes: Classes
     doubts: tuple[str, ...]
+
+    def counting(self, rows: np.ndarray) -> "Checked":
+        """Without the other rows, which are copies."""
+        doubts = self.doubts
+        if copies := len(self.y) - len(rows):
+            doubts += (f"{copies:,} checked rows are copies, and are not counted.",)
+        return Checked(self.proba[rows], self.y[rows], self.classes, doubts)
+
+    def assuming(self, *, is_right: bool) -> np.ndarray:
+        """`y`, with the best or the worst class for each row that has no label."""
+        order = np.argsort(-self.proba, kind="stable")
+        return np.where(self.y < 0, order[:, 0 if is_right else -1], self.y)
 
     def widened(self, proba: ArrayLike) -> np.ndarray:
         """The model's probabilities, with zeros for the classes that it lacks."""
@@ -43,7 +55,8 @@ class Checked(NamedTuple):
 
     def set_sizes(self, proba: ArrayLike, coverage: float) -> np.ndarray:
         """Of other rows' prediction sets, which here hold at least the best class."""
-        sets = prediction_sets(self.proba, self.y, self.widened(proba), coverage)
+        y = self.assuming(is_right=False)
+        sets = prediction_sets(self.proba, y, self.widened(proba), coverage)
         return np.asarray(sets).sum(1).clip(1)
 
     def named_sets(self, proba: ArrayLike, coverage: float) -> list[Classes]:
@@ -66,7 +79,7 @@ class Audit:
         threshold: The confidence from which predictions may be accepted; or infinity.
         accepted: The share of the population that reaches it.
         set_sizes: The share of the population whose set has each number of classes.
-        warnings: The signs that the guarantees may not hold.
+        warnings: What was odd about the checked rows, and how it was allowed for.
         precision: As given, like `coverage` and `confidence`.
     """
 
@@ -109,7 +122,7 @@ class Audit:
             from matplotlib import pyplot  # From the `plot` extra.
 
             ax = pyplot.subplots(layout="constrained")[1]
-        proba, y = self._checked[:2]
+        proba, y = (part[self._checked.y >= 0] for part in self._checked[:2])
         scores, is_right = proba.max(1), proba.argmax(1) == y
         count = np.clip(len(y) // _ROWS_PER_BIN, 1, _MOST_BINS)
         bins = np.searchsorted(np.quantile(scores, np.arange(1, count) / count), scores)
@@ -136,7 +149,7 @@ class Audit:
     def __repr__(self) -> str:
         found, count = self.accuracy, len(self._checked.y)
         lines = [
-            *(f"Warning: {text}" for text in self.warnings),
+            *(f"Note: {text}" for text in self.warnings),
             f"From {count:,} checked row{'s' * (count > 1)}. What follows holds only "
             "if they were drawn at random, and their labels had no part in fitting or "
             f"choosing the model. Each range is {_percent(self.confidence)} sure.",
@@ -217,18 +230,30 @@ def findings_of(
 ) -> Audit:
     """An audit from probabilities. Without a population, the checked rows stand in."""
     proba, y, classes, doubts = checked
-    accuracy = intervals.accuracy(proba, y, confidence)
-    least = float(thresholds.threshold(proba, y, precision, confidence))
-    rows = proba if population is None else checked.widened(population)
-    if population is None:
-        shares = [
-            (hits / len(y), *intervals.exact_ends(hits, len(y), confidence))
-            for hits in np.bincount(y, minlength=len(classes)).tolist()
-        ]
-    else:
-        found = intervals.class_shares(proba, y, rows, confidence)
-        shares = np.transpose(found).tolist()
-        doubts += tuple(sampling.signs_of_selection(proba, rows, classes))
+    is_given, rows = y >= 0, proba
+    if missing := np.count_nonzero(~is_given):
+        if 2 * missing > len(y):
+            raise ValueError(
+                f"{missing:,} of the {len(y):,} checked rows have no label. Fill them "
+                "in, or delete them if they were not skipped for being hard."
+            )
+        doubts += (
+            f"{missing:,} of the checked rows have no label. They may be the hard "
+            "ones, so each range and promise allows for the worst. Fill them in for "
+            "better ones.",
+        )
+    if population is not None:
+        rows = checked.widened(population)
+    worst, best = (checked.assuming(is_right=each) for each in (False, True))
+    accuracy = (
+        intervals.accuracy(proba[is_given], y[is_given], confidence).estimate,
+        intervals.accuracy(proba, worst, confidence).low,
+        intervals.accuracy(proba, best, confidence).high,
+    )
+    least = float(thresholds.threshold(proba, worst, precision, confidence))
+    shares = _shares(checked, None if population is None else rows, confidence)
+    if population is not None:
+        grounds.refuse_selection(proba, rows, classes)
     sizes = np.bincount(checked.set_sizes(rows, coverage))
     scores = np.r_[proba.max(1), rows.max(1)]
     return Audit(
@@ -249,6 +274,27 @@ def findings_of(
         _highest_refused=float(scores[scores < least].max(initial=0)),
         _model=model,
     )
+
+
+def _shares(
+    checked: Checked, population: np.ndarray | None, confidence: float
+) -> list[list[float]]:
+    """For each class, the estimate and the ends. A row with no label may be of any."""
+    y, count = checked.assuming(is_right=True), len(checked.classes)
+    if population is None:
+        found = np.transpose(
+            [
+                (hits / len(y), *intervals.exact_ends(hits, len(y), confidence))
+                for hits in np.bincount(y, minlength=count).tolist()
+            ]
+        )
+    else:
+        found = np.array(
+            intervals.class_shares(checked.proba, y, population, confidence)
+        )
+    guessed = np.bincount(y[checked.y < 0], minlength=count) / len(y)
+    found[1:] += [-guessed, guessed.sum() - guessed]
+    return found.clip(0, 1).T.tolist()
 
 
 def _percent(level: float) -> str:

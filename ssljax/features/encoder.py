@@ -171,8 +171,16 @@ class RawEncoder(Encoder):
         return self.read(rows, name)[0]
 
     def read(self, rows: object, name: str = "x") -> tuple[object, Guesses | None]:
-        if self._is_encoded(rows, name):
+        if (table := self.table(rows, name)) is None:
             return rows, None
+        readings = [reader.read(table) for reader in self.readers]
+        x = self._join([part for parts, _ in readings for part in parts])
+        return x, guesses.guess(x, self.readers, [gaps for _, gaps in readings])
+
+    def table(self, rows: object, name: str = "x") -> Table | None:
+        """The columns that it reads; `None` if the rows are encoded already."""
+        if self._is_encoded(rows, name):
+            return None
         is_one_text = len(self.sources) == 1 and self.blocks[0].kind == "counts"
         if self.is_table and (cells.is_table(rows) or not is_one_text):
             table = cells.read_table(rows, name, self.sources)
@@ -180,9 +188,7 @@ class RawEncoder(Encoder):
             table = {self.sources[0]: cells.read_texts(rows, name)}
         if not len(table[self.sources[0]]):
             raise ValueError(f"{name} has no rows. Pass at least one.")
-        readings = [reader.read(table) for reader in self.readers]
-        x = self._join([part for parts, _ in readings for part in parts])
-        return x, guesses.guess(x, self.readers, [gaps for _, gaps in readings])
+        return table
 
     def _is_encoded(self, rows: object, name: str) -> bool:
         if isinstance(rows, jax.Array | SparseMatrix) or scipy.sparse.issparse(rows):

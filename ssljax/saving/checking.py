@@ -15,6 +15,7 @@ from ssljax.core.encoders import Encoder, Form
 from ssljax.core.fit import Status, has_failed
 from ssljax.core.model import Model
 from ssljax.core.rows import Schema
+from ssljax.core.traces import Trace
 from ssljax.saving import csr, kinds
 
 SHARED_FIELDS = frozenset(field.name for field in stored.fields(Model))
@@ -46,6 +47,7 @@ def check_fields(cls: type, fields: Mapping[str, object]) -> None:
         encoder, form = fields["input_encoder"], fields["input_form"]
         require(isinstance(encoder, Encoder | None), "input_encoder is no encoder.")
         require(isinstance(form, Form | None), "input_form is no form.")
+        require(isinstance(fields["training_trace"], Trace), "it has a wrong trace.")
         fields = {k: value for k, value in fields.items() if k not in SHARED_FIELDS}
     if cls in kinds.LIBRARY:
         stored.check(cls, fields, sizes, lanes)

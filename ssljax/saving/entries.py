@@ -11,6 +11,7 @@ from ssljax._base.archive import Csr, Entry
 from ssljax._base.stored import require
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.model import Model
+from ssljax.core.traces import Trace
 from ssljax.neural.network import GradientModel
 from ssljax.saving import checking, csr, kinds, networks
 
@@ -39,6 +40,8 @@ def to_entry(applies: list[networks.Function], value: object, name: str) -> Entr
             fields, applies, lambda *inner: to_entry(applies, *inner)
         )
     del fields["schema"]
+    if not value.training_trace.num_rows:
+        del fields["training_trace"]
     return Entry(kinds.NAME_OF[cls], fields, value.schema)
 
 
@@ -61,6 +64,7 @@ def _build(cls: type, entry: Entry, code: networks.Code) -> object:
     fields = dict(entry.fields)
     if issubclass(cls, Model):
         fields["schema"] = checking.as_schema(entry.schema)
+        fields.setdefault("training_trace", Trace())
     if cls is GradientModel:
         fields = networks.with_code(fields, code)
     _check_names(cls, fields)

@@ -8,6 +8,7 @@ from ssljax.auto.model import AutoModel
 from ssljax.auto.novelty import ClassCenters
 from ssljax.core.array_rows import ArrayRows
 from ssljax.core.encoders import ColumnNames
+from ssljax.core.traces import Trace
 from ssljax.embeddings.vectors import WordVectors
 from ssljax.features.columns import Category, Codes, Date, LeftOut, Number
 from ssljax.features.dates import DateFormat
@@ -44,6 +45,7 @@ LIBRARY: tuple[type, ...] = (
     ClassCenters,
     ArrayRows,
     ColumnNames,
+    Trace,
     WordVectors,
     Category,
     Codes,

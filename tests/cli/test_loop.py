@@ -15,6 +15,7 @@ import ssljax
 from ssljax.cli import audit, source
 from ssljax.cli.main import main
 from ssljax.cli.table import _earlier_answers
+from ssljax.core.traces import Trace
 
 RANDOM = np.random.default_rng(0)
 TRUTH = RANDOM.integers(2, size=400)
@@ -133,10 +134,35 @@ def test_audit_says_what_the_library_says_and_marks_the_rows(run, saved, monkeyp
     assert run(line).split("True share")[1] != said.split("True share")[1]
 
 
-def test_audit_of_the_training_file_warns_and_mistakes_get_a_line(run, saved):
-    said = run("audit m.npz in.csv --label kind --population in.csv")
-    assert "20 of the checked rows are among the rows labeled for training" in said
-    assert "380 of the checked rows have no label" in said
+def test_audit_refuses_rows_that_were_trained_on_or_suggested(run, saved):
+    line = "audit m.npz checked.csv --label kind --population in.csv --out out.csv"
+    checked = TABLE.assign(kind=TRUTH, id=range(400))
+    checked[12:112].sample(frac=1, random_state=0).to_csv("checked.csv", index=False)
+    assert "were labeled in the training data" in run(line, 1)
+    model = ssljax.load("m.npz")
+    ssljax.save("m.npz", model.replace(training_trace=Trace()))
+    assert "labeled in in.csv too" in run(line, 1)
+    checked[20:70].assign(suggested=range(1, 51)).to_csv("checked.csv", index=False)
+    assert "come from ssljax suggest" in run(line, 1)
+    assert not Path("out.csv").exists()
+    checked[20:50].iloc[[*range(30)] * 4].assign(id=range(120)).to_csv("checked.csv")
+    assert "From 30 checked rows" in run(line)
+
+
+def test_audit_of_the_training_texts_accepts_no_new_row(run):
+    words = RANDOM.integers(10**9, size=(160, 8))
+    texts = pd.DataFrame({"text": [" ".join(map("w{}x".format, row)) for row in words]})
+    trained = texts[:80].assign(kind=["pos", "neg"] * 40)
+    data = ssljax.Data.from_table(trained, "kind", characters=False)
+    ssljax.save("m.npz", ssljax.LogisticRegression().fit(data).model)
+    trained.to_csv("in.csv", index=False)
+    texts[80:].to_csv("new.csv", index=False)
+    said = run("audit m.npz in.csv --label kind --population new.csv --out out.csv", 1)
+    assert "were labeled in the training data" in said
+
+
+def test_mistakes_in_an_audit_get_a_line(run, saved):
+    TABLE.assign(kind=TRUTH)[20:].to_csv("in.csv", index=False)
     for flags, words in [
         ("--label kinds", "Did you mean 'kind'"),
         ("--label kind --precision 95", "--precision must be strictly between"),
@@ -149,7 +175,7 @@ def test_audit_of_the_training_file_warns_and_mistakes_get_a_line(run, saved):
 def test_a_checked_label_in_words_among_numbers_is_one_further_class(run, saved):
     Path("checked.csv").write_text("a,b,kind\n0,0,0\n5,0,1.0\n0,0,None\n5,0,none\n")
     said = run("audit m.npz checked.csv --label kind")
-    assert "does not know 'None', so" in said
+    assert "does not know 'none', so" in said
     assert "Accuracy: 50.0%" in said
 
 

@@ -1,13 +1,20 @@
 import re
+import runpy
 import types
+from pathlib import Path
 
+import hypothesis
+import hypothesis.strategies as st
+import jax
 import numpy as np
 import pytest
+import scipy.sparse
 import scipy.stats
 from sklearn.linear_model import LogisticRegression
 
 import ssljax
 from ssljax import Data
+from ssljax.core.traces import row_keys
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 RANDOM = np.random.default_rng(0)
@@ -51,20 +58,93 @@ def test_every_claim_holds_of_the_population(model):
     assert np.mean(points.get_ydata()) == pytest.approx(found.accuracy.estimate)
 
 
-def test_rows_that_were_chosen_or_trained_on_draw_a_warning(model):
-    unsure = np.argsort(np.max(np.array(model.predict_proba(X)), 1))[:100]
-    equal = np.r_[np.flatnonzero(Y == "ham")[-50:], np.flatnonzero(Y == "spam")[-50:]]
-    cases = (
-        (unsure, "confidence is spread"),
-        (equal, "gives '.*am' to"),
-        (np.r_[97:197], "3 of the"),
+def test_rows_that_were_chosen_are_refused(model):
+    unsure = 100 + np.argsort(np.max(np.array(model.predict_proba(X[100:])), 1))[:100]
+    equal = np.r_[np.flatnonzero(Y == "ham")[-80:], np.flatnonzero(Y == "spam")[-80:]]
+    for rows in unsure, equal:
+        for given in {"population": X[100:]}, {"training": DATA}:
+            with pytest.raises(ValueError, match="do not look drawn at random"):
+                ssljax.audit(model, X[rows], Y[rows], **given)
+
+
+@pytest.mark.parametrize(
+    ("rows", "given"),
+    [
+        (np.r_[:100], {}),
+        (np.r_[90:240], {}),
+        (RANDOM.permutation(np.r_[70:220]), {}),
+        (RANDOM.permutation(np.r_[96:196]), {"training": DATA}),
+    ],
+)
+def test_training_rows_among_the_checked_are_refused(model, rows, given):
+    with pytest.raises(ValueError, match="labeled in the training data"):
+        ssljax.audit(model, X[rows], Y[rows], **given)
+
+
+def test_a_trace_confirms_no_row_and_is_no_part_of_the_structure(model):
+    trace, keys = model.training_trace, row_keys(X, None)
+    assert trace.marks(keys[:100]).all()
+    assert trace.marks(keys[100:]).mean() == pytest.approx(1 / 8, abs=0.02)
+    fewer = ssljax.GaussianNaiveBayes().fit(DATA.with_labeled(np.arange(2000) < 50))
+    assert jax.tree.structure(fewer.model) == jax.tree.structure(model)
+    assert ssljax.audit(fewer.model, X[50:100], Y[50:100]).accuracy.low > 0.5
+
+
+def test_a_kept_model_knows_its_labeled_rows():
+    folder = Path(__file__).parents[1] / "saving"
+    x, y = runpy.run_path(str(folder / "keep.py"))["counts"](0, 30)
+    kept = ssljax.load(folder / "format3/trace.npz")
+    for rows in x[:15], scipy.sparse.csr_array(x[:15]):
+        assert kept.training_trace.marks(row_keys(rows, None)).all()
+    with pytest.raises(ValueError, match="labeled in the training data"):
+        ssljax.audit(kept, x[:15], y[:15])
+
+
+@hypothesis.settings(max_examples=10)
+@hypothesis.given(st.integers(0, 2**16), st.booleans(), st.booleans())
+def test_copies_of_checked_rows_are_no_further_evidence(model, seed, is_even, alone):
+    random = np.random.default_rng(seed)
+    rows = random.choice(np.r_[100:2000], 40, replace=False)
+    copies = random.permutation(
+        rows.repeat(4 if is_even else random.integers(1, 6, 40))
     )
-    for rows, words in cases:
-        with pytest.warns(UserWarning) as caught:  # noqa: PT030
-            found = ssljax.audit(model, X[rows], Y[rows], population=X, training=DATA)
-        assert re.search(words, " ".join(found.warnings))
-        assert tuple(str(warning.message) for warning in caught) == found.warnings
-        assert str(found).startswith("Warning")
+    given = {} if alone else {"population": X[100:]}
+    once = ssljax.audit(model, X[rows], Y[rows], **given)
+    with pytest.warns(UserWarning, match=f"{len(copies) - 40} checked rows are copies"):
+        often = ssljax.audit(model, X[copies], Y[copies], **given)
+    assert (often.accuracy, often.threshold) == (once.accuracy, np.inf)
+
+
+def test_texts_of_unknown_words_are_no_copies_and_training_texts_are_refused():
+    def noise():
+        return [" ".join(map("w{}x".format, RANDOM.integers(10**9, size=8))) for _ in y]
+
+    y = ["pos", "neg"] * 40
+    texts = noise()
+    data = Data.from_texts(texts, y, characters=False)
+    model = ssljax.LogisticRegression().fit(data).model
+    for given in {}, {"training": data}:
+        with pytest.raises(ValueError, match="labeled in the training data"):
+            ssljax.audit(model, [f" {text.upper()}" for text in texts], y, **given)
+    assert ssljax.audit(model, noise(), y).accuracy == pytest.approx(
+        (0.5, 0.4, 0.6), 0.01
+    )
+
+
+def test_rows_left_without_a_label_may_be_of_any_class(model):
+    rows = np.r_[100:250]
+    is_wrong = model.predict(X[rows]) != Y[rows]
+    with pytest.warns(UserWarning, match="allows for the worst"):
+        found = ssljax.audit(model, X[rows], np.where(is_wrong, None, Y[rows]))
+    whole = ssljax.audit(model, X[rows], np.char.upper(Y[rows]))
+    assert (found.accuracy.low, found.threshold) == (
+        whole.accuracy.low,
+        whole.threshold,
+    )
+    assert found.shares["spam"].low < whole.shares["spam"].low
+    assert found.shares["spam"].high > whole.shares["spam"].high
+    with pytest.raises(ValueError, match="100 of the 150 checked rows have no label"):
+        ssljax.audit(model, X[rows], [*Y[rows[:50]], *[None] * 100])
 
 
 def test_rows_that_repeat_by_nature_are_not_taken_for_training_rows(model):
@@ -117,7 +197,7 @@ def test_the_printed_threshold_accepts_the_same_rows(sure, unsure, shown):
     assert np.mean(scores >= float(shown)) == found.accepted == 0.8
 
 
-@pytest.mark.parametrize("odd", [-1, "?", "None"])
+@pytest.mark.parametrize("odd", [-1, "None"])
 def test_an_unknown_label_of_any_type_counts_as_a_mistake(odd):
     model = LogisticRegression().fit(X[:100], 1 * (Y[:100] == "spam"))
     with pytest.warns(UserWarning, match=re.escape(f"not know {odd!r}")):

@@ -56,6 +56,7 @@ def learners():
         "bernoulli_naive_bayes": ssljax.BernoulliNaiveBayes(),
         "gaussian_naive_bayes": ssljax.GaussianNaiveBayes(),
         "linear": ssljax.LinearSVM(),
+        "trace": bayes,
         "decision_list": ssljax.Yarowsky(),
         "knn": ssljax.KNN(k=3, weighting="distance"),
         "gradient": ssljax.Gradient(init, apply, max_steps=20),
