@@ -24,7 +24,6 @@ _LABEL_STUDIO_TASK = (
 # was labeled, not what it is, and later rows lack them.
 _BOOKS = [
     ({"_input_hash"}, _PRODIGY),
-    ({"_task_hash"}, _PRODIGY),
     ({"annotation_id", "annotator"}, _LABEL_STUDIO_TABLE),
     ({"annotations", "total_annotations"}, _LABEL_STUDIO_TASK),
     ({"annotations", "predictions"}, _LABEL_STUDIO_TASK),
@@ -40,6 +39,7 @@ def bookkeeping(
 ) -> list[str]:
     """The columns that say nothing of a row. `indexes` are those the file declares."""
     books = {n for signs, all_ in _BOOKS if signs <= {*names} for n in all_.split()}
+    books |= {*_PRODIGY.split()} if _is_prodigy(names, head) else set()
     columns = likeness.columns_of([*filter(cells.is_data, head)], len(names))
     found, is_leading = [], True
     for name, column in zip(names, columns, strict=True):
@@ -55,13 +55,22 @@ def bookkeeping(
     return found
 
 
-def verdicts(names: Sequence[str], label: str) -> tuple[int, tuple[str, ...]] | None:
+def verdicts(
+    names: Sequence[str], head: Sequence[Row], label: str
+) -> tuple[int, tuple[str, ...]] | None:
     """The column in which Prodigy takes a label back, and the answers that do so."""
-    is_prodigy = bool({"_input_hash", "_task_hash"} & {*names})
-    if "answer" not in names or not (is_prodigy or label in ("label", "accept")):
+    if label not in ("accept", "answer", "label") or not _is_prodigy(names, head):
         return None
     answers = ("ignore",) if label == "answer" else ("reject", "ignore")
     return names.index("answer"), answers
+
+
+def _is_prodigy(names: Sequence[str], head: Sequence[Row]) -> bool:
+    if "answer" not in names or not {"accept", "label", "_task_hash"} & {*names}:
+        return False
+    at = names.index("answer")
+    answers = {cells.as_text(row[at]) for row in head} - {""}
+    return bool(answers) and answers <= {"accept", "reject", "ignore"}
 
 
 def unpacked(record: dict[str, object], wanted: Sequence[str]) -> dict[str, object]:

@@ -15,7 +15,7 @@ MOST_TITLE_ROWS = 20
 SAMPLE_ROWS = 64
 """So many rows from the top show what a file's columns hold."""
 
-_MOST_SUBHEADERS = 3
+_MOST_SUBHEADERS = _MOST_LONE_TITLES = 3
 _UNNAMED = re.compile(r"unnamed: \d+")
 _NUMBERED = re.compile(r"(.*) \(\d+\)")
 _ADDED = re.compile(
@@ -66,25 +66,28 @@ def _count_filled(row: Sequence[str]) -> int:
 def _holds_value(
     rows: list[list[str]], spans: list[int], at: int, wanted: set[str]
 ) -> bool:
-    """Whether the name in row `at` is only a cell of a table that began above it."""
+    """Whether the name in row `at` is only a cell of the table."""
     above = [r for r in range(at) if spans[r] >= spans[at]]
-    if not above:
-        return False
     (name,) = wanted.intersection(rows[at])
-    if any(name in row for row in rows[above[0] :] if row != rows[at]):
+    recurs = any(
+        name in row for row in rows[min(above, default=at) :] if row != rows[at]
+    )
+    if not above:
+        return recurs and _is_like(rows[at], rows[at + 1 :])
+    if recurs:
         return True
     # An empty row sets titles apart, unless one follows every row.
-    if not spans[at - 1] and any(spans[at + 1 : at + 2]):
-        return False
+    is_apart = not spans[at - 1] and any(spans[at + 1 : at + 2])
     if spans[at] == 1:
-        return True
+        is_titled = is_apart or likeness.count_words(rows[above[0]][0]) > 1
+        return not (is_titled and len(above) <= _MOST_LONE_TITLES)
     if likeness.count_words(name) >= likeness.WORDS_IN_PROSE - 1:
         return False  # A survey's question, below its code.
     below = [row for row in rows[at + 1 :] if row != rows[at]]
     columns = likeness.columns_of(below, spans[at])
     return any(
         column.has_like(text)
-        for row in rows[above[0] + 1 : at + 1]
+        for row in rows[at if is_apart else above[0] + 1 : at + 1]
         for text, column in zip(row, columns, strict=False)
     )
 
@@ -175,7 +178,15 @@ def _describes(row: list[str], names: list[str], columns: list[Column]) -> bool:
         return True
     if any(likeness.is_number(t) or t in column.texts for t, _, column in filled):
         return False
-    return sum(itertools.starmap(_signs_of_a_title, filled)) > 1
+    signs = [*itertools.starmap(_signs_of_a_title, filled)]
+    if len(filled) == 1 and sum(column.is_mostly_full for column in columns) > 1:
+        return bool(signs[0])  # A unit, say, where the rows have more.
+    # A value that no row has is common, and counts only beside a surer sign.
+    is_new = any(
+        column.lacks(text) and not sign
+        for (text, _, column), sign in zip(filled, signs, strict=True)
+    )
+    return sum(signs) + is_new > 1
 
 
 def _signs_of_a_title(text: str, name: str, column: Column) -> int:

@@ -66,13 +66,20 @@ class Column:
         """In a typical cell."""
         return statistics.median([*map(count_words, self.texts)] or [0])
 
+    def lacks(self, text: str) -> bool:
+        """Whether a few values recur, and this is none of them."""
+        are_few = _LEAST_CELLS <= len(self.texts) >= 2 * len({*self.texts})
+        return are_few and text not in self.texts and not _says_nothing(text)
+
     def has_like(self, text: str) -> bool:
         """Whether the cell could well be one of the column's."""
         if text in self.texts:
             return True
         if self.holds_figures:
             return is_number(text)
-        is_prose = min(count_words(text), self.words + 1) >= WORDS_IN_PROSE
+        # A name seldom has four words, or three where the cells have hardly more.
+        least = WORDS_IN_PROSE - (self.words <= WORDS_IN_PROSE)
+        is_prose = count_words(text) >= least and self.words >= WORDS_IN_PROSE - 1
         return is_prose and not self.is_prompted_by(text)
 
     def is_described_by(self, text: str) -> bool:
@@ -81,8 +88,7 @@ class Column:
             return False
         if self.holds_figures:
             return not _is_figure(text)
-        are_few = _LEAST_CELLS <= len(self.texts) >= 2 * len({*self.texts})
-        return are_few and count_words(text) >= self.words + 2
+        return self.lacks(text) and count_words(text) >= self.words + 2
 
     def is_prompted_by(self, text: str) -> bool:
         """Whether it asks something, as the column's own cells do not."""

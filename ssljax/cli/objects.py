@@ -1,5 +1,6 @@
 """JSON: an object on each line, or one document that holds a table."""
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -39,12 +40,25 @@ class Json(TextSource):
             keys |= exports.unpacked(found, self._paths)
             self.check_columns(len(keys))
         self._keys = list(keys)
+        self._spellings = self._respelled()
+        self._keys = [key for key in keys if key not in self._spellings]
         return self._keys
+
+    def _respelled(self) -> dict[str, str]:
+        """Keys that differ only in case are one column, unless an object has both."""
+        first = {cells.folded(key): key for key in reversed(self._keys)}
+        others = {k: first[cells.folded(k)] for k in {*self._keys} - {*first.values()}}
+        for _, found, _ in self._objects() if others else ():
+            names = collections.Counter(map(cells.folded, found))
+            others = {k: v for k, v in others.items() if names[cells.folded(k)] < 2}
+        return others
 
     def _rows(self) -> Iterator[Record]:
         labels = self._label_columns
         for place, found, line in self._objects():
             values = exports.unpacked(found, self._paths)
+            if self._spellings:
+                values = {self._spellings.get(k, k): v for k, v in values.items()}
             row = _Object(map(values.get, self._keys), place)
             row.original, row.line = found, line
             for at in labels:  # No other format would keep the code 3.10 from 3.1.
@@ -68,7 +82,7 @@ class Json(TextSource):
                 if not isinstance(found, dict):
                     raise Refusal(
                         f"{self.path}, {place}: it is not one whole JSON object, as "
-                        "each line must be."
+                        "each line must be. One document needs the suffix .json."
                     )
                 yield place, found, line if decoder.is_valid else ""
 

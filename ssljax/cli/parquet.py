@@ -67,7 +67,10 @@ def _values(column: pa.Array) -> list[object]:
         column = coarse
     if pa.types.is_float32(column.type):  # So that 0.1 does not become 0.10000000149.
         column = column.cast(pa.string()).cast(pa.float64())
-    return column.to_pylist()
+    try:
+        return column.to_pylist()
+    except OverflowError:  # Python's dates end with the year 9999.
+        return column.cast(pa.string()).to_pylist()
 
 
 @contextlib.contextmanager

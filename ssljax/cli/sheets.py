@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import re
+import weakref
 import zipfile
 from collections.abc import Generator, Iterable
 from pathlib import Path
@@ -108,6 +109,7 @@ class Book:
 
     def _load(self, *, results: bool) -> openpyxl.Workbook:
         book = openpyxl.load_workbook(self._path, read_only=True, data_only=results)
+        weakref.finalize(self, book.close)
         book._date_formats = set()  # It would make "#VALUE!" of a number out of range.
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # Some programs state a wrong size.

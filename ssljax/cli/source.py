@@ -81,7 +81,9 @@ class Source(abc.ABC):
         """The rows, with those that are no data marked, and what their labels mean."""
         label, twins = self.options.label, self._label_columns
         asides = Asides(self.names, label, self._head, self._rows)
-        verdicts = twins and exports.verdicts(self.names, self.names[twins[0]])
+        verdicts = twins and exports.verdicts(
+            self.names, self._head, self.names[twins[0]]
+        )
         for row in asides.marked():
             if row.aside:
                 self._note(f"Set aside as a {row.aside}", row.place)
@@ -91,6 +93,12 @@ class Source(abc.ABC):
                 row.meant = {**row.meant, twins[0]: None}
                 self._note(
                     "Rows that have no label until 'answer' is accept", row.place
+                )
+            elif twins and _holds_objects(row[twins[0]]):
+                raise Refusal(
+                    f"{self.path}, {row.place}: {label!r} holds objects, not labels. "
+                    f"Name a key inside it, as in --label {label}.KEY, or another "
+                    f"column: {', '.join(map(repr, self._own_first())):.200}."
                 )
             elif twins[1:]:
                 row.meant = {**row.meant, twins[0]: self._lone_label(row, twins)}
@@ -186,11 +194,16 @@ class Source(abc.ABC):
                 return found[0]
         spellings = {folded(n): n for n in self.names}
         near = difflib.get_close_matches(folded(name), spellings)
-        hint = f"Its columns are {', '.join(map(repr, self.names)):.300}."
+        hint = f"Its columns are {', '.join(map(repr, self._own_first())):.300}."
         if near:
             hint = f"Did you mean {' or '.join(repr(spellings[n]) for n in near)}?"
+        elif any(folded(name) in map(folded, row) for row in self._head[:3]):
+            hint += " If its header is a later row, name that with --header."
         message = f"{self.path} has no column {name!r}. {hint}"
         raise ValueError(" ".join([message, *self._choices()]))
+
+    def _own_first(self) -> list[str]:
+        return sorted(self.names, key=self.bookkeeping.__contains__)
 
     def unique_names(self) -> list[str]:
         """The header as text, for a format that cannot repeat a name."""
@@ -224,10 +237,15 @@ class Source(abc.ABC):
         except (Refusal, MemoryError):
             raise
         except UnicodeError as error:
-            raise ValueError(
+            raise Refusal(
                 f"{self.path} is not {self.options.encoding} text. Name its encoding, "
                 "as in --encoding cp1252 or --encoding utf-16."
             ) from error
         except Exception as error:  # Each format's library has errors of its own.
             cause = getattr(error, "strerror", None) or error
-            raise ValueError(f"Cannot read {self.path}: {cause!s:.200}") from error
+            raise Refusal(f"Cannot read {self.path}: {cause!s:.200}") from error
+
+
+def _holds_objects(cell: object) -> bool:
+    items = cell if isinstance(cell, list) else [cell]
+    return any(isinstance(item, dict) and len(item) > 1 for item in items)

@@ -7,6 +7,7 @@ import functools
 import io
 import itertools
 import re
+import statistics
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -119,9 +120,12 @@ class Delimited(TextSource):
     def _rows(self) -> Iterator[Record]:
         width, first = len(self.header), None
         for place, found in self._records():
-            row = Record(map(cells.unguarded, found[:width]), place)
-            row += [""] * (width - len(row))
-            if cells.is_empty(found):
+            row = Record(found, place)
+            if "'" in "".join(found):
+                row[:] = map(cells.unguarded, found)
+            if len(row) != width:
+                row[:] = [*row, *[""] * width][:width]
+            if not any(map(str.strip, found)):
                 if len(found) == width:
                     yield row
                 continue
@@ -129,7 +133,7 @@ class Delimited(TextSource):
             if first is None and len(found) >= width:
                 first = place, len(found)
             is_even = first is not None and len(found) == first[1]
-            if not is_even or not cells.is_empty(found[width:]):
+            if not is_even or "".join(found[width:]).strip():
                 count = len(found)
                 if first and count == width:
                     row.place, count = first
@@ -181,27 +185,39 @@ class Delimited(TextSource):
             return False
         if self.delimiter == "\t" and self.header[1:]:
             return bool(whole[1:])  # Text has commas in it, but seldom tabs.
+        if self._go_on_as_rows(whole):
+            return True
         # A program that quotes also doubles quotes, and may end rows unlike lines.
         endings = {line[len(line.rstrip("\r\n")) :] for line in lines} - {""}
         if len(endings) > 1 or len(whole) < len(lines) or '""' in "".join(lines):
             return False
-        is_quoted = [cell.startswith('"') for cell in self._split(lines[0])]
-        columns = zip(*map(self._split, lines), strict=True)
-        if any(
-            all(text and known.has_like(text) for text in map(likeness.spelled, column))
-            for column, known, quoted in zip(
-                columns, self._plain_columns, is_quoted, strict=True
-            )
-            if not quoted and known.words < likeness.WORDS_IN_PROSE
-        ):
-            return True
-        is_long = len(lines) >= _LINES_IN_DOUBT or self.delimiter == "\t"
-        if is_long and not self._quotes_often:
+        typical = max(column.words for column in self._plain_columns)
+        are_full = 2 * statistics.median(map(likeness.count_words, lines)) >= typical
+        is_long = len(lines) >= _LINES_IN_DOUBT and are_full
+        if (is_long or self.delimiter == "\t") and not self._quotes_often:
             raise Refusal(
                 f"{self.path}, {place}: quotes make one row of {len(lines)} lines, "
                 "each of which could be a row. Pass --no-quotes if they are "
                 f"{len(lines)} rows, or --quotes if they are one."
             )
+        if are_full:
+            self._note("Rows in which quotes join lines, unless --no-quotes", place)
+        return False
+
+    def _go_on_as_rows(self, lines: list[str]) -> bool:
+        """Whether a column of ids or labels runs on through the lines."""
+        columns = zip(*map(self._split, lines), strict=True)
+        for column, known in zip(columns, self._plain_columns, strict=True):
+            texts = list(filter(None, map(likeness.spelled, column)))
+            is_short = known.words < likeness.WORDS_IN_PROSE
+            is_unquoted = '"' not in "".join(column)
+            if (
+                is_short
+                and is_unquoted
+                and texts[1:]
+                and all(map(known.has_like, texts))
+            ):
+                return True
         return False
 
     @functools.cached_property

@@ -237,10 +237,12 @@ def total(word, rows=SALES):
         [
             *(*SALES[:9], total("North Total", SALES[:9])),
             *(SALES[9], total("East Total", SALES[9:10])),
-            *(*SALES[10:], total("Subtotal", SALES[10:]), total("Grand Total")),
+            *(*SALES[10:], total("Subtotal", SALES[10:])),
+            *(total("Total of the rest", SALES[9:]), total("Grand Total")),
         ],
         [*SALES, total("Total"), ["Figures are not final", None, None, None]],
-        [*SALES, ["(40 rows)"]],
+        [*SALES, ["(40 rows)"], ["Exported:", "2024-03-12"]],
+        [*SALES, ["Total", 40, None, None]],
     ],
     ids=lambda rows: str(rows[-1][0]),
 )
@@ -268,6 +270,13 @@ def test_a_row_that_only_sounds_like_a_total_is_data(row, at):
     assert column("in.csv", "text") == [each[0] for each in rows]
 
 
+def test_ids_and_ratings_that_add_up_by_chance_make_no_total():
+    texts = [*TEXTS[:2], "Total", "total junk", *TEXTS[4:39], "all"]
+    for numbers in range(1, 41), [2, 3, 5, 5] * 10:
+        save("in.csv", [["n", "text"], *zip(numbers, texts, strict=True)])
+        assert column("in.csv", "text") == texts
+
+
 def test_no_command_predicts_or_draws_a_total(model, capsys, monkeypatch):
     monkeypatch.setattr(source, "_BATCH_ROWS", 7)
     save("in.csv", [["text", "y", "amount", "units"], *SALES, total("Total")])
@@ -289,6 +298,19 @@ def test_a_cell_that_is_a_columns_name_is_no_header(model, at, suffix):
     assert opened(f"in.{suffix}", wanted=["text"])[0].names == ["id", "message"]
 
 
+def test_a_title_is_told_from_a_table_with_a_gap():
+    save("in.csv", [["Mails of March"], ["text"], *zip(TEXTS)])
+    assert column("in.csv", "text") == TEXTS
+    save("in.csv", [["message"], *zip(TEXTS[:5]), [], ["text"], *zip(TEXTS[:5])])
+    assert opened("in.csv", wanted=["text"])[0].names == ["message"]
+
+
+def test_keys_that_differ_in_case_are_one_column_unless_they_meet():
+    Path("in.jsonl").write_text('{"y": 1, "a": 1, "A": 2}\n{"Y": 2}')
+    origin, rows = opened("in.jsonl", "y")
+    assert (origin.names, rows) == (["y", "a", "A"], [[1, 1, 2], [2, None, None]])
+
+
 def test_a_file_without_a_header_loses_no_row(model, capsys):
     Path("in.txt").write_text("\n".join([*TEXTS[:-1], "lunch, team, plan"]))
     assert predictions(model, "in.txt") == TRUTH
@@ -298,6 +320,8 @@ def test_a_file_without_a_header_loses_no_row(model, capsys):
     assert predictions(model, "in.csv", "--header", "0")[1:] == TRUTH
     for name in "in.tsv", "in.xlsx":
         check_mails(save(name, NUMBERED), "column_3", "column_2")
+    with pytest.raises(ValueError, match=r"no column 'spam'.*Found no header"):
+        data_of("in.tsv", "spam")
 
 
 STRAY = [*TEXTS[:2], '"free offer she said', *TEXTS[3:7], 'lunch 27"', *TEXTS[8:10]]
@@ -350,6 +374,8 @@ def test_label_studio():
     tasks[31]["annotations"][0]["was_cancelled"] = True
     Path("in.json").write_text(json.dumps(tasks, indent=2))
     check_mails("in.json", "kind", "text", features=["text"])
+    with pytest.raises(ValueError, match=r"holds objects.*column: 'text', 'kind'"):
+        opened("in.json", "annotations")
     first = json.loads(Path("out.json").read_text())[0]
     assert first == tasks[0] | {"predicted": "x", "confidence": 0.5}
 
