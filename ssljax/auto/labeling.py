@@ -16,6 +16,7 @@ from ssljax.auto.sources import find_sources, for_distances
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.model import Model
 from ssljax.core.staging import flattened
+from ssljax.core.traces import row_keys
 from ssljax.estimate import sampling
 from ssljax.inputs.data import Data
 
@@ -119,7 +120,7 @@ def _without_copies(
     """The rows that equal no earlier or labeled one, and the rest."""
     if data.graph is not None:  # Nodes with the same features still differ.
         return rows, rows[:0]
-    keys, first = sampling.row_identities(data.x, data.encoder), dict[bytes, int]()
+    keys, first = row_keys(data.x, data.encoder).tolist(), dict[int, int]()
     for row in *labeled, *rows:
         first.setdefault(keys[row], row)
     is_first = np.array([first[keys[row]] == row for row in rows])

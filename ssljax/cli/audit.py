@@ -80,8 +80,10 @@ def _survey(predictor: Predictor, options: Options) -> _Population:
         labels += _texts(rows, source, options.label)
     if not labels:
         raise ValueError(f"{source.path} has no rows below its header.")
-    title, marks = f"Column {options.label!r}", list(options.unlabeled)
-    _, codes = read_labels(title, labels, len(labels), predictor.classes, marks)
+    title = f"Column {options.label!r}"
+    _, codes = read_labels(
+        title, labels, len(labels), predictor.classes, [*options.unlabeled]
+    )
     return _Population(source, np.concatenate(keys), codes >= 0)
 
 
@@ -97,9 +99,11 @@ def _read_checked(
     rows = [row for batch, _ in pairs for row in batch]
     if not (labels := _texts(rows, source, options.label)):
         raise ValueError(f"{source.path} has no rows below its header.")
-    title, marks = f"Column {options.label!r}", list(options.unlabeled)
+    title = f"Column {options.label!r}"
     proba = np.vstack([proba for _, proba in pairs])
-    checked = read_checked(title, proba, labels, predictor.classes, marks)
+    checked = read_checked(
+        title, proba, labels, predictor.classes, [*options.unlabeled]
+    )
     columns = cells.filled_columns(rows, positions)
     keys, is_given = _keys(columns), checked.y >= 0
 

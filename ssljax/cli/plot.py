@@ -68,7 +68,8 @@ def _fonts_for(characters: set[str]) -> tuple[list[str], set[str]]:
     """The installed families that show them, and the characters that none has."""
     from matplotlib import font_manager
 
-    families, usual = [], font_manager.findfont(font_manager.FontProperties())
+    families: list[str] = []
+    usual = font_manager.findfont(font_manager.FontProperties())
     # The Last Resort font has a box for every character.
     others = [
         f for f in font_manager.fontManager.ttflist if "Last Resort" not in f.name

@@ -57,7 +57,7 @@ class Trace:
         if data.layout is not None or checks.is_traced(data):
             return cls()
         present = np.asarray(data.weight) > 0
-        labeled = (np.asarray(data.targets) > 0).any(1)
+        labeled = np.asarray(data.targets).max(1, initial=0) > 0
         keys = _cached_keys(data)[present]
         return cls.of_keys(keys, labeled[present], is_exact=is_exact)
 
@@ -132,7 +132,7 @@ def row_keys(x: PyTree, encoder: Encoder | None) -> np.ndarray:
     blocks = () if encoder is None else encoder.blocks
     if blocks[1:] and blocks[-1].kind == "embeddings":
         factors[blocks[-1].start :] = 0  # Their last digits depend on the batch.
-    return _mixed(sum(map(_sums, parts, np.split(factors, widths[:-1]))))
+    return _mixed(np.sum([*map(_sums, parts, np.split(factors, widths[:-1]))], 0))
 
 
 def _sums(part: matrix.HostMatrix, factors: np.ndarray) -> np.ndarray:
