@@ -74,7 +74,9 @@ def density_ratios(*, draws=5, learners=tuple(ESTIMATORS)):
 def as_sogaard_weighs(base):
     """By the raw P(target | x) of naive Bayes, fitted to all the rows."""
     raw = shift.DomainClassifier(BAYES, output="probability", folds=1, calibrate=False)
-    return ImportanceWeighted(base, estimator=raw, transform=None)
+    return ImportanceWeighted(
+        base, estimator=raw, transform=None, require_overlap=False
+    )
 
 
 def two_domains(data, y, source, target):
@@ -95,8 +97,9 @@ def newsgroup_pairs(folder, *, draws=3, unit_length=False):
         learners[name] = base
         learners[f"{name}, his weights"] = as_sogaard_weighs(base)
         if not unit_length:
-            learners[f"{name}, raw odds"] = ImportanceWeighted(base, transform=None)
-            learners[f"{name}, default weights"] = ImportanceWeighted(base)
+            weighted = ImportanceWeighted(base, require_overlap=False)
+            learners[f"{name}, raw odds"] = weighted.replace(transform=None)
+            learners[f"{name}, default weights"] = weighted
     learners["EM"] = ssljax.EM(BAYES)
 
     def accuracies(learner, pair):

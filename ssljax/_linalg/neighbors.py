@@ -9,6 +9,7 @@ On a CPU, `host_search` takes the problems at which it is quicker.
 
 import functools
 import math
+import sys
 import warnings
 from collections.abc import Callable
 from typing import NamedTuple
@@ -85,7 +86,8 @@ def nearest(
         among: Which points are eligible, `[n]`; all by default.
         skip_self: Keep point `i` from being a neighbor of query `i`.
         exact: If `False`, a large search of dense points among themselves may use an
-            index that finds 95% of the neighbors or more. That needs Faiss.
+            index that finds 95% of the neighbors or more. That needs Faiss,
+            and is never done on macOS.
 
     Examples:
         >>> x = jnp.array([[0.0], [1.0], [9.0]])
@@ -173,7 +175,11 @@ def _host_method(
 
 @functools.cache
 def _find_faiss() -> bool:
-    """Whether the index can be used. If not, it says so, once."""
+    """Whether the index can be used. If only Faiss is missing, it says so, once."""
+    # There Faiss brings its own OpenMP. Beside another copy, such as scikit-learn's,
+    # merely importing it can crash the process later (faiss-wheels issue 73).
+    if sys.platform == "darwin":
+        return False
     try:
         import faiss  # noqa: F401
     except ImportError:

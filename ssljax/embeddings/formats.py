@@ -17,6 +17,7 @@ from ssljax._base.types import FilePath
 
 MAX_DIM = 1 << 16
 MAX_WORD_BYTES = 1 << 16
+_FEW_REPEATS = 10  # Published files have a few, from words that were cut short.
 _MAX_LINE = MAX_WORD_BYTES + 32 * MAX_DIM
 _HEADER = re.compile(rb"\s*(\d{1,30})\s+(\d{1,30})\s*")
 _SPACED_NUMBER = re.compile(rb"\s[-+]?(\.?\d|(nan|inf)\b)", re.IGNORECASE)
@@ -40,7 +41,7 @@ def read_vectors(
     """
     _check_header_option(binary, header)
     streams.check_errors(errors)
-    words: dict[str, None] = {}
+    words: dict[str, int] = {}  # Where the vector of each starts.
     values, repeats = bytearray(), []
     entries = _binary_entries(path) if binary else _text_entries(path, header)
     with contextlib.closing(entries):
@@ -59,13 +60,19 @@ def read_vectors(
                     f"{path}, {entry.place}: the vector of {word!r:.60} holds "
                     "NaN, infinity or a number too large for float32."
                 )
-            if word in words:
-                repeats.append(f"{word!r:.60} at {entry.place}")
-            else:
-                words[word] = None
+            if word not in words:
+                words[word] = len(values)
                 values += entry.values
+            elif not values.startswith(entry.values, words[word]):
+                repeats.append(f"{word!r:.60} at {entry.place}")
     if not words:
         raise ValueError(f"{path}, line 1: the file holds no vectors.")
+    if len(repeats) > max(_FEW_REPEATS, len(words) / 100):
+        raise ValueError(
+            f"{path}: {len(repeats)} entries give an earlier word another vector, the "
+            f"first being {repeats[0]}. If files were joined, their vectors do not "
+            "match: load each on its own, or pass limit= to stop at the second."
+        )
     if repeats:
         warnings.warn(
             f"{path}: {len(repeats)} entries repeat an earlier word, the first being "

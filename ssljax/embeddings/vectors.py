@@ -23,6 +23,8 @@ _SCORES = ("dot", "distance")
 # Spelling suggestions come from this many of the most frequent words.
 _SUGGEST_FROM = 50_000
 
+_FEW_DOCUMENTS = 10
+
 
 class UnknownWordError(KeyError, ValueError):
     """A word has no vector."""
@@ -265,7 +267,8 @@ class WordVectors(Record):
         A row is the weighted sum of the document's word vectors, each less the
         weighted mean vector of the corpus. It depends on no other document, so
         training and test rows can be made apart. Unknown words are skipped; a
-        document with no known word gets zeros, and a warning.
+        document with no known word gets zeros, and a warning. If most have none, they
+        are refused.
 
         Args:
             documents: The tokens of each document.
@@ -296,6 +299,12 @@ class WordVectors(Record):
         bags = self._bags(documents, weights.astype(vectors.dtype))
         rows = search.unit_rows(bags @ (vectors - center.astype(vectors.dtype)))
         if len(empty := np.flatnonzero(np.diff(bags.indptr) == 0)):
+            if len(empty) > max(len(rows) / 2, _FEW_DOCUMENTS):
+                raise ValueError(
+                    f"{len(empty)} of {len(rows)} documents have no word with a "
+                    "vector. Split them into tokens, and set their case, as in "
+                    f"{list(self.words[:5])!r:.100}; or use vectors of their language."
+                )
             warnings.warn(
                 f"{len(empty)} of {len(rows)} documents, the first being number "
                 f"{empty[0]}, have no word with a vector, so their rows are zero.",

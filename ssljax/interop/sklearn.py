@@ -30,13 +30,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssljax._base import checks
 from ssljax._base.settings import Settings
-from ssljax._base.types import ArrayLike, Classes, Label
-from ssljax._base.values import as_array, plain_list
+from ssljax._base.types import ArrayLike, Label
+from ssljax._base.values import as_array, is_blank, is_missing, plain_list
 from ssljax.core import Learner, Model, Status
 from ssljax.core.abilities import abilities_of
 from ssljax.core.learner import check_base
 from ssljax.inputs import labels
 from ssljax.inputs.data import Data
+from ssljax.interop.renumbering import refuse_renumbered
 
 __all__ = ["EXPECTED_FAILURES", "Classifier", "labeled_scorer"]
 
@@ -104,11 +105,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
             sample_weight: Nonnegative row weights, `[n]`, unlabeled rows included.
 
         Raises:
-            ValueError: For invalid input, or if the fit leaves no usable model.
+            ValueError: For invalid input, if the mark of unlabeled rows has become a
+                class, or if the fit leaves no usable model.
 
         Warns:
             ConvergenceWarning: If the learner stopped at its step limit.
-            UserWarning: If the mark of unlabeled rows seems to have become a class.
         """
         check_base("learner", self.learner)
         x = validate_data(self, X, accept_sparse="csr")
@@ -121,9 +122,14 @@ class Classifier(ClassifierMixin, BaseEstimator):
             )
         if sample_weight is not None:
             sample_weight = np.asarray(sample_weight)
-        data = Data.from_labels(x, y, labeled=labeled, weight=sample_weight)
-        if self.unlabeled is not None and labeled.all():
-            _warn_if_renumbered(self.learner, data.classes, self.unlabeled)
+        # scikit-learn's classes are the labels as given, however they are spelled.
+        classes = labels.sort_classes("y", set(plain_list(y[labeled].tolist())))
+        data = Data.from_labels(
+            x, y, labeled=labeled, weight=sample_weight, classes=classes
+        )
+        expects_mark = abilities_of(self.learner).uses_unlabeled
+        if expects_mark and self.unlabeled is not None and labeled.all():
+            refuse_renumbered(x, _compact(y), self.unlabeled)
         fit = self.learner.fit(data, key=_key(self.random_state))
 
         name = type(self.learner).__name__
@@ -268,23 +274,6 @@ class _LabeledScorer:
         return any(p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in taken)
 
 
-def _warn_if_renumbered(learner: Learner[Model], classes: Classes, mark: Label) -> None:
-    """For a `y` with no unlabeled row. Its numbers are all that an encoder leaves."""
-    if (
-        abilities_of(learner).uses_unlabeled
-        and len(classes) > 2
-        and classes == tuple(range(len(classes)))
-    ):
-        warnings.warn(
-            f"y has no unlabeled row for {type(learner).__name__}, only the classes "
-            f"0 to {len(classes) - 1}. VotingClassifier, cross_val_predict and "
-            f"others renumber y, which makes {mark!r} a class. For them, number the K "
-            "classes from 0, mark unlabeled rows K, and pass unlabeled=K. If every row "
-            "is labeled, pass unlabeled=None.",
-            stacklevel=3,
-        )
-
-
 def _read_labels(
     y: ArrayLike | None, num_rows: int, unlabeled: Label
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -296,16 +285,21 @@ def _read_labels(
     # As objects, so that NumPy does not turn NaN or -1 among strings into text.
     array = y if isinstance(y, np.ndarray) else np.asarray(y, dtype=object)
     vector = column_or_1d(array, warn=True)
-    every_row = np.ones(num_rows, bool) if unlabeled is None else None
-    _, codes = labels.encode(
-        "y", vector, num_rows, labeled=every_row, unlabeled=unlabeled
-    )
-    if (codes < 0).all():
+    # In an array of text, -1 has become "-1".
+    texts = set() if unlabeled is None else {str(unlabeled), f"{unlabeled}.0"}
+    cells, codes = labels.factorize("y", vector, np.ones(num_rows, bool))
+    is_class = [
+        not (is_missing(cell) or is_blank(cell))
+        and not (cell == unlabeled or str(cell).strip() in texts)
+        for cell in cells
+    ]
+    labeled = np.array([*is_class, False])[codes]
+    if not labeled.any():
         raise ValueError(
             "y has no labeled row. In cross-validation, use no more folds than the "
             "rarest class has labeled rows."
         )
-    return vector, codes >= 0
+    return vector, labeled
 
 
 def _compact(y: np.ndarray) -> np.ndarray:

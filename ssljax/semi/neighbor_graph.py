@@ -45,8 +45,8 @@ def neighbor_graph(
         metric: `"euclidean"`, or `"cosine"`, which joins only rows whose cosine is
             positive.
         exact: Otherwise, past 40,000 dense rows of over 8 columns, an index finds 95%
-            of the neighbors or more. Without the extra `faiss`, and on an accelerator,
-            the search is always exact.
+            of the neighbors or more. Without the extra `faiss`, on macOS and on an
+            accelerator, the search is always exact.
 
     Returns:
         The directed graph :math:`A`, `[n, n]`. The learners make it symmetric.

@@ -1,13 +1,11 @@
 """The base of the estimators of importance weights."""
 
 import abc
-import warnings
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
@@ -20,7 +18,7 @@ from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Status, has_failed
 from ssljax.core.fitting import as_working_type
 from ssljax.shift.domains import Domains
-from ssljax.shift.overlap import warn_if_disjoint
+from ssljax.shift.overlap import refuse_disjoint
 from ssljax.shift.robust import normalize
 
 USUAL_PASSES = 100
@@ -43,7 +41,12 @@ class WeightEstimator(Settings, abc.ABC):
     """Weights that make the source rows resemble the target rows. It sees no label.
 
     A subclass is a `pytree` with `estimate`.
+
+    Attributes:
+        needs_overlap: Whether its weights mean nothing for domains that lie apart.
     """
+
+    needs_overlap: ClassVar[bool] = True
 
     @property
     def abilities(self) -> Abilities:
@@ -51,23 +54,31 @@ class WeightEstimator(Settings, abc.ABC):
         return Abilities()
 
     def weights(
-        self, source: object, target: object, *, key: jax.Array | None = None
+        self,
+        source: object,
+        target: object,
+        *,
+        key: jax.Array | None = None,
+        require_overlap: bool = True,
     ) -> jax.Array:
         """The weight of each source row, `[n_source]`, with mean 1.
 
         A row gets more weight the more common its like are in `target`, relative to
-        `source`. Warns if the two do not overlap, or a solver runs out of steps.
+        `source`.
 
         Args:
             source: The rows to weight, in any form that `as_matrix` takes.
             target: Rows of the domain that matters, with the same columns.
             key: The source of any randomness; a fixed key by default.
+            require_overlap: Outside tracing, refuse domains that lie apart.
 
         Raises:
-            ValueError: If concrete input is invalid, or the estimate fails. Under
-                tracing, the weights are NaN instead.
+            ValueError: If concrete input is invalid, or the estimate fails or runs out
+                of steps. Under tracing, the weights are NaN instead.
         """
-        return checked_weights(self, Domains.stack(source, target), key)
+        return checked_weights(
+            self, Domains.stack(source, target), key, require_overlap
+        )
 
     @abc.abstractmethod
     def estimate(self, domains: Domains, key: jax.Array) -> Estimate:
@@ -88,26 +99,26 @@ def check_estimator(estimator: object) -> None:
 
 
 def checked_weights(
-    estimator: WeightEstimator, domains: Domains, key: jax.Array | None
+    estimator: WeightEstimator,
+    domains: Domains,
+    key: jax.Array | None,
+    require_overlap: bool,
 ) -> jax.Array:
     """`estimator.weights`, for stacked rows that may have weights of their own."""
-    weights, status, requirements = _weights(
+    weights, requirements, is_solved = _weights(
         as_working_type(estimator), domains, checks.random_key(key)
     )
     checks.enforce(requirements)
-    if not checks.is_traced(weights):
-        warn_if_disjoint(domains, stacklevel=4)
-        if np.asarray(status) == Status.MAX_STEPS:
-            warnings.warn(
-                f"{estimator!r} ran out of steps. Raise max_steps or tol.", stacklevel=3
-            )
+    if require_overlap and estimator.needs_overlap and not checks.is_traced(weights):
+        refuse_disjoint(domains)
+    checks.enforce([is_solved])
     return weights
 
 
 @compiled
 def _weights(
     estimator: WeightEstimator, domains: Domains, key: jax.Array
-) -> tuple[jax.Array, Count, list[Requirement]]:
+) -> tuple[jax.Array, list[Requirement], Requirement]:
     # XLA is very slow to fold large constants.
     domains = jax.lax.optimization_barrier(domains)
     requirements = [
@@ -125,5 +136,10 @@ def _weights(
             "features of source and target.",
         )
     )
-    weights = jnp.where(checks.enforce(requirements), weights, jnp.nan)
-    return weights, status, requirements
+    is_solved = Requirement(
+        jnp.asarray(status) != Status.MAX_STEPS,
+        f"{type(estimator).__name__} ran out of steps before it found the weights. "
+        "Raise max_steps or tol.",
+    )
+    weights = jnp.where(checks.enforce([*requirements, is_solved]), weights, jnp.nan)
+    return weights, requirements, is_solved

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks
+from ssljax._base import checks, settings
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import is_declared_with, per_row, pytree
 from ssljax._linalg import matrix
@@ -21,7 +21,7 @@ from ssljax.core.rows import Rows, target_rows
 from ssljax.shift.domain_classifier import DomainClassifier
 from ssljax.shift.domains import Domains, ShiftLearner
 from ssljax.shift.estimator import WeightEstimator, check_estimator
-from ssljax.shift.overlap import warn_if_disjoint
+from ssljax.shift.overlap import refuse_disjoint
 from ssljax.shift.robust import (
     Sample,
     Temper,
@@ -67,6 +67,7 @@ class ImportanceWeighted(ShiftLearner[M]):
             `Data.from_arrays` flattened.
         transform: One of the transforms in `ssljax.shift`, or `None` for the raw
             weights. The default keeps up the effective sample size.
+        require_overlap: Refuse domains that lie apart, as no weights can join them.
 
     Examples:
         >>> from ssljax import NaiveBayes
@@ -86,6 +87,7 @@ class ImportanceWeighted(ShiftLearner[M]):
     _: dataclasses.KW_ONLY
     estimator: WeightEstimator = _CLASSIFIER
     transform: Transform | None = _TEMPER
+    require_overlap: bool = settings.flag(True)
 
     def __post_init__(self) -> None:
         check_base("base", self.base)
@@ -94,7 +96,7 @@ class ImportanceWeighted(ShiftLearner[M]):
         super().__post_init__()
 
     def fit(self, data: Rows, *, key: jax.Array | None = None) -> WeightedFit[M]:
-        """As `Learner.fit`. Outside tracing, it warns if the domains lie apart."""
+        """As `Learner.fit`. Outside tracing, it refuses domains that lie apart."""
         fit = super().fit(data, key=key)
         assert isinstance(fit, WeightedFit)
         if not checks.is_traced(fit):
@@ -103,7 +105,8 @@ class ImportanceWeighted(ShiftLearner[M]):
                     f"transform={self.transform!r} leaves no labeled source row with a "
                     "positive weight. The weights have mean 1; lower the minimum."
                 )
-            warn_if_disjoint(Domains.of(data))
+            if self.require_overlap and self.estimator.needs_overlap:
+                refuse_disjoint(Domains.of(data))
         return fit
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:

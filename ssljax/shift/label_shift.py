@@ -29,7 +29,7 @@ from ssljax.shift.domains import (
     domain_weights,
     source_labels_only,
 )
-from ssljax.shift.overlap import warn_if_disjoint
+from ssljax.shift.overlap import refuse_disjoint
 from ssljax.shift.robust import with_mean_one
 
 # A class that seems absent from the target keeps this much of its weight: an estimate
@@ -107,6 +107,7 @@ class LabelShift(ShiftLearner[Model]):
             `"em"` is only as good as its probabilities are calibrated.
         max_steps: The most EM steps.
         tol: EM stops when no proportion changes by more than this.
+        require_overlap: Refuse domains that lie apart, which new shares cannot cause.
 
     Examples:
         >>> from ssljax import NaiveBayes
@@ -131,13 +132,14 @@ class LabelShift(ShiftLearner[Model]):
     calibrate: bool = settings.flag(True)
     max_steps: int = settings.integer(1000)
     tol: Real = settings.real(1e-6, at_least=0)
+    require_overlap: bool = settings.flag(True)
 
     def __post_init__(self) -> None:
         check_base("base", self.base)
         super().__post_init__()
 
     def fit(self, data: Rows, *, key: jax.Array | None = None) -> LabelShiftFit[Model]:
-        """As `Learner.fit`. Outside tracing, it warns if the domains lie apart."""
+        """As `Learner.fit`. Outside tracing, it refuses domains that lie apart."""
         fit = super().fit(data, key=key)
         assert isinstance(fit, LabelShiftFit)
         if not checks.is_traced(fit):
@@ -147,7 +149,8 @@ class LabelShift(ShiftLearner[Model]):
                     "singular: it cannot tell some classes apart. Label more rows, use "
                     'a better base, or pass method="em".'
                 )
-            warn_if_disjoint(Domains.of(data))
+            if self.require_overlap:
+                refuse_disjoint(Domains.of(data))
         return fit
 
     @property

@@ -1,6 +1,4 @@
-"""A warning for domains that have no region in common."""
-
-import warnings
+"""The check for domains that have no region in common."""
 
 import numpy as np
 
@@ -9,12 +7,12 @@ from ssljax._linalg.matrix import HostMatrix
 from ssljax.shift.domains import Domains
 
 _SAMPLE = 96  # Rows of each domain.
-# With fewer rows than this in a domain, a clean split is no surprise.
-_ENOUGH = 10
+# With fewer rows than these in a domain, a clean split, or even a gap, is no surprise.
+_ENOUGH, _FEWEST = 10, 4
 
 
-def warn_if_disjoint(domains: Domains, stacklevel: int = 3) -> None:
-    """Warn the caller's caller if the two domains lie apart. On the host."""
+def refuse_disjoint(domains: Domains) -> None:
+    """Raise if the two domains lie apart. On the host."""
     random = np.random.default_rng(0)
     samples = [
         random.permutation(np.flatnonzero(rows))[:_SAMPLE]
@@ -23,13 +21,13 @@ def warn_if_disjoint(domains: Domains, stacklevel: int = 3) -> None:
     sizes = [len(sample) for sample in samples]
     rows = np.concatenate(samples)
     gram = _gram(matrix.to_host(domains.x)[rows])
-    if min(sizes) > 1 and _are_apart(gram, np.repeat([False, True], sizes)):
-        warnings.warn(
+    if min(sizes) >= _FEWEST and _are_apart(gram, np.repeat([False, True], sizes)):
+        raise ValueError(
             "The source and the target do not overlap: their rows can be told apart "
             "without error. No weighting of the source can then stand in for the "
             "target. Drop the features that give the domain away, or try a method that "
-            "changes the features, such as ssljax.SCL.",
-            stacklevel=stacklevel,
+            "changes the features, such as ssljax.SCL. To go on all the same, pass "
+            "require_overlap=False."
         )
 
 
@@ -37,7 +35,7 @@ def _gram(rows: HostMatrix) -> np.ndarray:
     rows = rows.astype(np.float64)
     if not isinstance(rows, np.ndarray):
         return (rows @ rows.T).toarray()
-    rows -= rows[0].copy()
+    rows -= np.median(rows, 0)
     return rows @ rows.T
 
 
@@ -47,7 +45,10 @@ def _are_apart(gram: np.ndarray, is_target: np.ndarray) -> bool:
     squares = norms[:, None] + norms - 2 * gram
     across = is_target[:, None] != is_target
     within = ~across & ~np.eye(len(gram), dtype=bool)
-    to_own, to_other = (np.where(m, squares, np.inf).min(1) for m in (within, across))
+    # A row's copies say nothing of where its domain lies.
+    distinct = within & (squares > 1e-12 * (norms[:, None] + norms))
+    to_own, to_other = (np.where(m, squares, np.inf).min(1) for m in (distinct, across))
+    to_own[np.isinf(to_own)] = 0
     if np.bincount(is_target).min() < _ENOUGH:
         return bool(to_other.min() > 4 * to_own.max())
 

@@ -47,6 +47,7 @@ class Perplexity(WeightEstimator):
     relative: bool = settings.flag(False)
 
     abilities = Abilities(may_pad=True, passes=USUAL_PASSES)
+    needs_overlap = False
 
     def requirements(self, domains: Domains) -> Iterable[Requirement]:
         yield checks.nonnegative(

@@ -419,6 +419,7 @@ class ImportanceWeighted(_Wrapper[M]):
         estimator: One of the estimators in `ssljax.shift`, such as `Perplexity()`.
         transform: One of its transforms, such as `Threshold()` or `QuantileBins(4)`,
             or `None` for the raw weights.
+        require_overlap: As in `ssljax.ImportanceWeighted`.
 
     References:
         Søgaard and Haulrich (2011), Sentence-level instance-weighting for graph-based
@@ -429,6 +430,7 @@ class ImportanceWeighted(_Wrapper[M]):
     _: KW_ONLY
     estimator: WeightEstimator = _CLASSIFIER
     transform: Transform | None = _TEMPER
+    require_overlap: bool = settings.flag(True)
 
     def __post_init__(self) -> None:
         self._check_base(LabelShift, SelfTraining, TriTraining, RandomSubspaces)
@@ -448,7 +450,9 @@ class ImportanceWeighted(_Wrapper[M]):
             source=domains.source * both.weight,
             target=domains.target * both.weight,
         )
-        raw = checked_weights(self.estimator, domains, jax.random.fold_in(key, 1))
+        raw = checked_weights(
+            self.estimator, domains, jax.random.fold_in(key, 1), self.require_overlap
+        )
         factors, num_words = raw, len(np.unique(sides[0].indices))
         if self.transform is not None:
             factors = transformed(self.transform, raw, num_words, own)

@@ -66,6 +66,15 @@ def test_repeated_words_keep_the_first_vector_with_one_warning(load):
     assert vectors.vectors.tolist() == [[1, 2], [3, 4]]
 
 
+def test_files_that_were_joined_are_refused_unless_they_agree(load):
+    first, second = (
+        b"".join(b"w%d %d 2\n" % (i, v) for i in range(11)) for v in (1, 3)
+    )
+    assert load(first + first).vectors.tolist() == [[1, 2]] * 11
+    with pytest.raises(ValueError, match="11 entries give an earlier word another"):
+        load(first + second)
+
+
 def test_glove_words_may_hold_spaces_or_be_numbers(load):
     assert load(b"7 1 2\n. . . 3 4\n").words == ("7", ". . .")
     assert load(b"7 1\n8 3\n", header=False).words == ("7", "8")

@@ -276,6 +276,8 @@ def test_document_vectors_match_worked_values():
     np.testing.assert_allclose(
         rows, [expected / np.linalg.norm(expected), [0, 0]], atol=1e-6
     )
+    with pytest.raises(ValueError, match="11 of 12 documents have no word"):
+        vectors.embed_documents([["a"], *[["A B"]] * 11])
     with pytest.raises(TypeError, match=r"documents\[0\] must be a list of tokens"):
         vectors.embed_documents(["a b"])
 

@@ -85,10 +85,21 @@ def test_a_pipeline_of_text_with_named_classes(missing):
     assert pipeline.predict(["snow", "striker"]).tolist() == ["weather", "sport"]
 
 
-def test_a_renumbered_mark_is_noticed():
-    members = [("em", Classifier(EM(NaiveBayes())))]
-    with pytest.warns(UserWarning, match="makes -1 a class"):
-        VotingClassifier(members).fit(X, PARTLY)
+def test_a_renumbered_mark_is_refused_and_real_classes_are_not():
+    vote = VotingClassifier([("em", Classifier(EM(NaiveBayes())))])
+    far = X + 9 * (np.arange(8) % 2 == Y[:, None])
+    for x, y in (X, PARTLY), (far, np.where(np.arange(60) < 44, Y, -1)):
+        with pytest.raises(ValueError, match="makes -1 that class"):
+            vote.fit(x, y)
+    three = np.maximum(np.arange(60) % 4 - 1, 0)  # Class 0 is the largest.
+    x = X + 9 * np.eye(3, 8)[three]
+    assert vote.fit(x, three).score(x, three) == 1
+
+
+def test_the_classes_are_the_labels_as_given():
+    for names in ["Spam", "spam"], ["N/A", "none"]:
+        y = np.array([*names, "-1"])[PARTLY]
+        assert Classifier(NaiveBayes()).fit(X, y).classes_.tolist() == names
 
 
 @pytest.mark.filterwarnings("ignore:Number of classes in training fold")

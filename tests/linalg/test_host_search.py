@@ -4,6 +4,7 @@ import concurrent.futures
 import functools
 import sys
 import threading
+import types
 
 import jax
 import numpy as np
@@ -22,6 +23,7 @@ WORDS = RANDOM.poisson(3 / np.arange(1, 301), (900, 300)) + np.eye(1, 300)
 UNIT = (WORDS / np.linalg.norm(WORDS, axis=1, keepdims=True)).astype(np.float32)
 ALIKE = UNIT[np.arange(900) // 30] * RANDOM.uniform(1, 1.001, UNIT.shape)
 ALIKE = (ALIKE / np.linalg.norm(ALIKE, axis=1, keepdims=True)).astype(np.float32)
+needs_faiss = pytest.mark.skipif(sys.platform == "darwin", reason="Faiss is not used.")
 
 
 def search(method, x, wanted=None, among=None, flag=DOWN):
@@ -70,6 +72,7 @@ def test_the_tree_gives_ties_to_the_lowest_rows_and_passes_over_nan():
 
 
 @pytest.mark.parametrize("rank", [3, 40])
+@needs_faiss
 def test_the_index_keeps_its_recall_whether_or_not_the_rows_have_structure(rank):
     x = RANDOM.normal(size=(3000, rank)) @ RANDOM.normal(size=(rank, 40)) + 1e3
     x = x.astype(np.float32)
@@ -80,6 +83,7 @@ def test_the_index_keeps_its_recall_whether_or_not_the_rows_have_structure(rank)
 
 
 @pytest.mark.parametrize(("rows", "far"), [(slice(0, None, 2), 1e4), (0, 1e12)])
+@needs_faiss
 def test_the_index_keeps_its_recall_when_some_rows_lie_far_off(rows, far):
     x = RANDOM.normal(size=(2100, 64)).astype(np.float32)
     x[rows, 0] += far
@@ -142,6 +146,7 @@ def used(monkeypatch):
     return names
 
 
+@needs_faiss
 def test_the_problem_alone_picks_the_method(used):
     x = RANDOM.normal(size=(53, 9))
     jitter = RANDOM.uniform(1, 2, (53, 300))  # Rounding would break ties.
@@ -182,6 +187,7 @@ def test_the_host_serves_transformed_and_sharded_searches(how, used):
     assert set(used) == {"by_tree"}
 
 
+@needs_faiss
 def test_without_faiss_the_search_is_exact_and_says_so_once(used, monkeypatch, request):
     monkeypatch.setitem(sys.modules, "faiss", None)
     neighbors._find_faiss.cache_clear()
@@ -197,3 +203,12 @@ def test_without_faiss_the_search_is_exact_and_says_so_once(used, monkeypatch, r
     assert len(said) == 1
     assert not used
     np.testing.assert_array_equal(found, brute_force(x)[1])
+
+
+def test_on_macos_faiss_is_never_imported(monkeypatch, request):
+    monkeypatch.setitem(sys.modules, "faiss", None)  # An attempt would warn.
+    monkeypatch.setattr(neighbors, "sys", types.SimpleNamespace(platform="darwin"))
+    neighbors._find_faiss.cache_clear()
+    request.addfinalizer(neighbors._find_faiss.cache_clear)
+    rows = jax.ShapeDtypeStruct((50_000, 64), np.float32)
+    assert neighbors._host_method(rows, rows, "euclidean", exact=False) is None

@@ -55,11 +55,27 @@ def test_one_distribution_gives_nearly_equal_weights(estimator):
 
 
 @pytest.mark.parametrize("estimator", RATIOS, ids=name)
-def test_domains_that_lie_apart_warn_and_give_finite_weights(estimator):
-    with pytest.warns(UserWarning, match="do not overlap|ran out") as caught:
-        weights = estimator.weights(*gaussians(100))
-    assert "do not overlap" in str(caught[0].message)
+def test_domains_that_lie_apart_are_refused(estimator):
+    with pytest.raises(ValueError, match="do not overlap"):
+        estimator.weights(*gaussians(100))
+
+
+def test_on_request_they_get_finite_weights():
+    weights = shift.ULSIF().weights(*gaussians(100), require_overlap=False)
     assert np.mean(weights) == pytest.approx(1, abs=1e-4)
+
+
+def test_repeated_rows_do_not_set_domains_apart():
+    source, target = gaussians(0)
+    weights = shift.ULSIF().weights(
+        source[:20].repeat(30, 0), target[:20].repeat(20, 0)
+    )
+    assert np.mean(weights) == pytest.approx(1, abs=1e-4)
+
+
+def test_weights_that_the_solver_has_not_reached_are_refused():
+    with pytest.raises(ValueError, match="ran out of steps"):
+        shift.KMM(max_steps=1).weights(S, T)
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,15 @@ def test_a_transform_that_keeps_no_row_is_an_error():
         learner.fit(tiny())
 
 
+@pytest.mark.parametrize("kind", [ImportanceWeighted, LabelShift])
+def test_domains_that_lie_apart_are_refused(kind):
+    x, y = counts(0, [8, 8, 8])
+    x = np.c_[x, np.zeros((24, 3))]
+    data = Data.from_domains(source=x, labels=y, target=x + 50)
+    with pytest.raises(ValueError, match="require_overlap=False"):
+        kind(NaiveBayes()).fit(data)
+
+
 def test_saerens_worked_values():
     proba = np.array([0.5, 0.5, 0.9, 0.8, 0.7, 0.2])
     log_proba = jnp.log(jnp.stack([proba, 1 - proba], 1))
