@@ -17,7 +17,7 @@ SAMPLE_ROWS = 64
 
 _MOST_SUBHEADERS = _MOST_LONE_TITLES = 3
 _UNNAMED = re.compile(r"unnamed: \d+")
-_NUMBERED = re.compile(r"(.*) \(\d+\)")
+_NUMBERED = re.compile(r"(.*) \(\d{1,3}\)")
 _ADDED = re.compile(
     r".*(predicted|confidence|accepted|possible)|(suggested|row)(_\d+)?"
 )

@@ -71,8 +71,8 @@ class Json(TextSource):
     def _objects(self) -> Iterator[tuple[str, Object, str]]:
         """Each with its place, and with its line if that can be copied."""
         if self._document is not None:
-            for number, found in enumerate(self._document, 1):
-                yield f"row {number}", found, ""
+            for number, row in enumerate(self._document, 1):
+                yield f"row {number}", row, ""
             return
         decoder = _Decoder()
         for number, line in enumerate(self._lines(), 1):

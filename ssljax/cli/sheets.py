@@ -138,7 +138,9 @@ class Book:
             row.meant = {
                 at: cells.Percentage(value)
                 for at, value in enumerate(row)
-                if type(value) in (int, float) and _is_percent(row.formats[at])
+                if isinstance(value, int | float)
+                and not isinstance(value, bool)
+                and _is_percent(row.formats[at])
             }
             yield row
 
