@@ -22,7 +22,9 @@ from ssljax.core.rows import Rows
 _RESIDUES_PER_ROW = 7.5
 _LARGEST_MODULUS = 2**31 - 1
 _MOST_LABELED, _MOST_UNLABELED = 2**16, 2**14
-_FEWEST_TO_JUDGE, _FEWEST_TO_DIGEST = 50, 16
+_FEWEST_TO_DIGEST = 16
+# So many different rows are not all repeated equally often by chance.
+_FEWEST_FOR_A_MULTIPLE = 8
 _BLOCK_ENTRIES = 2**20
 
 
@@ -70,6 +72,8 @@ class Trace:
         digest = digest_of(own)
         if not is_exact:
             own, rest = _thinned(own, _MOST_LABELED), _thinned(rest, _MOST_UNLABELED)
+        own, counts = np.unique(own, return_counts=True)
+        own = own.repeat(without_multiple(counts))
         distinct, kinds = np.unique(np.concatenate([own, rest]), return_inverse=True)
         is_own = np.arange(len(kinds)) < len(own)
         owns = np.bincount(kinds[is_own], minlength=len(distinct))
@@ -80,8 +84,8 @@ class Trace:
 
         matches = (owns[kinds] > is_own) & (rests[kinds] == ~is_own)
         repeats = (owns + rests)[kinds] > 1
-        # Labeled rows may have been copied, and so say less of what new rows are like.
-        if len(rest) >= _FEWEST_TO_JUDGE and repeats[is_own].any():
+        # Labeled rows may have been copied. Then the others give a tighter bound.
+        if (matches[~is_own].sum() + 5) * len(kinds) < (matches.sum() + 5) * len(rest):
             matches, repeats = matches[~is_own], repeats[~is_own]
         return cls(
             residues=tuple(np.unique(lone % np.uint64(modulus)).tolist()),
@@ -113,6 +117,12 @@ class Trace:
     def check_stored(self) -> None:
         is_sound = max(self.num_matches, self.num_repeats) <= self.num_rows
         stored.require(is_sound and self.false_rate <= 1, "its counts do not agree.")
+
+
+def without_multiple(counts: np.ndarray) -> np.ndarray:
+    """How often each row occurs, but for any copying of all of them."""
+    is_telling = len(counts) >= _FEWEST_FOR_A_MULTIPLE
+    return counts // np.gcd.reduce(counts) if is_telling else counts
 
 
 def digest_of(keys: np.ndarray) -> int:

@@ -3,21 +3,18 @@
 Each test raises a false alarm less than once in 2,000 times.
 """
 
-import math
 from collections.abc import Iterable
 
 import numpy as np
 
 from ssljax._base.messages import Argument, Message
 from ssljax._base.types import Classes
-from ssljax.core.traces import Trace, digest_of
+from ssljax.core.traces import Trace, digest_of, without_multiple
 from ssljax.features.cells import Cells
 from ssljax.features.spelling import category
 
 _FALSE_ALARMS = 0.0005
 _SUREST = 8, 16, 32
-# So many different rows are not all repeated equally often by chance.
-_FEWEST_FOR_A_MULTIPLE = 8
 # Where fewer of the rows have a twin, a repeat is taken for a copy.
 _RARE_REPEATS = 0.1
 _DRAW_AGAIN = (
@@ -120,8 +117,7 @@ def without_copies(
     turns = np.empty(len(keys), int)  # How many equal rows came before.
     starts = np.repeat(counts.cumsum() - counts, counts)
     turns[np.argsort(kinds, kind="stable")] = np.arange(len(keys)) - starts
-    if len(counts) >= _FEWEST_FOR_A_MULTIPLE:
-        counts = counts // math.gcd(*counts.tolist())
+    counts = without_multiple(counts)
     size = int(counts.sum())
     if num_rows:
         usual = scipy.stats.beta.isf(
@@ -148,7 +144,8 @@ def refuse_selection(
     both, sign = (checked, population), ""
     # Rounded, since the last digits depend on the batch and would break ties.
     confidences = [proba.max(1).round(5) for proba in both]
-    with np.errstate(divide="ignore"):  # Of a single row.
+    chance = 1.0
+    if min(map(len, both)) > 2:  # With fewer, the approximation fails.
         chance = scipy.stats.ks_2samp(*confidences, method="asymp").pvalue
     if chance < _FALSE_ALARMS:
         means = [f"{each.mean():.0%}" for each in confidences]

@@ -76,7 +76,8 @@ def test_suggestions_once_filled_in_feed_label_which_doubts_a_slip(run):
     table, slip = pd.read_csv("2.csv"), max(first, key=lambda row: POINTS[row, 0])
     table.loc[slip, "kind"] = "x"
     table.to_csv("2.csv", index=False)
-    said = run("label 2.csv --label kind --out out.csv")
+    said = run("label 2.csv --label kind --out out.csv --model m.npz")
+    assert len(ssljax.load("m.npz").training_trace.residues) > 25
     assert "suggested left out" in said
     assert "suggested_2 left out" in said
     assert f"header: row {slip + 1} is 'x' but seems 'y'" in said

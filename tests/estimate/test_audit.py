@@ -14,7 +14,8 @@ from sklearn.linear_model import LogisticRegression
 
 import ssljax
 from ssljax import Data
-from ssljax.core.traces import row_keys
+from ssljax.core.traces import Trace, row_keys
+from ssljax.estimate import grounds
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 RANDOM = np.random.default_rng(0)
@@ -79,6 +80,27 @@ def test_rows_that_were_chosen_are_refused(model):
 def test_training_rows_among_the_checked_are_refused(model, rows, given):
     with pytest.raises(ValueError, match="labeled in the training data"):
         ssljax.audit(model, X[rows], Y[rows], **given)
+
+
+@pytest.mark.parametrize("num_unlabeled", [0, 20])
+def test_copied_training_rows_do_not_pass_for_a_table_of_few_rows(model, num_unlabeled):
+    counts = 4 if num_unlabeled == 0 else RANDOM.integers(2, 6, 50)
+    rows = np.r_[np.arange(50).repeat(counts), 100 : 100 + num_unlabeled]
+    data = Data.from_labels(X[rows], Y[rows], labeled=rows < 100)
+    with pytest.raises(ValueError, match="labeled in the training data"):
+        ssljax.audit(model, X[:50], Y[:50], training=data)
+
+
+@hypothesis.given(
+    st.integers(0, 2**16), st.sampled_from([2, 8, 30, 1000]), st.integers(0, 400)
+)
+def test_a_random_draw_counts_in_full_however_often_rows_repeat(seed, size, unlabeled):
+    x = np.random.default_rng(seed).integers(size, size=(250 + unlabeled, 2))
+    keys = row_keys(x, None)
+    trace = Trace.of_keys(keys[150:], np.arange(100 + unlabeled) < 100, is_exact=False)
+    grounds.refuse_training_rows(trace, keys[:150], x[:150, 0])
+    usual = trace.num_repeats, trace.num_rows
+    assert len(grounds.without_copies(keys[:150], x[:150, 0] % 2, *usual)) == 150
 
 
 def test_a_trace_confirms_no_row_and_is_no_part_of_the_structure(model):
