@@ -175,7 +175,7 @@ def with_status(fit: Fit[M], data: Rows, valid: Flag) -> Fit[M]:
     finite = all_finite((fit.model, fit.targets))
     status = jnp.where(finite, fit.status, Status.NONFINITE)
     status = jnp.where(valid, status, Status.INVALID_INPUT).astype(jnp.int32)
-    model = fit.model.replace(status=status, has_lone_label=data.has_lone_label)
+    model = fit.model.replace(status=status)._fitted_on(data)
     if data.layout is not None:
         model = jax.lax.with_sharding_constraint(
             model, sharding.replicated(data.layout.mesh)

@@ -28,7 +28,7 @@ from ssljax.core import padding
 from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.encoders import Encoder, Form, apply_form
 from ssljax.core.fit import Status, has_failed
-from ssljax.core.rows import Schema
+from ssljax.core.rows import Rows, Schema
 from ssljax.core.traces import Trace
 
 
@@ -42,7 +42,7 @@ class Model(Record, abc.ABC):
     Attributes:
         schema: `data.schema` of the training data.
         status: The status of the fit. `Learner.fit` fills it in, and the next four.
-        has_lone_label: Whether a class had just one labeled row.
+        has_lone_label: Whether what it learned of some class rests on one row.
         input_encoder: What turns the user's rows into `x`, or `None`.
         input_form: What turns `x` into the features that `logits` takes, or `None`.
         training_trace: A lossy sketch of which rows were labeled, for `audit`.
@@ -90,10 +90,12 @@ class Model(Record, abc.ABC):
         It may keep whole rows, a word or a value that only one row has, or the
         statistics of a class with one labeled row.
         """
+        parts = jax.tree.leaves([*vars(self).values()], lambda x: isinstance(x, Model))
         return bool(
             any(True for _ in padding.stored_rows(self))
             or (self.input_encoder is not None and self.input_encoder.holds_rows)
             or np.any(self.has_lone_label)
+            or any(isinstance(part, Model) and part.holds_rows for part in parts)
         )
 
     def predict(self, x: object) -> np.ndarray:
@@ -194,6 +196,11 @@ class Model(Record, abc.ABC):
         if self.input_encoder is None or keeps_shapes(self.input_encoder):
             return self
         return self.replace(input_encoder=None)
+
+    def _fitted_on(self, data: Rows) -> Self:
+        """With `has_lone_label` set if the rows have one, or its learner found one."""
+        own = False if self.has_lone_label is None else self.has_lone_label
+        return self.replace(has_lone_label=data.has_lone_label | own)
 
     def _as_own(self, part: "Model") -> "Model":
         """A nested model of the same columns, made ready for the user's rows."""

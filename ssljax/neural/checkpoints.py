@@ -53,6 +53,15 @@ class Checkpoint:
             )
         return jax.tree.unflatten(tree, map(_from_array, saved.state, leaves))
 
+    def check_losses(self, saved: np.ndarray, repeated: np.ndarray) -> None:
+        """Refuse a run whose first updates now go otherwise, beyond any rounding."""
+        if not np.allclose(saved, repeated, rtol=0.01, atol=1e-4, equal_nan=True):
+            raise ValueError(
+                f"{self._path} is the checkpoint of another run: the code of the "
+                "network, the augmentation or the optimizer has changed since. "
+                f"{checkpoints.REMEDY}"
+            )
+
 
 def _from_bare_bytes(zipped: zipfile.ZipFile) -> Snapshot:
     """Version 0.2 wrote the digest, and each leaf's bytes under its number."""

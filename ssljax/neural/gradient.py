@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 import jax
@@ -179,10 +179,11 @@ class Gradient(Learner[GradientModel]):
         """As `Learner.fit`.
 
         Raises:
-            TrainingError: If the network learned nothing. Under tracing the fit ends
-                as `INVALID_INPUT` instead.
+            TrainingError: If the network learned nothing, or loses it outside training
+                mode. Under tracing the fit ends as `INVALID_INPUT` instead.
         """
-        return raise_if_invalid(super().fit(data, key=key))
+        fit = super().fit(data, key=key)
+        return raise_if_invalid(fit, self._suspects(fit.history["objective"], data))
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from probe(self._untrained(data, jax.random.key(0)), data)
@@ -198,7 +199,8 @@ class Gradient(Learner[GradientModel]):
         has_moved = self._has_moved(start.params, fit.model.params, first_loss, data)
         # A line search need not move from a start that is already the optimum.
         has_moved |= (fit.status == Status.CONVERGED) & (fit.num_steps > 0)
-        return invalid_unless(has_moved & tells_rows_apart(logits, data), fit)
+        is_sound = self._predicts_soundly(logits, fit.history["objective"], data)
+        return invalid_unless(has_moved & is_sound, fit)
 
     def retrain(
         self, data: Rows, key: jax.Array, previous: Model
@@ -271,10 +273,34 @@ class Gradient(Learner[GradientModel]):
     def _has_diverged(self, first: jax.Array, last: jax.Array, data: Rows) -> jax.Array:
         return has_diverged(last, jnp.maximum(first, self._loss_of_a_guess(data)))
 
-    def _loss_of_a_guess(self, data: Rows) -> jax.Array:
+    def _labeled_loss(self, logits: jax.Array, data: Rows) -> jax.Array:
         weight = jnp.where(data.labeled, data.weight, 0)
-        logits = jnp.zeros_like(data.targets)
         return self._total(logits, data.targets, weight / weight.sum())
+
+    def _loss_of_a_guess(self, data: Rows) -> jax.Array:
+        return self._labeled_loss(jnp.zeros_like(data.targets), data)
+
+    def _predicts_soundly(
+        self, logits: jax.Array, losses: jax.Array, data: Rows
+    ) -> jax.Array:
+        """Whether rows get different logits, which keep what training had reached."""
+        is_lost = self._labeled_loss(logits, data) > self._loss_of_a_guess(data)
+        is_lost &= self._fitted_in_training_mode(losses, data)
+        return tells_rows_apart(logits, data) & ~is_lost
+
+    def _fitted_in_training_mode(self, losses: jax.Array, data: Rows) -> jax.Array:
+        late = losses[int(0.9 * len(losses)) :].mean()
+        return self.stateful & (late < self._loss_of_a_guess(data) / 4)
+
+    def _suspects(self, losses: jax.Array, data: Rows) -> Iterator[Requirement]:
+        """For a fit that is invalid: if it had learned, the mode is at fault."""
+        yield Requirement(
+            ~self._fitted_in_training_mode(losses, data) | (2 * losses[-1] > losses[0]),
+            "The network fits the labeled rows in training mode, but outside it does "
+            "worse on them than a guess, as when the running statistics of batch "
+            "normalization lag behind. Lower their momentum, say to 0.9, train for "
+            "longer, or standardize the rows.",
+        )
 
     def _has_moved(
         self, start: PyTree, end: PyTree, first_loss: jax.Array, data: Rows

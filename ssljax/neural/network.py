@@ -54,6 +54,11 @@ class GradientModel(Model):
     state: PyTree = None
     stateful: bool = static(default=False)
 
+    @property
+    def holds_rows(self) -> bool:
+        """As for any model, and if it has a state, in which its code may keep rows."""
+        return super().holds_rows or bool(jax.tree.leaves(self.state))
+
     def logits(self, x: Features) -> jax.Array:
         count = matrix.num_rows(x)
         if count <= CHUNK or self._may_need_all_rows:

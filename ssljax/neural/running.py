@@ -25,7 +25,7 @@ from ssljax.neural.checkpoints import Checkpoint
 
 L = TypeVar("L", bound=Learner)
 
-_STRETCH_SECONDS, _FIRST_STRETCH = 1.0, 8
+_STRETCH_SECONDS, _FIRST_STRETCH, _REPLAYED = 1.0, 8, 4
 
 
 class Stages(NamedTuple, Generic[L, S, M]):
@@ -70,6 +70,13 @@ def run_in_stretches(
     first = _begin(learner, data, key, stages=stages)
     loop = saved = first if file is None else file.read(first)
     done, saved_at = int(np.asarray(loop.num_steps)), time.monotonic()
+    if file is not None and done:
+        # The digest knows the user's functions only by name, so try what they do.
+        count = min(done, _REPLAYED)
+        again = _advance(learner, data, key, first, np.int32(count), stages=stages)
+        file.check_losses(
+            *(np.asarray(f.history["objective"])[1 : count + 1] for f in (loop, again))
+        )
     # Processes with their own clocks would pause at different updates.
     size = until if is_spread else _FIRST_STRETCH
     with progress.bar(shown, type(learner).__name__, "update", until) as bar:

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar, NamedTuple, cast
 
@@ -34,7 +35,6 @@ from ssljax.neural.network import GradientModel, batch_reader
 from ssljax.neural.outcome import (
     invalid_unless,
     raise_if_invalid,
-    tells_rows_apart,
     warms_up_in_time,
     with_predictions,
 )
@@ -171,7 +171,11 @@ class NetworkLearner(Learner[GradientModel]):
             shown=self.progress,
         )
         fit = cast(NetworkFit[GradientModel], fitting.fit(self, data, key, run))
-        return raise_if_invalid(fit, self._outcome_requirements(fit, data))
+        causes = itertools.chain(
+            self._outcome_requirements(fit, data),
+            self.base._suspects(fit.history["labeled_loss"], data),
+        )
+        return raise_if_invalid(fit, causes)
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         network = self.base._untrained(data, jax.random.key(0))
@@ -331,8 +335,9 @@ class NetworkLearner(Learner[GradientModel]):
     ) -> NetworkFit[GradientModel]:
         fit, logits = self._result(data, loop)
         params = first.model.network.params, loop.model.network.params
-        is_sound = self.base._has_moved(*params, fit.history["labeled_loss"][0], data)
-        is_sound &= tells_rows_apart(logits, data)
+        losses = fit.history["labeled_loss"]
+        is_sound = self.base._has_moved(*params, losses[0], data)
+        is_sound &= self.base._predicts_soundly(logits, losses, data)
         for requirement in self._outcome_requirements(fit, data):
             is_sound &= requirement.met
         return invalid_unless(is_sound | (loop.num_steps < self.updates), fit)
@@ -355,9 +360,9 @@ class NetworkLearner(Learner[GradientModel]):
         yield Requirement(
             ~(fit.collapsed & self._uses_unlabeled(data)),
             f"{type(self).__name__} collapsed: it gives nearly all unlabeled rows one "
-            "class. Lower unlabeled_weight or the learning rate, lengthen ramp, or "
-            "perturb less. If the other classes are that rare, pass "
-            "min_minority_share=0.",
+            "class. Lower unlabeled_weight, the learning rate or any batch "
+            "normalization's momentum, lengthen ramp, or perturb less. If the other "
+            "classes are that rare, pass min_minority_share=0.",
         )
 
     def _uses_unlabeled(self, data: Rows) -> jax.Array:

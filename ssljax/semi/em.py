@@ -189,7 +189,11 @@ class EM(IterativeLearner[_Round, Model]):
             last = loop.model
             model = last.model
             if isinstance(model, JointModel) and max(sizes) > 1:
-                model = mixture.MixtureModel(model, sizes, schema=data.schema)
+                held = (weight > 0) @ rows(last.targets, last.shares).targets
+                is_lone = ((held > 0) & (held < 1.5)).any()  # A component of one row.
+                model = mixture.MixtureModel(
+                    model, sizes, schema=data.schema, has_lone_label=is_lone
+                )
             return loop.with_model(model, last.targets, last.results)
 
         return Trainer(init, step, finish)

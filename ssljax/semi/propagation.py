@@ -13,6 +13,8 @@ from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import per_row, pytree
 from ssljax._base.settings import Proportions, Real
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.neighbors import METRICS
 from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.fit import Fit
@@ -37,6 +39,13 @@ class GraphModel(NeighborModel):
     """
 
     stored_as = "graph"
+
+    def requirements(self, x: Matrix) -> Iterable[Requirement]:
+        yield Requirement(
+            self.votes.any(),
+            "This model goes by the features, but those of its training rows were only "
+            "a placeholder for the graph. Read the nodes' labels from fit.targets.",
+        )
 
     def closeness(self, distances: jax.Array) -> jax.Array:
         return edge_weights(distances, self.metric)
@@ -96,9 +105,12 @@ class _GraphLearner(Learner):
 
     def train(self, data: Rows, key: jax.Array) -> GraphFit:
         fit = self._label_nodes(data)
+        weight = data.weight / data.weight.max()
+        if data.graph is not None:
+            weight *= ~_is_placeholder(data.x, data.weight > 0, self.neighbors)
         model = GraphModel(
             x=data.x,
-            votes=(data.weight / data.weight.max())[:, None] * fit.targets,
+            votes=weight[:, None] * fit.targets,
             prior=labeled_proportions(data),
             k=self.neighbors,
             metric=self.metric,
@@ -165,6 +177,20 @@ class _GraphLearner(Learner):
         mass = jnp.where(data.labeled, 0, data.weight) @ targets
         scaled = normalize_votes(safe_divide(targets, mass) * proportions, targets)
         return jnp.where(data.labeled[:, None], targets, scaled)
+
+
+def _is_placeholder(x: Matrix, present: jax.Array, neighbors: int) -> jax.Array:
+    """Whether the rows are all equal, or an identity so large that ties would vote."""
+    rows, count = present.astype(x.dtype), present.sum()
+    first = jax.nn.one_hot(present.argmax(), len(rows), dtype=x.dtype) @ x
+    nonzero = matrix.map_entries(lambda values, _, __: values != 0, x)
+    unlike = matrix.map_entries(
+        lambda values, _, column: (values != 0) & (values != first[column]), x
+    )
+    users = rows @ nonzero
+    are_equal = (users == count * (first != 0)).all() & ~(rows @ unlike).any()
+    are_one_hot = (users.max() == 1) & (users.sum() == count) & (count >= neighbors)
+    return are_equal | are_one_hot
 
 
 @pytree

@@ -210,23 +210,23 @@ class TriTraining(IterativeLearner[_Round, VotingModel]):
         # Labeled rows spend their draw on the bootstrap, and the others on subsampling.
         draws, base_keys = row_uniform(keys[3], data.weight > 0, (3,)).T, keys[:3]
 
-        def outcome(fit: Fit[Model]) -> tuple[_Member, jax.Array]:
+        def outcome(fit: Fit[Model], rows: Rows) -> tuple[_Member, jax.Array]:
             logits = fit.model.logits(data.x)
             failed = has_failed(fit.status) | jnp.isnan(logits).any()
-            return _Member(fit.model, logits), failed
+            return _Member(fit.model._fitted_on(rows), logits), failed
 
         def begin(
             base: Learner, key: jax.Array, draws: jax.Array
         ) -> tuple[_Member, jax.Array]:
-            weight = data.weight * _bootstrap_copies(data, draws)
-            return outcome(base.train(data.replace(weight=weight), key))
+            rows = data.replace(weight=data.weight * _bootstrap_copies(data, draws))
+            return outcome(base.train(rows, key), rows)
 
         def learn(
             base: Learner, key: jax.Array, member: _Member, labels: jax.Array
         ) -> tuple[_Member, jax.Array]:
             def refit(member: _Member) -> tuple[_Member, jax.Array]:
                 rows = with_pseudo_labels(data, labels)
-                return outcome(base.retrain(rows, key, member.model))
+                return outcome(base.retrain(rows, key, member.model), rows)
 
             return refit_if((labels != NO_LABEL).any(), refit, member)
 

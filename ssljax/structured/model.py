@@ -161,6 +161,11 @@ class StructuredModel(Record, abc.ABC):
     layer: ClassVar[Layer]
 
     @property
+    def holds_rows(self) -> bool:
+        """Always: from its hashes of the words, a guessed one can be confirmed."""
+        return True
+
+    @property
     @abc.abstractmethod
     def structure(self) -> Structure:
         """How it scores and decodes."""

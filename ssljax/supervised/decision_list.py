@@ -146,6 +146,12 @@ class DecisionListModel(Model):
 
     may_pad = True
 
+    @property
+    def holds_rows(self) -> bool:
+        """As for any model, and if one row alone made a rule."""
+        counts = np.asarray(self.counts)
+        return super().holds_rows or bool(((counts > 0) & (counts <= 1)).any())
+
     def logits(self, x: Matrix) -> jax.Array:
         tiers = [self.theta]
         if self.seeds:

@@ -49,6 +49,11 @@ class ForestModel(Model):
 
     may_pad = True
 
+    @property
+    def holds_rows(self) -> bool:
+        """Always: its cuts close in on single rows, which can be rebuilt from them."""
+        return True
+
     def logits(self, x: Matrix) -> jax.Array:
         (count, width), (trees, size, classes) = x.shape, self.shares.shape
         feature, threshold = self.feature.ravel(), self.threshold.ravel()

@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ssljax._base import stored
 from ssljax._base.numerics import at_full_precision, safe_divide, safe_log
@@ -50,6 +51,15 @@ class GaussianNaiveBayesModel(ClassConditionalModel):
     variance: jax.Array = stored.reals("d K")
     floor: jax.Array = stored.reals()
     column_floor: jax.Array | None = stored.reals("d", default=None)
+
+    @property
+    def holds_rows(self) -> bool:
+        """As for any model, and if a class has no spread: its mean is then its row."""
+        least = np.asarray(self.floor)[..., None]
+        if self.column_floor is not None:
+            least = np.asarray(self.column_floor)
+        is_point = (np.asarray(self.variance) <= least[..., None]).all(-2)
+        return super().holds_rows or bool(is_point.any())
 
     def log_likelihood(self, x: Matrix) -> jax.Array:
         return _log_densities(x, self.mean, self.variance, self.variance > 0)

@@ -29,6 +29,8 @@ from ssljax.supervised.linear import (
 from ssljax.supervised.updates import perceptron_step, smallest_step
 from ssljax.supervised.visits import Visits
 
+_FEW_UPDATES = 4  # With fewer for each class, one of them may have had just one.
+
 
 class _Visit(NamedTuple):
     """What an update rule sees of one row."""
@@ -115,7 +117,11 @@ class OnlineLearner(Learner[LinearModel]):
         weights, intercept = loop.model
         model = linear_model(weights, intercept, data, sharpness=1.0)
         sharpness = margin_sharpness(len(data.classes), self._gap(model, data))
-        model = model.replace(sharpness=model.sharpness * sharpness)
+        # The weights are a sum of the rows that made an update.
+        is_few = loop.history["updates"].sum() < _FEW_UPDATES * len(data.classes)
+        model = model.replace(
+            sharpness=model.sharpness * sharpness, has_lone_label=is_few
+        )
         return supervised_fit(model, data, loop)
 
 

@@ -29,6 +29,7 @@ from ssljax.supervised.svm_multipliers import multipliers
 from ssljax.supervised.svm_problem import HingeProblem, uncentered
 
 # Up to this many columns, the interior-point method is cheap, and safe at any l2.
+_NEAR_MARGIN = 1.01
 _FEW_COLUMNS = 100
 # Past this order, its linear systems are too slow to fall back on, or to allow at all.
 _FALLBACK_ORDER = 1024
@@ -112,6 +113,10 @@ class LinearSVM(Learner[LinearModel]):
             data,
             sharpness=margin_sharpness(len(data.classes)),
         )
+        # The weights are a sum of the rows that reach the margin.
+        margins = (model.scores(data.x) * data.targets).sum(1)
+        support = data.replace(weight=data.weight * (margins < _NEAR_MARGIN))
+        model = model.replace(has_lone_label=support.has_lone_label)
         history = {
             "objective": 2 * self.l2 * fits.history["objective"].sum(0),
             "gap": fits.history["gap"].max(0),

@@ -13,6 +13,7 @@ from scipy.special import log_softmax, softmax
 
 import ssljax
 from ssljax import CORAL, DANN, VAT, Data, FixMatch, Gradient, MeanTeacher, Status
+from ssljax.core.fitting import as_working_type
 from ssljax.neural import LabelsOnly, Noise, TrainingError, running
 from ssljax.neural.batches import Batch, Sampler
 from ssljax.neural.checkpoints import Checkpoint
@@ -277,7 +278,7 @@ def test_a_run_goes_on_from_a_pause_and_from_ctrl_c(tmp_path, monkeypatch, capsy
 
     def interrupted_once(learner, data, key, loop, end, **static):
         starts.append(int(loop.num_steps))
-        if len(starts) == 2:
+        if len(starts) == 3:
             raise KeyboardInterrupt
         return advance(learner, data, key, loop, end, **static)
 
@@ -285,7 +286,7 @@ def test_a_run_goes_on_from_a_pause_and_from_ctrl_c(tmp_path, monkeypatch, capsy
     with pytest.raises(KeyboardInterrupt):
         FIX_MATCH.fit(DATA, checkpoint=path)
     resumed = FIX_MATCH.replace(progress=True).fit(DATA, checkpoint=path)
-    assert starts == [3, 11, 11]
+    assert starts == [0, 3, 11, 0, 11]  # Each first repeats a few updates.
     chex.assert_trees_all_equal(resumed, whole)
     assert "12/12" in capsys.readouterr().err
 
@@ -306,6 +307,23 @@ def test_a_file_of_another_run_or_kind_is_refused_and_kept(tmp_path):
         with pytest.raises(ValueError, match="not a checkpoint, or is damaged"):
             FIX_MATCH.fit(DATA, checkpoint=path)
         assert path.read_bytes() == content
+
+
+def test_a_checkpoint_of_other_code_under_the_same_name_is_refused(
+    tmp_path, monkeypatch
+):
+    path, advance = tmp_path / "run.zip", running._advance
+    FIX_MATCH.fit(DATA, checkpoint=path)
+    # As if the augmentation were a function that has been edited.
+    monkeypatch.setattr(
+        running,
+        "_advance",
+        lambda learner, *rest, **static: advance(
+            as_working_type(learner.replace(augment=Noise(3.0))), *rest, **static
+        ),
+    )
+    with pytest.raises(ValueError, match="the optimizer has changed since"):
+        FIX_MATCH.fit(DATA, checkpoint=path)
 
 
 def test_a_checkpoint_knows_optimizers_and_functions_by_name(tmp_path):

@@ -190,6 +190,16 @@ def apply_tokens(table, x):
     return table[x["tokens"] - 2**24].sum(1) * x["scale"][:, None]
 
 
+def test_running_statistics_that_lag_behind_are_refused():
+    def apply(weights, mean, x, *, key, training):
+        own = x.mean(0) if training else mean
+        return (x - own) @ weights, 0.99 * mean + 0.01 * own
+
+    learner = Gradient(None, apply, start=(0 * START, np.zeros(4)), stateful=True)
+    with pytest.raises(ValueError, match="running statistics of batch normalization"):
+        learner.fit(Data.from_labels(100 + X.reshape(24, 4), Y))
+
+
 def test_tokens_reach_the_network_whole_inside_every_wrapper():
     x = {"tokens": 2**24 + np.c_[Y, np.full(24, 2)], "scale": np.ones(24, "float16")}
     base = Gradient(init_tokens, apply_tokens, learning_rate=0.3, max_steps=5)

@@ -106,6 +106,10 @@ def test_a_network_of_bfloat16_in_its_own_containers_needs_init(path):
     assert params.weights.tolist() == weights.tolist()
 
 
+# Forests, also within Auto, and a network with a state.
+HOLD_PARTS_OF_ROWS = "forest", "selection", "array_rows"
+
+
 @pytest.mark.parametrize("kept", KEPT, ids=lambda p: f"{p.parent.name}/{p.stem}")
 def test_a_model_says_whether_it_holds_rows(kept):
     model = ssljax.load(kept, apply=keep.apply)
@@ -114,7 +118,9 @@ def test_a_model_says_whether_it_holds_rows(kept):
         shapes = [leaf.shape for leaf in jax.tree.leaves(model)]
         # No record shows that a kept word of format 2 is in several rows.
         has_words = kept.stem in ("ranges", "scaled")
-        assert model.holds_rows == (has_words or any(30 in shape for shape in shapes))
+        has_parts = kept.stem in HOLD_PARTS_OF_ROWS
+        has_rows = any(30 in shape for shape in shapes)
+        assert model.holds_rows == (has_words or has_parts or has_rows)
 
 
 def test_only_registered_classes_are_saved_and_a_failure_keeps_the_old_file(path):

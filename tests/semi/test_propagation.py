@@ -66,7 +66,8 @@ def test_meets_the_contract_on_a_given_graph():
     graph, y = random_problem()
     y[4:6] = 1, 2
     checks = ["vmap", "bad_lane"]
-    check_learner(LabelPropagation(), on_graph(graph, y), checks=checks)
+    data = on_graph(graph, y).replace(x=np.arange(len(y))[:, None] ** 1.5)
+    check_learner(LabelPropagation(), data, checks=checks)
 
 
 @BOTH
@@ -302,3 +303,15 @@ def test_by_cosine_multiples_of_a_row_are_repeats():
         [1, 0, 0, 1],
         [1, 0, 0, 0],
     ]
+
+
+@pytest.mark.parametrize("x", [np.eye(12), np.ones((12, 12))], ids=["eye", "ones"])
+def test_a_model_of_placeholders_refuses_to_predict(x):
+    y, path = ["a", *[None] * 10, "b"], np.eye(12, k=1)
+    fit = ssljax.LabelPropagation().fit(Data.from_labels(x, y, graph=path))
+    np.testing.assert_allclose(fit.targets[:, 1], np.arange(12) / 11, atol=1e-4)
+    with pytest.raises(ValueError, match="only a placeholder"):
+        fit.model.predict(x)
+    real = Data.from_labels(x + np.arange(12)[:, None], y, graph=path)
+    model = ssljax.LabelPropagation().fit(real).model
+    assert model.predict(real.x)[[0, -1]].tolist() == ["a", "b"]
