@@ -10,7 +10,7 @@ import numpy as np
 from ssljax._base.keys import host_random
 from ssljax.auto import labeling
 from ssljax.auto.learner import Auto
-from ssljax.cli import cells, files, outputs, table
+from ssljax.cli import cells, files, labels, outputs, table
 from ssljax.cli.arguments import Options
 from ssljax.cli.source import NewColumns, Source
 from ssljax.estimate.sampling import check_count, open_rows
@@ -23,7 +23,7 @@ def suggest(options: Options) -> list[str]:
     blank = _label_column(source, options.label)
     batches = list(source.batches())
     rows = [row for batch in batches for row in batch]
-    data = table.read_data(options, source, rows, to_fit=False)
+    data, notes = table.read_data(options, source, rows, to_fit=False)
     open_rows(data, options.count)
     num_labeled = int(np.count_nonzero(data.labeled))
 
@@ -49,7 +49,7 @@ def suggest(options: Options) -> list[str]:
     )
     return [
         f"Read {data.num_rows:,} rows, of which {num_labeled:,} have a label.",
-        *source.report(),
+        *notes,
         _wrote(options, blank),
         *textwrap.wrap(advice, 88),
     ]
@@ -59,11 +59,14 @@ def draw(options: Options) -> list[str]:
     """Write random unlabeled rows alone, to be checked. Return the report."""
     source = files.open_source(options.file, [options.label], options)
     blank = _label_column(source, options.label)
-    is_open: list[object] = []
+    is_data: list[bool] = []
+    written: list[object] = []
     for batch in source.batches():
-        labels = table.labels_of(batch, source, options)
-        is_open += cells.spread(batch, [label is None for label in labels])
-    numbers = 1 + np.flatnonzero(np.array(is_open, bool))
+        is_data += map(cells.is_data, batch)
+        written += labels.column_of(source, [batch])
+    given = labels.read(written, options)
+    is_open = np.array([label is None for label in given], bool)
+    numbers = 1 + np.flatnonzero(is_data)[is_open]
     count = check_count(options.count, len(numbers))
     random = host_random(jax.random.key(options.seed % 2**31))
     drawn = set(random.permutation(numbers)[:count].tolist())
@@ -83,6 +86,7 @@ def draw(options: Options) -> list[str]:
     return [
         f"Drew {count:,} of the {len(numbers):,} rows that have no label.",
         *source.report(),
+        *labels.report(written, given),
         _wrote(options, blank),
         *textwrap.wrap(advice, 88),
     ]

@@ -35,7 +35,7 @@ def label(options: Options) -> list[str]:
         source.position(options.label)
     batches = list(source.batches())
     rows = [row for batch in batches for row in batch]
-    data = table.read_data(options, source, rows)
+    data, notes = table.read_data(options, source, rows)
 
     fit = Auto().fit(data)
     proba = predict_in_batches(fit.model.replace(input_encoder=None), to_host(data.x))
@@ -50,7 +50,7 @@ def label(options: Options) -> list[str]:
         save(options.model, fit.model)
 
     lines = [
-        *_account(source, data, fit),
+        *_account(source, data, notes, fit),
         *_doubts(fit, rows),
         *output.report(),
         predictions.wrote(options.out, options.model, options.plot),
@@ -60,7 +60,7 @@ def label(options: Options) -> list[str]:
     return lines
 
 
-def _account(source: Source, data: Data, fit: AutoFit) -> list[str]:
+def _account(source: Source, data: Data, notes: list[str], fit: AutoFit) -> list[str]:
     """What was read, and what to expect of the model."""
     columns = data.encoder.describe() if data.encoder else []
     # What was left out comes first, so that a long list cannot hide it.
@@ -71,7 +71,7 @@ def _account(source: Source, data: Data, fit: AutoFit) -> list[str]:
     return [
         f"Read {data.num_rows:,} rows, of which {np.count_nonzero(data.labeled):,} "
         f"have one of {len(data.classes):,} labels.",
-        *source.report(),
+        *notes,
         *predictions.listed(columns, "columns"),
         *(line for text in texts for line in textwrap.wrap(in_flags(text), 88)),
     ]

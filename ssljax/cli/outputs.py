@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import itertools
 import os
+import re
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,9 @@ from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
 from ssljax.cli.receipts import Receipt
 from ssljax.cli.source import Add, NewColumns, Source
+
+_LONGEST_BARE_LINE = 200
+_BARE_LINE = re.compile(rb"[^[{\r\n]{0,%d}\r?\n?" % _LONGEST_BARE_LINE)
 
 _answers: contextvars.ContextVar[typed.Answers] = contextvars.ContextVar("answers")
 
@@ -124,6 +128,8 @@ def _owed(path: str, digest: str, options: Options) -> str | None:
     receipt = receipts.find(Path(path))
     if receipt and receipt.digest == digest and _is_a_copy(receipt, options):
         return None
+    if _has_no_row(path):
+        return None
     if path == options.plot:
         return digest
     if path == options.model:
@@ -148,6 +154,12 @@ def _is_a_copy(receipt: Receipt, options: Options) -> bool:
     # An input that has lost all its labels is a fresh export under the old name.
     is_input = _are_one_file(receipt.origin, options.file)
     return not (is_input and options.label) or typed.has_labels(options)
+
+
+def _has_no_row(path: str) -> bool:
+    """Whether it is one short line, which is no JSON: at most a header."""
+    with Path(path).open("rb") as file:
+        return bool(_BARE_LINE.fullmatch(file.read(_LONGEST_BARE_LINE + 3)))
 
 
 def _is_model(path: str) -> bool:

@@ -1,18 +1,15 @@
-"""The rows of a file as labels and `Data`."""
+"""The rows of a file as `Data`."""
 
 import re
 from collections.abc import Sequence
 
-from ssljax._base.types import Label
 from ssljax._base.values import is_missing
 from ssljax.auto.names import phrase
-from ssljax.cli import cells
+from ssljax.cli import cells, labels
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
 from ssljax.cli.source import Source
-from ssljax.inputs import labels as label_codes
 from ssljax.inputs.data import Data
-from ssljax.inputs.label_spellings import unwrapped
 
 # The columns in which `draw` and `suggest` number rows.
 ROW, SUGGESTED = "row", "suggested"
@@ -25,8 +22,11 @@ def stem(name: str) -> str:
 
 def read_data(
     options: Options, source: Source, rows: list[Row], *, to_fit: bool = True
-) -> Data:
-    """The rows that hold anything. Unless `to_fit`, any labels will do, or none."""
+) -> tuple[Data, list[str]]:
+    """The rows that are data, and how they were read.
+
+    Unless `to_fit`, any labels will do, or none.
+    """
     columns = cells.filled_columns(rows, range(len(source.names)))
     table: dict[str, Sequence[object]] = dict(zip(source.names, columns, strict=True))
     name = ""  # No column has it.
@@ -34,8 +34,9 @@ def read_data(
         name = source.names[source.position(options.label)]
     if not columns[0]:
         raise ValueError(f"{source.path} has no rows below its header.")
-    table[name] = labels = _labels(table.get(name, [None] * len(columns[0])), options)
-    found = {*labels} - {None}
+    column = labels.column_of(source, [rows])
+    table[name] = given = labels.read(column, options)
+    found = {*given} - {None}
     has_names = (
         options.sentences and sum(bool(phrase(c)) for c in options.classes or ()) > 1
     )
@@ -49,50 +50,14 @@ def read_data(
     answers = [n for n in (*_earlier_answers(table), *source.bookkeeping) if n != name]
     kinds: dict[str, str] = dict.fromkeys(answers, "ignore")
     kinds |= {source.names[source.position(n)]: kind for n, kind in options.kinds}
-    return Data.from_table(
+    data = Data.from_table(
         table,
         name,
         kinds=kinds,
         sentences=options.sentences,
         classes=options.classes or [*found],
     )
-
-
-def labels_of(rows: list[Row], source: Source, options: Options) -> Sequence[Label]:
-    """Those of the rows that hold anything; all `None` if the column is missing."""
-    if not source.has(options.label):
-        return [None for row in rows if cells.is_data(row)]
-    (column,) = cells.filled_columns(rows, [source.position(options.label)])
-    return _labels(column, options)
-
-
-def _labels(column: Sequence[object], options: Options) -> Sequence[Label]:
-    """Numbers or booleans, if that is all that the file stores there; else text."""
-    title = f"Column {options.label!r}"
-    column = [c if isinstance(c, str) else unwrapped(title, c) for c in column]
-    texts = ["" if is_missing(c) else cells.as_text(c).strip() for c in column]
-    found, codes = label_codes.read(
-        title,
-        texts,
-        len(texts),
-        unlabeled=list(options.unlabeled),
-        known=tuple(options.classes or ()),
-    )
-    stored = [cell for cell, code in zip(column, codes, strict=True) if code >= 0]
-    values = list(map(_value, stored))
-    kinds = {*map(type, values)}
-    if options.classes or not (kinds <= {int, float} or kinds == {bool}):
-        return [found[code] if code >= 0 else None for code in codes.tolist()]
-    each = iter(values)
-    return [next(each) if code >= 0 else None for code in codes.tolist()]
-
-
-def _value(cell: object) -> Label:
-    """A number stays text if it would lose its spelling, as the code 3.10 would."""
-    text = cells.as_text(cell)
-    if isinstance(cell, float):
-        return float(cell) if str(float(cell)) == text else text
-    return cell if isinstance(cell, int) else text
+    return data, [*source.report(), *labels.report(column, given)]
 
 
 def _earlier_answers(table: dict[str, Sequence[object]]) -> list[str]:

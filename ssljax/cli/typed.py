@@ -7,7 +7,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 
-from ssljax.cli import cells, files, table
+from ssljax.cli import cells, files, labels, table
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
 from ssljax.cli.source import Source
@@ -65,8 +65,8 @@ def answers_in(options: Options) -> str:
 def has_labels(options: Options) -> bool:
     """Whether the input has any."""
     source = files.open_source(options.file, [options.label], options)
-    labels = (table.labels_of(batch, source, options) for batch in source.batches())
-    return any(label is not None for part in labels for label in part)
+    given = labels.read(labels.column_of(source, source.batches()), options)
+    return any(label is not None for label in given)
 
 
 def _check_only_cells(old: Source) -> None:

@@ -66,7 +66,7 @@ def data_of(name, *flags):
     options = parse(line)
     origin = files.open_source(name, ["topic"], options)
     rows = [row for batch in origin.batches() for row in batch]
-    return table.read_data(options, origin, rows)
+    return table.read_data(options, origin, rows)[0]
 
 
 @pytest.fixture(scope="module")
@@ -309,6 +309,19 @@ def test_minus_one_is_refused_however_it_is_written():
     with pytest.raises(ValueError, match="may be a class") as refusal:
         data_of("in.csv")
     assert "--unlabeled -1.0 if" in in_flags(refusal.value.args[0])
+
+
+def test_labels_mean_the_same_in_every_batch(monkeypatch, capsys):
+    monkeypatch.setattr(source, "_BATCH_ROWS", 2)
+    labels = "NA", "NA", "EU", "eu", "N/A", ""
+    write("in.csv", [HEADER[1:], *zip(TEXTS, labels, strict=False)])
+    assert (
+        main(["draw", "in.csv", "--label", "topic", "--count", "2", "--out", "out.csv"])
+        == 0
+    )
+    assert [row[-1] for row in read("out.csv")[1:]] == ["5", "6"]
+    said = capsys.readouterr().out
+    assert "Read the labels 'EU' as 'eu'.\nTook 'N/A' for no label" in said
 
 
 def test_bare_numbers_as_labels_keep_their_spelling():

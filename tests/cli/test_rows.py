@@ -21,6 +21,8 @@ from hypothesis import strategies as st
 import ssljax
 from ssljax.cli import cells, files, outputs, source, table
 from ssljax.cli.arguments import Options
+from ssljax.cli.labels import column_of
+from ssljax.cli.labels import read as read_labels
 from ssljax.cli.main import main
 from ssljax.cli.predict import Predictor
 
@@ -82,7 +84,7 @@ def column(name, wanted, **flags):
 
 def data_of(name, label, **flags):
     origin, rows = opened(name, label, **flags)
-    return table.read_data(origin.options, origin, rows)
+    return table.read_data(origin.options, origin, rows)[0]
 
 
 def copied(name, out, label=""):
@@ -99,9 +101,9 @@ def check_mails(name, label, text, labels=LABELS, features=None):
     for each in name, *(copied(name, f"out.{s}", label) for s in FORMATS):
         origin, rows = opened(each, label)
         assert cells.filled_columns(rows, [origin.position(text)]) == [TEXTS]
-        assert table.labels_of(rows, origin, origin.options) == labels
+        assert read_labels(column_of(origin, [rows]), origin.options) == labels
         if features:
-            data = table.read_data(origin.options, origin, rows)
+            data, _ = table.read_data(origin.options, origin, rows)
             assert list(data.encoder.sources) == features
 
 

@@ -1,0 +1,79 @@
+"""The column of labels, which is understood once, from all its cells."""
+
+from collections.abc import Iterable, Sequence
+
+from ssljax._base.types import Label
+from ssljax._base.values import is_missing
+from ssljax.cli import cells
+from ssljax.cli.arguments import Options
+from ssljax.cli.cells import Row
+from ssljax.cli.source import Source
+from ssljax.inputs import labels as label_codes
+from ssljax.inputs.label_spellings import unwrapped
+
+_MOST_SHOWN = 5
+
+
+def column_of(source: Source, batches: Iterable[list[Row]]) -> list[object]:
+    """A cell for each row that is data; all `None` if the file lacks the column."""
+    label = source.options.label
+    at = source.position(label) if label and source.has(label) else cells.NO_COLUMN
+    column = (cell for rows in batches for cell in cells.filled_columns(rows, [at])[0])
+    return [unwrapped(_title(label), c) if isinstance(c, list) else c for c in column]
+
+
+def read(column: Sequence[object], options: Options) -> list[Label]:
+    """Numbers or booleans, if that is all that the file stores there; else text."""
+    found, codes = label_codes.read(
+        _title(options.label),
+        list(map(_text, column)),
+        len(column),
+        unlabeled=list(options.unlabeled),
+        known=tuple(options.classes or ()),
+    )
+    pairs = list(zip(column, codes.tolist(), strict=True))
+    values = [_value(cell) if code >= 0 else None for cell, code in pairs]
+    kinds = {*map(type, values)} - {type(None)}
+    if not options.classes and (kinds <= {int, float} or kinds == {bool}):
+        return values
+    return [found[code] if code >= 0 else None for _, code in pairs]
+
+
+def report(column: Sequence[object], labels: Sequence[Label]) -> list[str]:
+    """The cells that were not taken as they are written."""
+    pairs = dict(zip(map(_text, column), labels, strict=True))
+    marks = [repr(text) for text, label in pairs.items() if text and label is None]
+    respelled = [
+        f"{text!r} as {label!r}"
+        for text, label in pairs.items()
+        if isinstance(label, str) and text != label
+    ]
+    lines = []
+    if respelled:
+        lines.append(f"Read the labels {_listed(respelled)}.")
+    if marks:
+        lines.append(
+            f"Took {_listed(marks)} for no label; --classes can say otherwise."
+        )
+    return lines
+
+
+def _listed(texts: list[str]) -> str:
+    rest = len(texts) - _MOST_SHOWN
+    return f"{', '.join(texts[:_MOST_SHOWN]):.300}" + f" and {rest:,} more" * (rest > 0)
+
+
+def _title(name: str) -> str:
+    return f"Column {name!r}"
+
+
+def _text(cell: object) -> str:
+    return "" if is_missing(cell) else cells.as_text(cell).strip()
+
+
+def _value(cell: object) -> Label:
+    """A number stays text if it would lose its spelling, as the code 3.10 would."""
+    text = cells.as_text(cell)
+    if isinstance(cell, float):
+        return float(cell) if str(float(cell)) == text else text
+    return cell if isinstance(cell, int) else text
