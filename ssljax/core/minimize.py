@@ -46,7 +46,7 @@ def minimize(
     Args:
         loss: Maps the parameters to a scalar.
         params: The starting point, any pytree of real arrays.
-        optimizer: object optax optimizer, with or without a schedule or a line search;
+        optimizer: Any optax optimizer, with or without a schedule or a line search;
             or a factory such as `optax.adam`. Of `optax.lookahead`, the result is the
             fast parameters.
         learning_rate: Passed to a factory: a number, which may be traced, or a

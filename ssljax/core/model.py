@@ -216,7 +216,8 @@ class Model(Record, abc.ABC):
     def _check_status(self) -> None:
         status = Status(int(self.status))
         remedies = {
-            Status.NONFINITE: "Rescale the features or weights, or take smaller steps.",
+            Status.NONFINITE: "Rescale the features or weights, or take smaller steps. "
+            "A wrapper also ends so if its base fails: fit that alone to see why.",
             Status.INVALID_INPUT: "Fit outside jit and vmap to see which check fails.",
         }
         if status in remedies:

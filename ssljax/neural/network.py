@@ -81,9 +81,9 @@ class GradientModel(Model):
         """Whether it can be called on only some of the rows."""
         if not self._may_need_all_rows:
             return True
-        rows = np.zeros(8 if data.num_rows == 4 else 4, np.int32)
+        size = 8 if data.num_rows == 4 else 4
         try:
-            jax.eval_shape(lambda: self.run(row_reader(data.x)(rows)))
+            jax.eval_shape(lambda: self.run(row_reader(data.x)(jnp.arange(size))))
         except Exception:  # The fit raises any fault that all the rows meet too.
             return False
         return True
