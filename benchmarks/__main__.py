@@ -15,6 +15,7 @@ from pathlib import Path
 TOPICS = {
     "speed": ["speed", "neighbor-indexes", "s3vm-speed"],
     "auto": ["auto-raw", "auto-newsgroups", "auto-counts", "auto-noise", "forest"],
+    "coverage": ["coverage"],
     "auto_matrices": ["auto-matrices"],
     "labeling": ["labeling", "out-of-scope"],
     "audits": ["audits"],

@@ -3,8 +3,9 @@
 import jax
 import jax.numpy as jnp
 
+from ssljax._base.types import PyTree
 from ssljax._linalg import chunks
-from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.matrix import Matrix, is_sparse
 from ssljax._linalg.sparse import SparseMatrix
 
 
@@ -13,10 +14,27 @@ def first_copies(x: Matrix, among: jax.Array) -> jax.Array:
 
     Rows are compared by a hash of 64 bits.
     """
-    rows = jnp.arange(x.shape[0], dtype=jnp.int32)
-    *keys, order = jax.lax.sort((~among, *_hashes(x).T, rows), num_keys=3)
+    order, is_new = _sorted(_hashes(x), among)
+    return among & jnp.zeros_like(among).at[order].set(is_new)
+
+
+def copy_numbers(x: PyTree, among: jax.Array) -> jax.Array:
+    """A number below `n` for each row, which equal rows in the mask `among` share."""
+    hashes = jnp.zeros((len(among), 2), jnp.uint32)
+    for part in jax.tree.leaves(x, is_leaf=is_sparse):
+        if not is_sparse(part):
+            part = part.reshape(len(among), -1).astype(jnp.float32)
+        hashes = _mix(hashes) + _hashes(part)
+    order, is_new = _sorted(hashes, among)
+    return order.at[order].set(jnp.cumsum(is_new, dtype=jnp.int32) - 1)
+
+
+def _sorted(hashes: jax.Array, among: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """An order with equal rows side by side, and where in it another row starts."""
+    rows = jnp.arange(len(among), dtype=jnp.int32)
+    *keys, order = jax.lax.sort((~among, *hashes.T, rows), num_keys=3)
     differs = jnp.stack([key[1:] != key[:-1] for key in keys]).any(0)
-    return among & jnp.zeros_like(among).at[order].set(jnp.append(True, differs))
+    return order, jnp.append(True, differs)
 
 
 def _hashes(x: Matrix) -> jax.Array:

@@ -22,11 +22,13 @@ class Judge:
     """Scores predictions against the held-out labels.
 
     Attributes:
-        weight: The rows' weights, with a mean of 1 over the labeled ones, `[n]`.
+        weight: The rows' weights, `[n]`. Copies of a labeled row share that of one, and
+            labeled rows have a mean of 1 when so counted.
         unlabeled: The rows whose class shares matter, `[n]`.
         is_shifted: Whether those are of another domain than the labels.
         held: The numbers of the rows that are in a fold.
         folds: Theirs, `[held]`.
+        units: Theirs, numbered from 0. Each is one piece of evidence, `[held]`.
         truth: Their targets, `[held, K]`.
         counts: The labeled rows of each class, `[K]`.
         shares: The unlabeled rows' class shares, `[K]`; at first, the labels'.
@@ -38,6 +40,7 @@ class Judge:
     is_shifted: bool
     held: np.ndarray
     folds: np.ndarray
+    units: np.ndarray
     truth: np.ndarray
     counts: np.ndarray
     shares: np.ndarray
@@ -46,7 +49,9 @@ class Judge:
     @classmethod
     def of(cls, problem: Problem) -> "Judge":
         """Before any candidate has been fitted."""
-        weight = problem.weight / problem.weight[problem.targets.any(1)].mean()
+        labeled, parts = problem.targets.any(1), 1 / problem.repeats
+        mean = np.average(problem.weight[labeled], weights=parts[labeled])
+        weight = (problem.weight * parts / mean).astype(problem.weight.dtype)
         held, counts = np.flatnonzero(problem.folds >= 0), weight @ problem.targets
         return cls(
             weight=weight,
@@ -54,6 +59,7 @@ class Judge:
             is_shifted=problem.is_shifted,
             held=held,
             folds=problem.folds[held],
+            units=np.unique(problem.units[held], return_inverse=True)[1],
             truth=problem.targets[held],
             counts=counts,
             shares=counts / counts.sum(),
@@ -70,9 +76,16 @@ class Judge:
         """
         rest, held_out = consensus[0, self.unlabeled], self.held_out(consensus)
         if not self.is_shifted:
-            weights = self.weight[self.held], self.weight[self.unlabeled]
+            held = self.weight[self.held]
+            totals = self.by_unit(held)
+            truth, scores = (
+                self.by_unit(held[:, None] * part) / totals[:, None]
+                for part in (self.truth, held_out)
+            )
+            size = totals.mean() if len(totals) else 1  # In which counts are of units.
+            weights = totals / size, self.weight[self.unlabeled]
             shares = shares_of_random_labels(
-                self.counts, self.truth, held_out, rest, weights
+                self.counts / size, truth, scores, rest, weights
             )
             if shares is not None:
                 return dataclasses.replace(self, shares=shares, is_random=True)
@@ -85,7 +98,7 @@ class Judge:
         accuracy = None
         if len(self.held):
             variance += (len(predicted) - 2) * predicted[1:].var(0).sum()
-            accuracy = self.is_right(held_out).mean()
+            accuracy = np.average(self.is_right(held_out), 0, self.weight[self.held])
         shares, seen = self.shares.copy(), self.counts > 0
         shares[seen] = estimate_shares(
             self.counts[seen], predicted[0, seen], variance=variance, accuracy=accuracy
@@ -106,8 +119,19 @@ class Judge:
 
     @property
     def size(self) -> float:
-        """The effective number of held-out rows."""
-        return effective_size(self.row_shares)
+        """The effective number of held-out units."""
+        return effective_size(self.by_unit(self.row_shares))
+
+    @property
+    def num_units(self) -> int:
+        """The held-out labels, with copies and groups counted once."""
+        return int(self.units.max(initial=-1)) + 1
+
+    def by_unit(self, per_row: np.ndarray) -> np.ndarray:
+        """Sums over the held-out rows of each unit."""
+        sums = np.zeros((self.num_units, *per_row.shape[1:]), per_row.dtype)
+        np.add.at(sums, self.units, per_row)
+        return sums
 
     def held_out(self, per_lesson: np.ndarray) -> np.ndarray:
         """Of `[lessons, n, K]`, each held-out row from the fit without its fold."""

@@ -139,7 +139,7 @@ def predict_in_batches(model: AutoModel, x: HostMatrix) -> np.ndarray:
 
 
 class Trial(NamedTuple):
-    """One learner that `Auto` tried. The scores are `None` if no label could be spared.
+    """One learner that `Auto` tried. The scores are `None` if the labels cannot tell.
 
     Attributes:
         name: What it is.
@@ -168,7 +168,7 @@ class Explanation:
             by a standard error. `None` if there was nothing to tell by.
         verdict: The same in words.
         accuracy: The accuracy to expect on the unlabeled rows, and the low and high
-            ends of Wilson's 90% interval; `None` if the labels cannot tell.
+            ends of its 90% interval; `None` if the labels cannot tell.
         outlook: The same in words, or why there is none.
         advice: What to do next.
     """

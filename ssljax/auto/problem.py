@@ -17,6 +17,7 @@ from ssljax.core.folds import spare_folds
 from ssljax.core.learner import Learner
 from ssljax.core.rows import Rows
 from ssljax.core.staging import flattened, tame_absent_rows
+from ssljax.features.copies import Copies, find_copies, tie_groups
 from ssljax.features.forms import Selection
 from ssljax.inputs.data import Data
 
@@ -37,6 +38,9 @@ class Problem:
         targets: `[n, K]`, with any labels that class names stand in for.
         weight: `[n]`, of mean 1 where it is positive.
         labeled: The rows that the user labeled, `[n]`.
+        copies: Which of all the user's rows repeat each other.
+        units: A number that labeled rows share if they are one piece of evidence, as
+            copies or as a group, `[n]`.
         folds: Each row's fold, or -1 if it is never held out, `[n]`.
         is_target: The rows of a target domain, `[n]`.
         names: The evidence of the class names, on the first source; or `None`.
@@ -50,6 +54,8 @@ class Problem:
     targets: np.ndarray
     weight: np.ndarray
     labeled: np.ndarray
+    copies: Copies
+    units: np.ndarray
     folds: np.ndarray
     is_target: np.ndarray
     names: Names | None
@@ -67,6 +73,12 @@ class Problem:
         return ~self.targets.any(1) & wanted & self.use_unlabeled
 
     @property
+    def repeats(self) -> np.ndarray:
+        """How many copies there are of each labeled row, with itself; else 1, `[n]`."""
+        units = self.copies.units
+        return np.bincount(units)[units[self.rows]]
+
+    @property
     def has_graph(self) -> bool:
         """Whether the data has a graph, or is small enough for one to be built."""
         return self.data.graph is not None or len(self.rows) <= 1.5 * MOST_ROWS
@@ -79,7 +91,8 @@ def encode(
     data = tame_absent_rows(as_working_type(flattened(data)))
     _check(learner, data)
     data, selection, view_widths = _joined(data)
-    folds, sample_key, fit_key = _folds_and_keys(data, key)
+    copies, units = _copies_and_units(data)
+    folds, sample_key, fit_key = _folds_and_keys(data, units, key)
     # Supervised fits keep the absent rows, and so one shape for any labels.
     rows = _sample(data, sample_key) if use_unlabeled else np.arange(data.num_rows)
     sample = _normalized(data if len(rows) == data.num_rows else data.take(rows))
@@ -101,6 +114,8 @@ def encode(
         targets=targets,
         weight=weight,
         labeled=np.asarray(sample.labeled),
+        copies=copies,
+        units=units[rows],
         folds=folds[rows],
         is_target=np.asarray(is_target, bool),
         names=names,
@@ -129,26 +144,39 @@ def _joined(data: Data) -> tuple[Data, Selection | None, tuple[int, ...]]:
     return dataclasses.replace(data, x=x), selection, view_widths
 
 
+def _copies_and_units(data: Data) -> tuple[Copies, np.ndarray]:
+    labels = np.where(data.labeled, np.asarray(data.targets).argmax(1), -1)
+    weight = np.asarray(data.weight)
+    copies = find_copies(matrix.to_host(data.x), data.blocks, labels, weight)
+    if data.groups is None:
+        return copies, copies.units
+    return copies, tie_groups(copies.units, np.asarray(data.groups), labels, weight)
+
+
 def _folds_and_keys(
-    data: Data, key: jax.Array
+    data: Data, units: np.ndarray, key: jax.Array
 ) -> tuple[np.ndarray, jax.Array, jax.Array]:
-    """Each row's fold, which no unlabeled row affects, and two fresh keys."""
+    """Each row's fold, and two fresh keys."""
     targets, weight = np.asarray(data.targets), np.asarray(data.weight)
     # With the first row, as there may be no labeled one.
     some = np.union1d(np.flatnonzero(targets.any(1)), [0])
     given, numbers = checks.on_device(targets[some]), tuple(range(len(data.classes)))
     # The folds read no features, so anything serves as x.
-    rows = Rows(given, given, checks.on_device(weight[some]), numbers)
-    dealt, sample_key, fit_key = _deal(padding.pad(rows), key)
+    rows = padding.pad(Rows(given, given, checks.on_device(weight[some]), numbers))
+    firsts = np.arange(rows.num_rows, dtype=np.int32)
+    firsts[: len(some)] = np.searchsorted(some, units[some])
+    dealt, sample_key, fit_key = _deal(rows, firsts, key)
     folds = np.full(data.num_rows, -1)
     folds[some] = np.asarray(dealt)[: len(some)]
     return folds, sample_key, fit_key
 
 
 @compiled
-def _deal(data: Rows, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _deal(
+    data: Rows, units: jax.Array, key: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
     sample_key, fold_key, fit_key = jax.random.split(key, 3)
-    return spare_folds(data, fold_key, _FOLDS), sample_key, fit_key
+    return spare_folds(data, fold_key, _FOLDS, units), sample_key, fit_key
 
 
 def _sample(data: Data, key: jax.Array) -> np.ndarray:

@@ -8,6 +8,7 @@ from ssljax._linalg import matrix
 from ssljax.auto.crossfit import Findings
 from ssljax.auto.fitting import Stage
 from ssljax.auto.judge import Judge
+from ssljax.auto.marks import find_mark
 from ssljax.auto.model import (
     AutoFit,
     AutoModel,
@@ -15,17 +16,20 @@ from ssljax.auto.model import (
     Trial,
     predict_in_batches,
 )
+from ssljax.auto.outlook import Confidence, expected_accuracy
 from ssljax.auto.problem import Problem
 from ssljax.auto.sources import Source
 from ssljax.auto.weighing import Blend
 from ssljax.core.fit import Status
-from ssljax.estimate.intervals import score_reach
 from ssljax.supervised.seed_rules import is_seeded
 
-_Z = 1.645  # For 90%.
 _FEWEST_HELD = 10  # With fewer, the interval would be most of 0 to 1.
 _FEW_LABELS = 5
 _LISTED = 5
+_REMEDY = (
+    "Next, take out whatever was added to rows in labeling them, or else label random "
+    "rows, and fit again."
+)
 
 
 def report(
@@ -50,32 +54,84 @@ def report(
         status=jax.device_put(np.int32(Status.CONVERGED)),
         num_steps=jax.device_put(np.int32(0)),
         history={},
-        explanation=_explanation(problem, findings, blend),
+        explanation=_explanation(problem, findings, blend, predicted),
         out_of_fold=jax.device_put(out_of_fold),
         labeled=jax.device_put(labeled & (np.asarray(data.weight) > 0)),
     )
 
 
-def _explanation(problem: Problem, findings: Findings, blend: Blend) -> Explanation:
-    shares = findings.judge.shares.tolist()
-    helped, verdict = _verdict(problem, findings, blend)
-    accuracy, outlook = _outlook(problem, findings, blend)
+def _explanation(
+    problem: Problem, findings: Findings, blend: Blend, predicted: np.ndarray
+) -> Explanation:
+    judge = findings.judge
+    confidence = Confidence.of(problem, judge, blend, predicted)
+    flaw = _flaw(problem, blend, confidence)
+    helped, verdict = (None, "") if flaw else _verdict(problem, findings, blend)
+    accuracy = None
+    if reason := flaw or _want_of_labels(problem, judge):
+        outlook = f"No accuracy can be given: {reason}."
+    else:
+        accuracy = expected_accuracy(problem, judge, blend, predicted, confidence)
+        outlook = _outlook(problem, findings, *accuracy)
+    is_scored = len(judge.held) > 0 and not is_seeded(problem.data) and not flaw
     return Explanation(
         setting=_setting(problem, findings),
-        trials=_trials(problem, findings, blend),
-        proportions=tuple(zip(problem.data.classes, shares, strict=True)),
+        trials=_trials(findings, blend, is_scored=is_scored),
+        proportions=tuple(
+            zip(problem.data.classes, judge.shares.tolist(), strict=True)
+        ),
         helped=helped,
         verdict=verdict,
         accuracy=accuracy,
         outlook=outlook,
-        advice=_advice(problem, findings.judge, blend),
+        advice=_REMEDY if flaw else _advice(problem, judge, blend),
     )
 
 
-def _trials(problem: Problem, findings: Findings, blend: Blend) -> tuple[Trial, ...]:
+def _flaw(problem: Problem, blend: Blend, confidence: Confidence) -> str:
+    """How the labeled rows give their classes away, as the others do not; or `""`."""
+    if problem.is_shifted or is_seeded(problem.data) or not problem.labeled.any():
+        return ""  # They are known to differ.
+    if (column := find_mark(problem, blend.proba.argmax(1))) is not None:
+        if problem.selection is not None:
+            column = int(np.asarray(problem.selection.columns)[column])
+        names = problem.data.feature_names
+        return (
+            "the labeled rows give their class away, as the unlabeled ones do not, "
+            f"most of all by {repr(names[column]) if names else f'column {column}'}"
+        )
+    if confidence.has_collapsed:
+        return (
+            f"the model is {-100 * confidence.rise:.0f} points less sure of the "
+            "unlabeled rows than of held-out labeled ones, so the two differ"
+        )
+    return ""
+
+
+def _want_of_labels(problem: Problem, judge: Judge) -> str:
+    """Why the labels cannot tell the accuracy; or `""`."""
+    has_ties = _num_units(problem) < problem.labeled.sum()
+    once = ", with copies and groups counted once" * bool(has_ties)
+    reasons = {
+        "rules gave the labels": is_seeded(problem.data),
+        "the labels are from the source, and say little of the target": (
+            judge.is_shifted
+        ),
+        "no row is labeled, and the class names stood in": not problem.labeled.any(),
+        f"it takes {_FEWEST_HELD} labels in classes that have two or more{once}": (
+            judge.num_units < _FEWEST_HELD
+        ),
+    }
+    return next((text for text, holds in reasons.items() if holds), "")
+
+
+def _num_units(problem: Problem) -> int:
+    return len(np.unique(problem.units[problem.labeled]))
+
+
+def _trials(findings: Findings, blend: Blend, *, is_scored: bool) -> tuple[Trial, ...]:
     judge, trials = findings.judge, []
     has_unlabeled = bool(judge.unlabeled.any())
-    is_scored = len(judge.held) > 0 and not is_seeded(problem.data)
     for member, weight in zip(blend.members, blend.weights, strict=True):
         candidate = member.outcome.candidate
         trial = Trial(
@@ -158,47 +214,37 @@ def _verdict(
     best = max(supervised, key=lambda member: judge.accuracy(member.held_out))
     gains = judge.is_right(blend.held_out) - judge.is_right(best.held_out)
     gain = shares @ gains
-    helped = bool(gain > np.linalg.norm(shares * (gains - gain)) + 1e-6)
+    error = np.linalg.norm(judge.by_unit(shares * (gains - gain)))
+    helped = bool(gain > error + 1e-6)
     return helped, (
         f"Unlabeled data{' and class names' * has_names} "
         f"{'seemed' if helped else 'did not seem'} to help. On "
-        f"{len(shares)} held-out labels{' of the source' * judge.is_shifted} the model "
-        f"scores {judge.accuracy(blend.held_out):.0%}, and the best learner from the "
-        f"labels alone {judge.accuracy(best.held_out):.0%}."
+        f"{judge.num_units} held-out labels{' of the source' * judge.is_shifted} the "
+        f"model scores {judge.accuracy(blend.held_out):.0%}, and the best learner from "
+        f"the labels alone {judge.accuracy(best.held_out):.0%}."
     )
 
 
 def _outlook(
-    problem: Problem, findings: Findings, blend: Blend
-) -> tuple[tuple[float, float, float] | None, str]:
-    """The expected accuracy with Wilson's interval, and the same in words."""
-    judge, size = findings.judge, findings.judge.size
-    is_shifted, are_few = judge.is_shifted, len(judge.held) < _FEWEST_HELD
-    reasons = {
-        "rules gave the labels": is_seeded(problem.data),
-        "the labels are from the source, and say little of the target": is_shifted,
-        "no row is labeled, and the class names stood in": not problem.labeled.any(),
-        f"it takes {_FEWEST_HELD} labels in classes that have two or more": are_few,
-    }
-    if reason := next((text for text, holds in reasons.items() if holds), None):
-        return None, f"No accuracy can be given: {reason}."
-    rate = min(judge.accuracy(blend.held_out), 1.0)
-    growths = np.array([-1, 1]) * (1 - 2 * rate)
-    down, up = score_reach(np.array(rate * (1 - rate)), growths, size, _Z).tolist()
-    low, high = max(rate - down, 0.0), min(rate + up, 1.0)
+    problem: Problem, findings: Findings, rate: float, low: float, high: float
+) -> str:
+    """The expected accuracy in words."""
+    judge = findings.judge
     text = (
         f"Expect an accuracy of about {rate:.0%}, and likely {low:.0%} to {high:.0%}, "
         "if the labeled rows are typical of their classes. Always choosing the "
         f"commonest class would give {judge.shares.max():.0%}."
     )
+    if (units := _num_units(problem)) < (labeled := problem.labeled.sum()):
+        text += f" As copies or groups, the {labeled} labels count as {units}."
     if (is_untested := ~judge.truth.any(0)).any():
         text += (
-            f" The estimate leaves out the rows of {_listed(problem, is_untested)}, "
-            "for want of two labels, and so may be far too high."
+            f" The test leaves out the rows of {_listed(problem, is_untested)}, for "
+            "want of two labels; the range allows that the model fails on them."
         )
     if problem.data.graph is not None and findings.connected:
         text += " That is for the rows of the graph; new rows may do far worse."
-    return (rate, low, high), text
+    return text
 
 
 def _advice(problem: Problem, judge: Judge, blend: Blend) -> Message:
@@ -241,8 +287,8 @@ def _advice(problem: Problem, judge: Judge, blend: Blend) -> Message:
 
 
 def _counts(problem: Problem) -> np.ndarray:
-    """The labels that the user gave each class."""
-    return problem.targets[problem.labeled].sum(0)
+    """The labels that the user gave each class, with copies counted once."""
+    return ((problem.labeled / problem.repeats) @ problem.targets).round(3)
 
 
 def _listed(problem: Problem, mask: np.ndarray) -> str:

@@ -172,7 +172,7 @@ def _weights(
 ) -> np.ndarray:
     """From `[members, held, K]` probabilities, on rows that count for `shares`."""
     weights = prior
-    if size := effective_size(shares):
+    if size := effective_size(judge.by_unit(shares)):
         errors = (each - judge.truth) * np.sqrt(shares / shares.sum())[:, None]
         errors = errors.reshape(len(each), -1)
         products = errors @ errors.T

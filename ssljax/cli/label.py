@@ -6,7 +6,7 @@ import numpy as np
 
 from ssljax._base.types import Classes
 from ssljax._linalg.matrix import to_host
-from ssljax.auto.labeling import doubtful_labels
+from ssljax.auto.labeling import seeming_mistakes
 from ssljax.auto.learner import Auto
 from ssljax.auto.model import AutoFit, predict_in_batches
 from ssljax.cli import cells, files, predictions, table
@@ -16,8 +16,6 @@ from ssljax.cli.source import Source
 from ssljax.inputs.data import Data
 from ssljax.saving.files import save
 
-# A label is questioned if fits without it give another class this much.
-_DOUBT = 0.7
 _NO_RANDOM_SAMPLE = (
     "Suggested rows are not typical ones, so this account can be far off. To measure "
     "the accuracy, use ssljax draw and ssljax audit."
@@ -82,15 +80,14 @@ def _doubts(fit: AutoFit, rows: list[Row]) -> list[str]:
     numbers = [number for number, row in enumerate(rows) if cells.is_data(row)]
     proba, given = np.asarray(fit.out_of_fold), np.asarray(fit.targets).argmax(1)
     classes, lines = fit.model.classes, []
-    for row in doubtful_labels(fit):
+    for row in seeming_mistakes(fit):
         likely = proba[row].argmax()
-        if proba[row, likely] >= _DOUBT and likely != given[row]:
-            line = (
-                f"row {numbers[row] + 1} is {classes[given[row]]!r} but seems "
-                f"{classes[likely]!r} ({proba[row, likely]:.0%})"
-            )
-            text = _longest_text(rows[numbers[row]], classes)
-            lines.append(f"{line}: {text:.40}" if text else line)
+        line = (
+            f"row {numbers[row] + 1} is {classes[given[row]]!r} but seems "
+            f"{classes[likely]!r} ({proba[row, likely]:.0%})"
+        )
+        text = _longest_text(rows[numbers[row]], classes)
+        lines.append(f"{line}: {text:.40}" if text else line)
     head = "Labels to look at again, counting rows from 1 below the header:"
     return [head, *predictions.listed(lines, "labels")] if lines else []
 

@@ -6,17 +6,23 @@ import jax
 import jax.numpy as jnp
 
 from ssljax._base.keys import row_uniform
+from ssljax._linalg.repeats import copy_numbers
 from ssljax._runtime.interrupts import interruptible
 from ssljax.core.fit import has_failed
 from ssljax.core.learner import Learner
 from ssljax.core.rows import Rows
 
+# A larger share of the labeled rows is a kind of row, which no fit can do without.
+_LARGEST_UNIT = 0.1
+
 
 def assign_folds(data: Rows, key: jax.Array, num_folds: int) -> jax.Array:
     """Deal the labeled rows into folds, `[n]`; -1 if unlabeled or of weight 0.
 
-    The folds' sizes differ by at most one row, in each class and in all. Neither
-    deleting rows of weight 0 nor renaming the classes changes any row's fold.
+    The rows of a group stay together, and so do copies of a row, unless unlabeled rows
+    or other classes repeat it too. Counting those as one, the folds' sizes differ by at
+    most one, in each class and in all. Neither deleting rows of weight 0 nor renaming
+    the classes changes any row's fold.
 
     Examples:
         >>> data = Data.from_labels([[0]] * 5, ["a", "a", None, "b", "b"])
@@ -24,24 +30,73 @@ def assign_folds(data: Rows, key: jax.Array, num_folds: int) -> jax.Array:
         >>> sorted(folds[:2]), folds[2], sorted(folds[3:])
         ([0, 1], -1, [0, 1])
     """
+    return _deal(data, key, num_folds, _units(data))
+
+
+def spare_folds(
+    data: Rows, key: jax.Array, num_folds: int, units: jax.Array
+) -> jax.Array:
+    """`assign_folds`, but -1 for a class's only unit: no model could do without it.
+
+    `units` has, for each labeled row, the first row that it stays together with.
+    """
+    present = data.labeled & (data.weight > 0)
+    classes = data.targets.argmax(1)
+    is_only = present & _are_alike(units, classes, present, len(data.classes))
+    is_spared = jnp.zeros_like(present).at[units].max(is_only)[units]
+    return _deal(data.with_labeled(~is_spared), key, num_folds, units)
+
+
+def _deal(data: Rows, key: jax.Array, num_folds: int, units: jax.Array) -> jax.Array:
     present = data.labeled & (data.weight > 0)
     size, classes = data.num_rows, data.targets.argmax(1)
     rows = jnp.arange(size, dtype=jnp.int32)
+    leads = present & (units == rows)
     # A class goes by its first row, which its name does not affect.
-    first = jax.ops.segment_min(
-        jnp.where(present, rows, size), classes, len(data.classes)
-    )
-    stratum = jnp.where(present, first[classes], size)
-    order = jnp.lexsort((row_uniform(key, present), stratum))
-    return jnp.where(present, rows.at[order].set(rows % num_folds), -1)
+    stratum = jnp.where(leads, _first(classes, leads, len(data.classes)), size)
+    order = jnp.lexsort((row_uniform(key, leads), stratum))
+    return jnp.where(present, rows.at[order].set(rows % num_folds)[units], -1)
 
 
-def spare_folds(data: Rows, key: jax.Array, num_folds: int) -> jax.Array:
-    """`assign_folds`, but -1 for a class's only row: no model could do without it."""
-    present = data.labeled & (data.weight > 0)
-    classes = data.targets.argmax(1)
-    counts = jax.ops.segment_sum(present.astype(jnp.int32), classes, len(data.classes))
-    return assign_folds(data.with_labeled(counts[classes] > 1), key, num_folds)
+def _units(data: Rows) -> jax.Array:
+    """For each labeled row, the first that it stays together with."""
+    size, exists = data.num_rows, data.weight > 0
+    present, rows = data.labeled & exists, jnp.arange(size, dtype=jnp.int32)
+
+    def count(mask: jax.Array, numbers: jax.Array) -> jax.Array:
+        return jax.ops.segment_sum(mask.astype(jnp.int32), numbers, size)[numbers]
+
+    def is_apart(numbers: jax.Array) -> jax.Array:
+        is_small = count(present, numbers) <= _LARGEST_UNIT * present.sum()
+        return present & is_small & (count(exists & ~present, numbers) == 0)
+
+    copies = copy_numbers(data.x, exists)
+    repeats = present & (count(exists, copies) > 1)
+    is_tied = repeats & is_apart(copies)
+    is_tied &= _are_alike(data.targets.argmax(1), copies, present, size)
+    # Where most repeats are not of this sort, rows repeat by nature, as new ones will.
+    is_tied &= 2 * is_tied.sum() > repeats.sum()
+    units = jnp.where(is_tied, _first(copies, present, size), rows)
+    if data.groups is None:
+        return units
+    in_group = is_apart(data.groups) & (count(present, data.groups) > 1)
+    groups = jnp.where(in_group, _first(data.groups, present, size), rows)
+    units = jnp.where(in_group, groups, groups[units])
+    return jnp.where(present, _first(units, present, size), rows)
+
+
+def _first(numbers: jax.Array, among: jax.Array, size: int) -> jax.Array:
+    """For each row, the first in the mask `among` that has its number."""
+    rows = jnp.where(among, jnp.arange(len(among), dtype=jnp.int32), len(among) - 1)
+    return jax.ops.segment_min(rows, numbers, size)[numbers]
+
+
+def _are_alike(
+    values: jax.Array, numbers: jax.Array, among: jax.Array, size: int
+) -> jax.Array:
+    """For each row, whether those of `among` that have its number share one value."""
+    differs = among & (values != values[_first(numbers, among, size)])
+    return ~jnp.zeros(size, bool).at[numbers].max(differs)[numbers]
 
 
 class CrossFitted(NamedTuple):
@@ -73,7 +128,7 @@ def cross_fit(
     their predictions are no better and no smoother than those of the labeled rows.
     """
     fold_key, fit_key = jax.random.split(key)
-    folds = spare_folds(data, fold_key, num_folds)
+    folds = spare_folds(data, fold_key, num_folds, _units(data))
     turns = jnp.cumsum((folds < 0) & (data.weight > 0)) % num_folds
     owners = folds if pool else jnp.where(folds < 0, turns, folds)
 

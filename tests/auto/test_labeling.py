@@ -9,6 +9,7 @@ import scipy.sparse
 
 import ssljax
 from ssljax import Auto, Data
+from ssljax.auto.labeling import seeming_mistakes
 
 # The shapes are those of the other tests of Auto, whose programs these share.
 ROWS = 400
@@ -80,6 +81,15 @@ def test_flipped_labels_come_first_among_all_the_labeled_rows(noisy):
     ranked = ssljax.doubtful_labels(noisy[1]).tolist()
     assert sorted(ranked[:3]) == [3, 40, 77]
     assert sorted(ranked) == [*range(9), *range(10, 100)]
+    assert seeming_mistakes(noisy[1]).tolist()[:3] == ranked[:3]
+
+
+def test_a_small_class_that_nothing_predicts_is_not_doubted_as_a_whole():
+    answers = np.random.default_rng(0).integers(1, 6, (150, 5))
+    data = Data.from_labels(answers, FIRST[:150] < 6, labeled=FIRST[:150] < 100)
+    fit = Auto(use_unlabeled=False).fit(data)
+    assert np.sum(ssljax.doubtful_labels(fit)[:6] < 6) <= 3
+    assert not len(seeming_mistakes(fit))
 
 
 def test_novelty_sees_far_rows_and_the_gap_between_classes(noisy, tmp_path):

@@ -2,6 +2,8 @@ import dataclasses
 
 import jax
 import numpy as np
+import pytest
+import scipy.sparse
 from sklearn.naive_bayes import MultinomialNB
 
 from ssljax import Data, NaiveBayes
@@ -54,3 +56,22 @@ def test_cross_fit_matches_refitting_by_hand():
     expected = np.where(PRESENT[:, None], own, np.mean(by_fold, 0))
     np.testing.assert_allclose(np.exp(log_proba), expected, atol=1e-5)
     assert not failed
+
+
+@pytest.mark.parametrize("convert", [np.asarray, scipy.sparse.csr_array])
+def test_copies_share_a_fold_unless_unlabeled_rows_repeat_them_too(convert):
+    rows = np.arange(40) // 2
+    x = convert(np.c_[X, np.arange(40)][rows, 1:])
+    folds = folds_of(Data.from_labels(x, Y[rows], labeled=rows < 15))
+    assert (folds[::2] == folds[1::2]).all()
+    assert np.ptp(np.bincount(folds[:30])) == 2
+
+    kinds = np.arange(40) % 10
+    folds = folds_of(Data.from_labels(x[2 * kinds], Y[kinds], labeled=rows < 15))
+    assert (folds[:10] != folds[10:20]).any()
+
+
+def test_a_group_stays_in_one_fold():
+    folds = folds_of(Data.from_labels(X, Y, groups=np.arange(40) // 4))
+    assert (folds.reshape(10, 4) == folds[::4, None]).all()
+    assert set(folds) == {0, 1, 2, 3}
