@@ -3,8 +3,7 @@
 import collections
 import dataclasses
 import itertools
-import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import cast
 
 import jax
@@ -14,14 +13,11 @@ from tqdm.auto import tqdm
 from ssljax._base import checks
 from ssljax._base.keys import host_random
 from ssljax._base.types import Column, Label
-from ssljax._linalg import matrix
 from ssljax._runtime import programs
-from ssljax.core.array_rows import encoded_rows, keeps_shapes
-from ssljax.core.fit import Fit, Status, has_failed
+from ssljax.core.fit import Status, has_failed
 from ssljax.core.learner import Learner, check_base
-from ssljax.core.model import Model
 from ssljax.experiment.comparison import Comparison, Run
-from ssljax.inputs import labels
+from ssljax.experiment.exam import Exam
 from ssljax.inputs.data import Data
 from ssljax.supervised.seed_rules import is_seeded
 
@@ -47,7 +43,9 @@ def compare(
 
     Each draw keeps a few of the labels and hides the rest. Every learner and its
     baseline see the same draws, so their differences are paired. Within a draw, a
-    larger budget includes the labels of a smaller one.
+    larger budget includes the labels of a smaller one. Copies of a row whose label a
+    draw keeps are not scored, unless the rows are of so few kinds that new ones will
+    repeat them too.
 
     Args:
         learners: The learners, by name.
@@ -93,10 +91,9 @@ def compare(
         if test is None:
             test, measured_on = target, "the target"
     if is_seeded(data) and test is None:
-        warnings.warn(
-            "The labels came from seed rules, so these scores show only how well the "
-            "rules are learned. Pass test=(x, y) with true labels.",
-            stacklevel=2,
+        raise ValueError(
+            "The labels came from seed rules, so scores on them would show only how "
+            "well the rules are learned. Pass test=(x, y) with true labels."
         )
     has_domains = data.is_target is not None
     if has_domains and (test is None or test[-1] is None):
@@ -111,37 +108,48 @@ def compare(
     prefix = "source-only" if has_domains else "supervised"
     baselines, baseline_of = _baselines(learners, baseline, prefix)
     sampler = _Sampler.create(data, labels_per_class, num_labels, test is None)
-    accuracy = _scorer(data, sampler.truth, test, unlabeled)
+    exam = Exam.of(data, sampler.truth, test, unlabeled)
     key = checks.random_key(key)
 
     rows: list[Run] = []
+    gains: dict[tuple[int, str], np.ndarray] = {}  # Each row's, less the mean.
+    left_out = 0
     runs = list(itertools.product(sampler.budgets, range(draws)))
     for budget, draw in tqdm(runs, desc="compare", disable=not progress):
         draw_key, fit_key = jax.random.split(jax.random.fold_in(key, draw))
         mask = sampler.draw(draw_key, budget)
         visible = data.with_labeled(mask)
         alone = visible.replace(weight=np.asarray(data.weight) * mask)
-        scores: dict[str | None, float] = {}  # Of the fits that succeeded.
+        scored, copies = exam.scored(mask)
+        left_out = max(left_out, copies)
+        marks: dict[str | None, np.ndarray] = {}  # Of the fits that succeeded.
         for name, learner in {**baselines, **learners}.items():
             with programs.repeated(len(runs)):
                 fit = learner.fit(alone if name in baselines else visible, key=fit_key)
                 if not has_failed(int(fit.status)):
-                    scores[name] = accuracy(fit, mask)
+                    marks[name] = exam.is_right(fit).astype(float)
             reference = baseline_of.get(name)
-            is_paired = name in scores and reference in scores
+            accuracy = float(marks[name][scored].mean()) if name in marks else 0.0
+            gain = None
+            if name in marks and reference in marks:
+                gain = accuracy - float(marks[reference][scored].mean())
+                deviations = (marks[name] - marks[reference] - gain) * scored
+                case = int(mask.sum()), name
+                gains[case] = gains.get(case, 0) + deviations / (scored.sum() * draws)
             rows.append(
                 {
                     "learner": name,
                     "labels": int(mask.sum()),
                     "labels_per_class": budget if sampler.per_class else None,
                     "draw": draw,
-                    "accuracy": scores.get(name, 0.0),
+                    "accuracy": accuracy,
                     "baseline": reference,
-                    "gain": scores[name] - scores[reference] if is_paired else None,
+                    "gain": gain,
                     "status": Status(int(fit.status)).name,
                 }
             )
-    return Comparison(rows, measured_on)
+    errors = {case: exam.standard_error(each) for case, each in gains.items()}
+    return Comparison(rows, measured_on, errors, left_out)
 
 
 def _has_label(data: Data) -> np.ndarray:
@@ -236,53 +244,3 @@ class _Sampler:
         if not self.per_class:
             mask[order[~mask[order]][: budget - mask.sum()]] = True
         return mask
-
-
-def _scorer(
-    data: Data,
-    truth: np.ndarray,
-    test: tuple[object, Column | None] | None,
-    unlabeled: Label,
-) -> Callable[[Fit[Model], np.ndarray], float]:
-    """A function from a fit and its label mask to its accuracy."""
-    if test is None:
-
-        def on_hidden_labels(fit: Fit[Model], mask: np.ndarray) -> float:
-            predicted = _transduce(fit, data)
-            return float((predicted == truth)[(truth >= 0) & ~mask].mean())
-
-        return on_hidden_labels
-
-    if not isinstance(test, tuple | list) or len(test) != 2 or test[1] is None:
-        raise TypeError("test must be a pair (x, y) of test features and labels.")
-    x = encoded_rows(data.encoder, test[0], "test x")
-    x = x if keeps_shapes(data.encoder) else matrix.map_views(matrix.to_device, x)
-    count = matrix.num_rows(x)
-    # -1 is a class here exactly if it is one in training.
-    labeled = np.ones(count, bool) if -1 in data.classes else None
-    classes, codes = labels.encode(
-        "test y", test[1], count, labeled=labeled, unlabeled=unlabeled
-    )
-    position = {label: i for i, label in enumerate(data.classes)}
-    if not position.keys() & set(classes):
-        raise ValueError(
-            f"test y has the labels {classes}, and none is among the training classes "
-            f"{data.classes}. Write both in the same way."
-        )
-    never_predicted = len(position)
-    expected = np.array([position.get(c, never_predicted) for c in classes])[codes]
-
-    def on_test_set(fit: Fit[Model], _: np.ndarray) -> float:
-        predicted = np.asarray(fit.model.predict_index(x))
-        return float((predicted == expected)[codes >= 0].mean())
-
-    return on_test_set
-
-
-def _transduce(fit: Fit[Model], data: Data) -> np.ndarray:
-    """The fit's own labeling of its rows, and its model's where it gave none."""
-    targets = np.asarray(fit.targets)
-    if targets.any(1).all():
-        return targets.argmax(1)
-    predicted = np.asarray(fit.model.predict_index(data.x))
-    return np.where(targets.any(1) & (predicted >= 0), targets.argmax(1), predicted)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure, SubFigure
 
+_Z = 1.96
 _HEADER = ("labels", "learner", "accuracy", "gain", "95% interval", "verdict")
 
 
@@ -58,10 +59,15 @@ class Comparison:
             has `None` for `baseline` and `gain`. A failed fit has accuracy 0, and
             neither it nor a learner paired with it has a `gain`.
         measured_on: Which rows the accuracy is measured on, in words.
+        row_errors: For a number of labels and a learner, the standard error that the
+            choice of those rows gives its mean gain.
+        copies: The most rows that a draw left unscored, as copies of its labeled ones.
     """
 
     rows: list[Run]
     measured_on: str
+    row_errors: dict[tuple[int, str], float] = dataclasses.field(default_factory=dict)
+    copies: int = 0
 
     @property
     def summary(self) -> list[Summary]:
@@ -70,8 +76,8 @@ class Comparison:
         The keys are `learner`, `labels`, `baseline`, `draws`, `failures`,
         `baseline_failures`, the mean `accuracy` and its `std`, and the mean `gain` with
         Student's 95% interval from `gain_low` to `gain_high`. What one draw cannot give
-        is `None`. The interval covers the choice of labels, not the choice of data set
-        or test rows.
+        is `None`. The interval covers the choice of labels; the printed verdict allows
+        for the choice of test rows too.
 
         The accuracy is that of the fits that succeeded, or 0 if none did. After any
         failure, the learner's or its baseline's, there is no gain: the draws that
@@ -87,7 +93,8 @@ class Comparison:
 
     def __repr__(self) -> str:
         summary = self.summary
-        header, *body = table_lines(map(_cells, summary), "><>>><", _HEADER)
+        errors = (self.row_errors.get((s["labels"], s["learner"]), 0) for s in summary)
+        header, *body = table_lines(map(_cells, summary, errors), "><>>><", _HEADER)
         lines = [header]
         entries = zip(summary, body, strict=True)
         for _, block in itertools.groupby(entries, lambda pair: pair[0]["labels"]):
@@ -99,6 +106,10 @@ class Comparison:
             f"Accuracy (%) on {self.measured_on}{spread if draws > 1 else ''}.",
             "Gain: points over the supervised baseline on the same draws.",
         ]
+        if self.copies:
+            lines.append(
+                f"Up to {self.copies:,} copies of labeled rows were not scored."
+            )
         pairs = {s["learner"]: s["baseline"] for s in summary if s["baseline"]}
         if len(set(pairs.values())) > 1:
             lines += [f"  {name} is paired with {to}" for name, to in pairs.items()]
@@ -182,7 +193,7 @@ def _accuracy(entry: Summary) -> float:
     return math.nan if entry["failures"] == entry["draws"] else entry["accuracy"]
 
 
-def _cells(entry: Summary) -> tuple[str, ...]:
+def _cells(entry: Summary, row_error: float) -> tuple[str, ...]:
     accuracy = "" if math.isnan(mean := _accuracy(entry)) else f"{100 * mean:.1f}"
     if entry["std"] is not None:
         accuracy += f" ± {100 * entry['std']:4.1f}"
@@ -193,6 +204,8 @@ def _cells(entry: Summary) -> tuple[str, ...]:
     if low is not None and high is not None:
         interval = f"{100 * low:+.1f} to {100 * high:+.1f}"
         verdict = "helps" if low > 0 else "hurts" if high < 0 else "unclear"
+        if verdict != "unclear" and abs(low + high) / 2 < _Z * row_error:
+            verdict = "unclear: too few rows to score"
     if entry["failures"]:
         verdict = f"{entry['failures']} of {entry['draws']} fits failed"
     elif entry["baseline_failures"]:

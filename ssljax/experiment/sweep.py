@@ -78,10 +78,12 @@ def sweep(
 
     Returns:
         A `Fit`, or what `keep` returns, with the leading axis of `learners` if it has
-        one, and then that of `key` if it has one.
+        one, and then that of `key` if it has one. If fits failed, what `keep` returned
+        for them is masked, in NumPy's masked arrays, whose `argmax` and `mean` pass
+        over it. Under tracing nothing can be masked: keep `fit.status` too.
 
     Warns:
-        RuntimeWarning: If a fit failed and `keep` may hide that; not under tracing.
+        RuntimeWarning: With the places of such fits.
 
     Examples:
         >>> from ssljax import NaiveBayes, grid
@@ -186,15 +188,31 @@ def sweep(
             bar.update(min(size, count - start))
         store(*running.pop())
     values, status = on_axes(results)
-    if keep is not None and (failed := np.argwhere(has_failed(status))).size:
-        places = failed.tolist() if len(axes) > 1 else failed[:, 0]
-        warnings.warn(
-            f"The fits at {places} failed, so what keep returned for them is no "
-            "score. Leave them out; fit.status tells how each one ended.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    return jax.device_put(values)
+    if keep is None or not (failed := np.argwhere(has_failed(status))).size:
+        return jax.device_put(values)
+    places = failed.tolist() if len(axes) > 1 else failed[:, 0]
+    warnings.warn(
+        f"The fits at {places} failed, so what keep returned for them is masked. "
+        "fit.status tells how each one ended.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    return _masked(values, status)
+
+
+def _masked(values: PyTree, status: np.ndarray) -> PyTree:
+    """Hide the scores of failed fits. What tells of the failure itself is left."""
+
+    def has_status(part: object) -> bool:
+        return isinstance(part, Fit | Model)
+
+    def mask(part: PyTree) -> PyTree:
+        if has_status(part) or np.array_equal(part, status):
+            return jax.device_put(part)
+        failed = has_failed(status)[..., *[None] * (part.ndim - status.ndim)]
+        return np.ma.array(part, mask=np.broadcast_to(failed, part.shape))
+
+    return jax.tree.map(mask, values, is_leaf=has_status)
 
 
 def _has_lanes(learner: Learner) -> bool:

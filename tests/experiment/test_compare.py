@@ -11,6 +11,7 @@ from ssljax import (
     NaiveBayes,
     Status,
     compare,
+    seed_data,
 )
 from ssljax.core import pytree
 
@@ -89,6 +90,36 @@ def test_unlabeled_test_rows_are_not_mistakes_but_unseen_classes_are():
         assert found.rows[1]["accuracy"] == pytest.approx(expected)
     assert found.summary[1]["gain_low"] is None
     assert "66.7" in str(found)
+
+
+def test_copies_of_the_labeled_rows_are_not_scored():
+    rows, (learner, seen) = np.arange(120) // 4, spy()
+    x, y, options = X[rows], Y[rows], {"labels_per_class": 10, "draws": 1}
+    for test in None, (x, y):
+        found = compare({"EM": learner}, x, y, test=test, **options)
+        is_new = ~np.isin(rows, rows[np.asarray(seen[-1].labeled)])
+        is_right = LEARNER.fit(seen[-1]).model.predict(x) == y
+        assert found.rows[1]["accuracy"] == pytest.approx(is_right[is_new].mean())
+    assert f"{120 - is_new.sum()} copies" in str(found)
+    with pytest.raises(ValueError, match="left without the copies"):
+        compare({"EM": LEARNER}, X, Y, num_labels=120, test=(X, Y))
+
+
+def test_no_verdict_rests_on_one_test_row_or_on_seed_rules():
+    @pytree
+    class Steady(NaiveBayes):
+        def fit(self, data, *, key=None):
+            return NaiveBayes().fit(
+                Data.from_labels(X, Y if self.alpha == 1 else 1 - Y)
+            )
+
+    x = np.eye(30)[:3] * 9
+    options = {"num_labels": 2, "draws": 3, "baseline": Steady(2)}
+    found = compare({"right": Steady(1)}, X, Y, test=(x, [0, 1, 1]), **options)
+    assert found.summary[1]["gain_low"] == pytest.approx(1 / 3)
+    assert "unclear: too few rows" in str(found)
+    with pytest.raises(ValueError, match="seed rules"):
+        compare({"EM": LEARNER}, seed_data(X, {0: "a", 1: "b"}), num_labels=2)
 
 
 def test_each_learner_is_paired_with_its_own_base():

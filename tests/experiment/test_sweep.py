@@ -141,7 +141,9 @@ def test_bad_data_raises_but_a_bad_lane_is_only_reported():
     invalid = sweep(spoiled, DATA).status == Status.INVALID_INPUT
     assert invalid.tolist() == [True, False, False]
     with pytest.warns(RuntimeWarning, match=r"fits at \[0\] failed"):
-        sweep(spoiled, DATA, keep=lambda fit: fit.num_steps)
+        steps, status = sweep(spoiled, DATA, keep=lambda f: (f.num_steps, f.status))
+    assert steps.argmin() > 0
+    assert status[0] == Status.INVALID_INPUT
     with pytest.raises(TypeError, match="grid"):
         sweep(LEARNER, DATA)
 
