@@ -19,6 +19,7 @@ from ssljax.core.learner import Learner, check_base
 from ssljax.experiment.comparison import Comparison, Run
 from ssljax.experiment.exam import Exam
 from ssljax.inputs.data import Data
+from ssljax.neural.outcome import TrainingError
 from ssljax.supervised.seed_rules import is_seeded
 
 _Budgets = int | Sequence[int] | None
@@ -125,7 +126,11 @@ def compare(
         marks: dict[str | None, np.ndarray] = {}  # Of the fits that succeeded.
         for name, learner in {**baselines, **learners}.items():
             with programs.repeated(len(runs)):
-                fit = learner.fit(alone if name in baselines else visible, key=fit_key)
+                seen = alone if name in baselines else visible
+                try:
+                    fit = learner.fit(seen, key=fit_key)
+                except TrainingError as error:  # One draw's failure loses no other.
+                    fit = error.fit
                 if not has_failed(int(fit.status)):
                     marks[name] = exam.is_right(fit).astype(float)
             reference = baseline_of.get(name)

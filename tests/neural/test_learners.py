@@ -396,10 +396,12 @@ def test_compare_measures_from_the_same_updates_and_augmentation():
     assert min(row["accuracy"] for row in result.rows) > 0.7
 
 
-def test_a_run_on_nothing_fails_alone_in_a_sweep():
+def test_a_run_on_nothing_fails_alone_in_a_sweep_or_a_comparison():
     learners = ssljax.grid(FIX_MATCH, {"threshold": [1.0, 0.6]})
     fits = ssljax.sweep(learners, DATA)
     assert fits.status.tolist() == [Status.INVALID_INPUT, Status.MAX_STEPS]
+    result = ssljax.compare({"strict": learners[0]}, DATA, labels_per_class=3, draws=1)
+    assert [row["status"] for row in result.rows] == ["MAX_STEPS", "INVALID_INPUT"]
 
 
 @pytest.mark.parametrize(
