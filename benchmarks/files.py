@@ -14,6 +14,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks import datasets, report
+from benchmarks.labels import at_random
 
 
 def rows_of(folder, name):
@@ -52,7 +53,7 @@ def command(*arguments):
 
 def accuracy(rows, suffix, num_labels, seed):
     """On the rows whose labels are hidden. A refusal ends the benchmark."""
-    is_given = np.random.default_rng(seed).permutation(len(rows)) < num_labels
+    is_given = at_random(rows, num_labels, seed)
     shown = [r if y else r | {"label": ""} for r, y in zip(rows, is_given, strict=True)]
     with tempfile.TemporaryDirectory() as scratch:
         path, out = Path(scratch, f"in{suffix}"), Path(scratch, "out.jsonl")

@@ -78,7 +78,8 @@ class RawEncoder(Encoder):
         kinds = reading.named_kinds
         find_columns(list(kinds), list(table), "The table, apart from its labels,")
         parts: list[Columns] = []
-        readers, texts, holds_cells = [], {}, False
+        readers: list[Reader] = []
+        texts, holds_cells = {}, False
         for name, column in table.items():
             reason = reading.left_out.get(name)
             reader = (

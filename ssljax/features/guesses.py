@@ -21,7 +21,8 @@ def guess(
     """From the encoded rows and each reader's gaps; `None` if there are none."""
     if not any(gaps):
         return None
-    masks, fills, notes, start = [], [], [], 0
+    masks, fills, start = [], [], 0
+    notes: list[str] = []
     for place, (reader, found) in enumerate(zip(readers, gaps, strict=True)):
         if found is not None:
             notes += _notes(reader.name, found.rows)

@@ -151,7 +151,7 @@ def _without_given(
 ) -> list[Label]:
     """`None` for the user's marks, in any spelling: in a file, -1 has become "-1.0"."""
     given = unlabeled if isinstance(unlabeled, list | tuple | set) else [unlabeled]
-    if np.ndim(unlabeled) and given is not unlabeled:
+    if getattr(unlabeled, "ndim", 0) and given is not unlabeled:
         raise TypeError(
             f"unlabeled must be a label, such as -1, or a list; got {unlabeled!r:.60}."
         )

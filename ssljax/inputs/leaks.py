@@ -130,7 +130,7 @@ def _is_labeled_only(cells: Cells, rows: _Labeling) -> bool:
         return False
     values = _values(cells)
     is_filled, rest = ~np.isnan(values), values[unlabeled]
-    has, others = is_filled[labeled], np.count_nonzero(is_filled[unlabeled])
+    has, others = is_filled[labeled], int(is_filled[unlabeled].sum())
     if len(rest) >= _ROWS_FOR_PLACEHOLDERS and (rest == rest[0]).all():  # Such as 0.
         differs = values[labeled] != rest[0]
         return bool(differs.all() and _is_telling(differs, 0, len(rest)))

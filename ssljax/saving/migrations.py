@@ -15,6 +15,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
@@ -108,11 +109,12 @@ def _add_lone_rows(entry: Entry) -> Entry:
     """Format 2 did not record how many rows had a word, a value or a label."""
     added: dict[str, object]
     if entry.kind == "raw_encoder":
-        readers = [reader.fields for reader in entry.fields["readers"]]
+        readers = [r.fields for r in cast(tuple[Entry, ...], entry.fields["readers"])]
         kept = "words", "runs", "values", "strays"
         added = {"holds_cells": any(r.get(name) for r in readers for name in kept)}
     elif entry.schema is not None:
-        added = {"has_lone_label": np.zeros(np.shape(entry.fields["status"]), bool)}
+        lanes = np.asarray(entry.fields["status"]).shape
+        added = {"has_lone_label": np.zeros(lanes, np.bool_)}
     else:
         return entry
     return dataclasses.replace(entry, fields=entry.fields | added)

@@ -156,7 +156,7 @@ def test_other_peoples_files_stay(refused):
     book.create_sheet("Notes").append(["ask Ann"])
     book.save("book.xlsx")
     Path("other.csv").write_text("name,age\nAnn,3\n")
-    Path("broken.parquet").write_text("PAR1")
+    Path("broken.parquet").write_text("PAR1" * 99)
     Path("link.csv").symlink_to("in.csv")
     Path("hard.csv").hardlink_to("in.csv")
     Path("paper.pdf").write_text("%PDF")
