@@ -12,19 +12,27 @@ from ssljax._base.messages import Argument, Message
 from ssljax._base.types import Label
 from ssljax.inputs.label_spellings import folded, tidy
 
-# All of these are `folded`.
+# All of these are as `_as_text` gives them.
 _PRINTED_NAN = frozenset(["nan", "<na>"])
 _MARKS = _PRINTED_NAN | frozenset(
-    ["", "-", "--", "---", "–", "—", ".", "...", "?", "??", "???", "n/a", "n\\a", "n.a",
-     "n.a.", "#n/a", "#na", "#nv", "na", "null", "\\n", "undefined", "tbd", "todo",
-     "nolabel", "unlabeled", "unlabelled", "notlabeled", "notlabelled", "(blank)",
-     "(empty)", "(none)", "(null)", "<null>"]
+    ["", "n/a", "n\\a", "#n/a", "na", "null", "\\n", "undefined", "tbd", "todo",
+     "nolabel", "unlabel", "unlabeled", "unlabelled", "notlabeled", "notlabelled",
+     "notset"]
 )  # fmt: skip
 _WORDS = frozenset(
-    ["none", "nil", "unknown", "missing", "blank", "empty", "unassigned",
-     "uncategorized", "uncategorised", "unclassified"]
+    ["none", "nil", "unknown", "missing", "blank", "empty", "unassigned", "tba", "n/d",
+     "uncategorized", "uncategorised", "unclassified", "notavailable", "notapplicable"]
 )  # fmt: skip
-_SPREADSHEET_ERROR = re.compile(r"#[¡¿]?[A-ZÀ-Þ/0]+[!?]|Err:\d{3}")
+_DASHES_OR_DOTS = re.compile(r"[-–—−_]+|\.+|\?+")
+_IN_BRACKETS = re.compile(r"[(\[<{](.+)[)\]>}]")
+_BETWEEN_LETTERS = re.compile(r"(?<=[a-z])(?:[-_.](?=[a-z])|\.$)")
+# Those of spreadsheets, in any language, and pandas's missing time.
+_ERROR = re.compile(
+    r"#[¡¿]?[A-ZÀ-ÞА-Я/0]+[!?]|#[NН]/[A-ZД]( .*)?|#(NA|NV|VALUE|REF|NAME|GETTING_DATA)"
+    r"|Err:\d{3}|NaT"
+)
+# For "no answer" in surveys, and for "no label" in PyTorch.
+_FAR_NEGATIVE = re.compile(r"-(9{2,}|100)")
 
 _STOPS = {",", "!", ";", ":"}
 _DEGREES = {
@@ -36,15 +44,17 @@ _DEGREES = {
 _COMPANIONS = {
     "-": {"+", *_STOPS},
     "--": {"++"},
-    ".": _STOPS,
+    ".": {*_STOPS, "nn", "noun"},
     "?": _STOPS,
     "na": {
         *("eu", "eur", "emea", "apac", "apj", "latam", "mena", "anz", "asia", "europe"),
+        *("africa", "oceania", "pacific", "mea", "intl", "international", "row"),
         *("sa", "as", "af", "oc", "oce", "euw", "cl", "ca", "mg"),
     },
     "nan": {"zho", "cmn", "yue", "eng"},
-    "null": {"alternative", "notnull", "nonnull"},
-    "todo": {"doing", "done", "inprogress", "fixme"},
+    "undefined": {"defined"},
+    "null": {"alt", "alternative", "notnull", "nonnull"},
+    "todo": {"doing", "done", "inprogress", "fixme", "hack"},
     "none": _DEGREES,
     "nil": _DEGREES,
     "unknown": {"known"},
@@ -76,13 +86,13 @@ def marks_among(
     present, marks, doubtful = {*texts.values()}, set(), []
     for label in counts:
         text = texts[label]
-        if label in known or present & _COMPANIONS.get(text, set()):
+        if label in known or not present.isdisjoint(_COMPANIONS.get(text, ())):
             continue
         if is_vouched and text in _PRINTED_NAN:
             continue
-        if text in _WORDS or text == "-1" or _is_code(label, counts):
+        if text in _WORDS or _is_sentinel(text, present) or _is_code(label, counts):
             doubtful.append(label)
-        elif text in _MARKS or _SPREADSHEET_ERROR.fullmatch(tidy(str(label))):
+        elif _is_mark(text) or _ERROR.fullmatch(tidy(str(label))):
             marks.add(label)
 
     for label in doubtful * (not is_vouched):
@@ -105,13 +115,28 @@ def marks_among(
 
 def _as_text(label: Label) -> str:
     text = folded(str(label)) if not isinstance(label, bytes) else label.strip().hex()
-    return text.removesuffix(".0")
+    return _BETWEEN_LETTERS.sub("", text.removesuffix(".0"))
+
+
+def _is_mark(text: str) -> bool:
+    if found := _IN_BRACKETS.fullmatch(text):  # As programs print it: "(blank)".
+        return found[1] in _MARKS or found[1] in _WORDS
+    return text in _MARKS or bool(_DASHES_OR_DOTS.fullmatch(text))
+
+
+def _is_sentinel(text: str, texts: Collection[str]) -> bool:
+    """Whether it is -1, or a number such as -999 beside none that is negative."""
+    if _FAR_NEGATIVE.fullmatch(text):
+        others = (other for other in texts if other != text and not _is_mark(other))
+        return not any(other.startswith("-") or other == text[1:] for other in others)
+    return text == "-1"
 
 
 def _is_code(label: Label, labels: Collection[Label]) -> bool:
     """Whether it is `NA` among other codes of two letters, as Namibia is."""
-    sizes = {len(text) for text in map(_as_text, labels) if text not in _MARKS}
-    return _as_text(label) == "na" and sizes == {2}
+    if tidy(str(label)).casefold() != "na":
+        return False
+    return {len(text) for text in map(_as_text, labels) if not _is_mark(text)} == {2}
 
 
 def _is_class(
@@ -123,7 +148,7 @@ def _is_class(
         if texts in ({"1"}, {"+1"}) or {"-2", "2"} <= texts:
             return True
         return has_gaps and texts in ({"0", "1"}, {"0", "+1"})
-    if not others or _case(label) not in map(_case, others):
+    if not others or text.startswith("-") or _case(label) not in map(_case, others):
         return False
     if has_gaps:
         return 2 * count >= statistics.median(others.values())

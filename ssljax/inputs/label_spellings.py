@@ -15,7 +15,7 @@ from ssljax.features.spelling import OF_CODES, category, respell
 _SPACING = re.compile(r"(?<!\d) | (?!\d)")  # "1 2" is not 12.
 _WHOLE = re.compile(r"([+-]?\d+)(\.0)?")
 _LIST_AS_TEXT = re.compile(
-    r"""\s*\[\s*((?P<quote>['"])(?P<inner>.*)(?P=quote))?\s*\]\s*"""
+    r"""\s*\[\s*((?P<quote>['"])(?P<inner>.*)(?P=quote)|(?P<number>\d+))?\s*\]\s*"""
 )
 # With more letters than this in both cases, the classes may be an alphabet.
 _MOST_LETTERS_IN_TWO_CASES = 5
@@ -27,7 +27,8 @@ def unwrapped(name: str, cell: object) -> object:
     if isinstance(cell, list) or (isinstance(cell, np.ndarray) and cell.ndim == 1):
         items = list(map(plain, cell))
     elif isinstance(cell, str) and (found := _LIST_AS_TEXT.fullmatch(cell)):
-        items = [*re.split(r"""['"]\s*,\s*['"]""", found["inner"] or "")]
+        inner = found["inner"] or found["number"] or ""
+        items = [*re.split(r"""['"]\s*,\s*['"]""", inner)]
     else:
         return cell
     if any(item != items[0] for item in items[1:]):

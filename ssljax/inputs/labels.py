@@ -161,7 +161,9 @@ def _without_given(
 
     def is_mark(label: Label) -> bool:
         is_alike = label not in known and folded(str(label)).removesuffix(".0") in texts
-        return is_alike or label in given
+        return (
+            is_alike or label in given or (type(label) is tuple and label == unlabeled)
+        )
 
     return [None if is_mark(label) else label for label in labels]
 

@@ -16,7 +16,11 @@ from ssljax.features.notation import says_none
 from ssljax.features.spelling import category
 
 _LABEL_NAMES = "y|labels?|targets?|class(es)?"
-_RECODED = r"([\W_]?(id|idx|index|text|name|str|code|encoded|num|int))?"
+_BEFORE = r"((true|gold|actual|orig|original|raw|encoded|is)[\W_]?)?"
+_AFTER = (
+    r"([\W_]{0,2}(id|idx|index|text|name|label|str|code|enc|encoded|num|int|cat|raw"
+    r"|clean|copy|orig|original|true|\d)\)?|_[xy])?"
+)
 # With fewer rows, numbers may equal the labels, or each other, by chance.
 _ROWS_FOR_COPIES, _ROWS_FOR_PLACEHOLDERS = 20, 10
 # How unlikely a column's absence from the unlabeled rows must be.
@@ -48,7 +52,7 @@ def check_frame(x: object, data: Rows, labels: Column) -> None:
     for name in names * (not frames.are_numbered(names)):
         if name == own or re.fullmatch(_LABEL_NAMES, name, re.IGNORECASE):
             cells = read_table(x, "x", [name])[name]
-            if _is_recoding(cells, _Labeling.of(data)):
+            if _is_recoding(name, cells, _Labeling.of(data)):
                 raise ValueError(
                     f"Column {name!r} of x holds the labels. Drop it, or use "
                     f"Data.from_table(x, label={name!r})."
@@ -102,20 +106,32 @@ def _is_copy(name: str, cells: Cells, rows: _Labeling, labels: Column) -> bool:
         return True
     is_named = isinstance(labels, str | int)
     stem = re.escape(str(labels)) if is_named else _LABEL_NAMES
-    if re.fullmatch(f"({stem}){_RECODED}", name, re.IGNORECASE):
-        return _is_recoding(cells, rows)
+    if re.fullmatch(f"{_BEFORE}({stem}){_AFTER}", name, re.IGNORECASE):
+        return _is_recoding(name, cells, rows)
+    dummy = re.fullmatch(f"(?:{stem})[_=](?P<label>.+)", name, re.IGNORECASE)
+    if dummy and _is_dummy(category(dummy["label"]), cells, rows):
+        return True
     if is_named:  # A rule's or a model's answers are evidence, even if all are right.
         return False
     least = 2 if cells.numbers is None else _ROWS_FOR_COPIES
     return len(rows.names) >= least and all(a == b for a, b in _pairs(cells, rows))
 
 
-def _is_recoding(cells: Cells, rows: _Labeling) -> bool:
+def _is_recoding(name: str, cells: Cells, rows: _Labeling) -> bool:
     """Whether each value has one class, and not just for lack of repeats."""
     pairs = set(_pairs(cells, rows))
     if not 1 < len(pairs) == len(dict(pairs)):
         return False
+    is_one_to_one = len(pairs) == len({*rows.names})
+    if name.lower() == "y" and cells.numbers is not None and not is_one_to_one:
+        return False  # A coordinate.
     return 2 * len(pairs) <= len(rows.names) or all(a == b for a, b in pairs)
+
+
+def _is_dummy(label: str, cells: Cells, rows: _Labeling) -> bool:
+    """Whether it marks just the rows of one class, as `pandas.get_dummies` does."""
+    pairs = {(value, name == label) for value, name in _pairs(cells, rows)}
+    return pairs in ({("1", True), ("0", False)}, {("true", True), ("false", False)})
 
 
 def _pairs(cells: Cells, rows: _Labeling) -> Iterator[tuple[str, str]]:

@@ -36,6 +36,7 @@ def test_blank_is_unlabeled():
         (["café", "cafe\u0301", "cafe"], ["café", "café", "cafe"]),
         (["Y", "y", "y", "N"], ["y", "y", "y", "N"]),
         (["1", "1.0", "2.0"], ["1", "1", "2.0"]),
+        (["[1]", "[2]", "2"], ["1", "2", "2"]),
         ([["spam"], ["ham"], []], ["spam", "ham", None]),
         (["['spam']", '["ham"]', "[]", "ham"], ["spam", "ham", None, "ham"]),
         (pd.Series([np.array([3]), np.array([4]), np.array([])]), [3, 4, None]),
@@ -57,6 +58,10 @@ def test_spellings_of_one_class_are_one_class(y, meant):
         ["NA", "EU", "APAC"],
         ["Na", "K", "Cl"],
         ["NA", "US", "DE", None],
+        ["NA", "INTL"],
+        ["NAT", "DNS", "<>"],
+        ["NOUN", "VERB", "."],
+        [-100, 0, 100],
         ["+", "-"],
         ["?", ".", "!"],
         ["none", "mild", "severe"],
@@ -82,6 +87,7 @@ def test_codes_and_classes_that_resemble_marks_stay_as_written(y):
     [
         *("N/A", "n/a ", "NA", "#N/A", "#REF!", "#DIV/0!", "#NAME?", "#WERT!", "nan"),
         *("Err:502", "<NA>", "NULL", "\\N", "?", "-", "—", "TBD", "Not labeled"),
+        *("#Н/Д", "#GETTING_DATA", "NaT", "no_label", "t.b.d.", "[None]", "----"),
     ],
 )
 def test_marks_for_missing_are_no_class(mark):
@@ -94,6 +100,7 @@ def test_marks_for_missing_are_no_class(mark):
     ("y", "doubtful"),
     [
         ([0, 1, -1], -1),
+        ([0, 1, -100, -100, None], -100),
         ([0, 1, 2, -1, None], -1),
         (["a", "b", "-1.0", None], "-1.0"),
         (["spam", "ham", "None", None], "None"),
@@ -114,6 +121,8 @@ def test_a_label_that_could_be_either_is_refused_until_it_is_settled(y, doubtful
 def test_several_marks_in_any_spelling():
     y = ["a", "b", "Skip", "later ", "-1.0"]
     assert read(y, unlabeled=["skip", "later", -1]) == ["a", "b", None, None, None]
+    pairs = pd.Series([("a", 1), ("b", 1), ("c", 0)])
+    assert read(pairs, unlabeled=("c", 0)) == [("a", 1), ("b", 1), None]
 
 
 def test_labels_take_the_spelling_of_known_classes():

@@ -79,6 +79,9 @@ def test_the_only_text_is_neither_dropped_nor_trusted():
         ("Label", TRUTH, TRUTH == "pos"),
         ("kind", TRUTH, pd.Series(TRUTH == "pos", name="kind")),
         ("topic_id", ROWS % 2, "topic"),
+        ("topic.1", TRUTH, "topic"),
+        ("true_topic", TRUTH, "topic"),
+        ("topic_pos", ROWS % 2 == 1, "topic"),
     ],
 )
 def test_the_labels_are_not_learned_from_their_own_column(name, column, labels):
@@ -96,6 +99,9 @@ def test_a_frame_of_numbers_with_its_labels_is_refused():
             Data.from_labels(frame, labels)
     points = frame.assign(y=NOISE**2)
     assert Data.from_labels(points, points["y"] > 1).feature_names == ["x", "y"]
+    grid = pd.DataFrame({"x": ROWS // 10, "y": ROWS % 10})
+    assert Data.from_labels(grid, ROWS % 10 > 4).feature_names == ["x", "y"]
+    assert read(grid, ROWS % 10 > 4) == ("x", "y")
 
 
 @pytest.fixture(scope="module")
@@ -121,6 +127,14 @@ def test_what_one_row_alone_has_is_stored_only_by_a_model_that_says_so(
     encoder = Data.from_table(table, LABELS).encoder
     assert "zq7xk2madeup9token" in repr(encoder.readers)
     assert bare.replace(input_encoder=encoder).holds_rows
+
+
+def test_a_file_with_an_unlabeled_rows_own_word_says_so(tmp_path):
+    texts = [*TEXTS[:-1], "lunch zq7xk2madeup9token"]
+    model = ssljax.NaiveBayes().fit(Data.from_texts(texts, LABELS)).model
+    ssljax.save(tmp_path / "m", model)
+    assert b"zq7xk2madeup9token" in (tmp_path / "m").read_bytes()
+    assert ssljax.load(tmp_path / "m").holds_rows
 
 
 def test_a_class_with_one_labeled_row_is_that_row(bare, tmp_path):
