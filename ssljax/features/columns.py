@@ -32,7 +32,9 @@ _FLAGS = ("false", "true"), ("no", "yes"), ("0", "1")
 _INITIALS = ("f", "t"), ("n", "y")
 # Past so many standard deviations a number grows only as its logarithm does.
 _LINEAR_RANGE = 5.0
-_NO_VALUE = re.compile(r"unknown|missing|\.|nat|#[a-z/0]+[!?]")
+_NO_VALUE = re.compile(
+    r"\(?(unknown|missing|blank|not available)\)?|[.–—]|nat|#[a-z/0]+[!?]"
+)
 _STRAY_LENGTH = 40
 
 
@@ -319,8 +321,11 @@ class _Measure(Reader):
         return self.format.describe() + gaps * self.marks_missing
 
     def _values(self, cells: Cells) -> np.ndarray:
-        values = self.format.read(cells.values, self.name)
-        for cell, value in zip(cells.values, values, strict=True):
+        known = cells.values
+        if strays := set(self.strays):  # A later version may read what the fit did not.
+            known = ["" if type(c) is str and c in strays else c for c in known]
+        values = self.format.read(known, self.name)
+        for cell, value in zip(known, values, strict=True):
             if value is None and not self._says_none(cell):
                 raise ValueError(
                     f"Column {self.name!r} holds {cell!r:.60}, which is no "

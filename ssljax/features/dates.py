@@ -21,14 +21,27 @@ from ssljax._base import stored
 from ssljax._base.messages import Argument, Message
 from ssljax._base.values import MISSING_AS_TYPED
 
+# English, German, French, Spanish, Portuguese, Italian and Dutch.
 _MONTH_NAMES = (
-    *("january", "february", "march", "april", "may", "june", "july", "august"),
-    *("september", "october", "november", "december"),
+    "january januar jänner janvier enero janeiro gennaio januari",
+    "february februar février febrero fevereiro febbraio februari",
+    "march märz mrz mars marzo março maart mrt",
+    "april avril abril aprile",
+    "may mai mayo maio maggio mei",
+    "june juni juin junio junho giugno",
+    "july juli juillet julio julho luglio",
+    "august août agosto augustus",
+    "september septembre septiembre setembro settembre",
+    "october oktober octobre octubre outubro ottobre",
+    "november novembre noviembre novembro",
+    "december dezember décembre diciembre dezembro dicembre",
 )
 _MONTHS = {
     name[:length]: number
-    for number, name in enumerate(_MONTH_NAMES, 1)
+    for number, names in enumerate(_MONTH_NAMES, 1)
+    for name in names.split()
     for length in (3, 4, len(name))
+    if name[:length] != "jui"
 }
 # Hours east of UTC. Names that several zones share, such as IST, are not among them.
 ZONES = {
@@ -43,22 +56,37 @@ _CLOCK = (
     r"(?P<hour>\d{1,2}):(?P<minute>\d{1,2})(:(?P<second>\d{1,2})([.,]\d+)?)?"
     r"( ?(?P<half>[ap])\.?m\b\.?)?"
 )
-_ZONE = r"( ?(?P<zone>z|utc|msk|[a-z]{1,4}t)(?![a-z]))?"
+_HOURS = r"( (uhr|hrs?|h)\b)?"
+_ZONE = r"( ?\(?(?!oct|sept)(?P<zone>z|utc|msk|[a-z]{1,4}t)(?![a-z])\)?)?"
 _OFFSET = r"( ?(?P<east>[+-]\d{1,2}?)(:?(?P<more>\d\d))?(?!\d)( \(.*\)| [a-z]{3,5})?)?"
-_TIME = re.compile(rf"(,? (at |- )?|[t:]){_CLOCK}{_ZONE}{_OFFSET}")
+_TIME = re.compile(
+    rf"(^|,? (at |um |à |[-@|] )?|[t:_]){_CLOCK}{_HOURS}{_ZONE}{_OFFSET}"
+)
+# Each with its usual form: "9.05.30" or "9h05" after a day, "9 pm", and a camera's day.
+_RESPELLINGS = [
+    (re.compile(pattern), usual)
+    for pattern, usual in (
+        (r"(\d,?[ _t]\d\d?)([-.])(\d\d)\2(\d\d)(?!\d)", r"\1:\3:\4"),
+        (r"(\d,?[ _t]\d\d?)[.h](\d\d)(?![\d.:])", r"\1:\2"),
+        (r"( \d\d?) ?([ap]m)\b", r"\1:00\2"),
+        (r"^(\d{4}):(\d\d):(\d\d)", r"\1-\2-\3"),
+    )
+]
 
 _PLACE = re.compile(r"(?<=[\dZM])(?: |\[)([A-Z][a-z]+(?:/[A-Z][\w-]+){1,2})\]?$")
 
 _WEEKDAY = r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _DAY, _YEAR = r"(?P<day>\d{1,2})", r"(?P<year>\d{4}|\d\d)"
-_NAME, _ORDINAL = r"(?P<month>[a-z]{3,9})\.?", r"(st|nd|rd|th|\.)?"
+_NAME, _ORDINAL = r"(?P<month>[^\W\d_]{3,10})\.?", r"(st|nd|rd|th|er|\.)?"
 _LONG_YEAR = r"(?P<year>(19|20)\d\d)"
 _DAYS = [
     re.compile(_WEEKDAY + pattern)
     for pattern in (
         rf"{_DAY}(?P<separator>[-/.]) ?(?P<month>\d\d?)(?P=separator) ?{_YEAR}",
-        rf"(?P<year>\d{{4}})[-/.年] ?(?P<month>\d\d?|[a-z]{{3}})[-/.月] ?{_DAY}日?",
-        rf"{_DAY}{_ORDINAL}[-/ ]?{_NAME},?[-/ ]?{_YEAR}",
+        rf"(?P<year>\d{{4}})[-/.年년] ?(?P<month>\d\d?|[a-z]{{3}})[-/.月월] ?"
+        rf"{_DAY}[.日일]?",
+        rf"{_LONG_YEAR} {_NAME} {_DAY}",
+        rf"{_DAY}{_ORDINAL}( of | de |[-/ ])?{_NAME}(,| de)?[-/ ]?{_YEAR}",
         rf"{_NAME}[-/ ]{_DAY}{_ORDINAL},?[-/ ]{_YEAR}",
         rf"{_LONG_YEAR}[-/](?P<month>\d\d)",
         rf"(?P<month>\d\d)/{_LONG_YEAR}",
@@ -125,7 +153,9 @@ def scan(cell: object, pattern: str = "") -> Stamp | None:
         except ValueError:
             pass
     text = " ".join(text.casefold().split())
-    return NO_DATE if text in MISSING_AS_TYPED else _scan_text(text)
+    if text in MISSING_AS_TYPED:
+        return NO_DATE
+    return _scan_text(text) or _scan_text(_respelled(text))
 
 
 def clock_seconds(text: str) -> int | None:
@@ -172,10 +202,16 @@ def _stamp_of(date: datetime.date) -> Stamp:
     return Stamp(date.year, date.month, date.day, seconds, zone)
 
 
+def _respelled(text: str) -> str:
+    for pattern, usual in _RESPELLINGS:
+        text = pattern.sub(usual, text)
+    return text
+
+
 def _scan_text(text: str) -> Stamp | None:
     time = _TIME.search(text) if ":" in text else None
     if time:
-        text = text[: time.start()] + text[time.end() :]
+        text = (text[: time.start()] + text[time.end() :]).lstrip(", ")
     day, seconds = _scan_day(text), _seconds(time) if time else 0
     if day is None or seconds is None or seconds > 86_400:
         return None

@@ -23,7 +23,8 @@ _ID_NAME = re.compile(
 )
 _MEASURE_NAME = re.compile(
     r"(?i)(^|[\W_])(age|year|size|amount|price|cost|count|score|rate|level|weight|height"
-    r"|length|width|days|hours|minutes|duration|temperature|distance)s?($|[\W_])"
+    r"|length|width|days|hours|minutes|duration|temperature|distance|quantity|qty"
+    r"|units|salary|income|speed|total)s?($|[\W_])"
 )
 # With fewer rows, values that are all different are no surprise.
 _ROWS_FOR_IDS = 20
@@ -60,9 +61,11 @@ def choose_reader(name: str, cells: Cells, kind: str | None) -> Reader | None:
     values = cells.values
     if any(isinstance(value, bytes | tuple) for value in values):
         return LeftOut(name, "it holds bytes or nested values")
-    if notation.are_lists_of_codes(values):
+    if notation.are_lists_of_codes(values, len(cells)):
         return Codes.fit(name, cells, notation.CODE_SEPARATORS)
-    if not (cells.is_categorical or all(type(value) is bool for value in values)):
+    are_codes = notation.are_padded_codes(values) or notation.are_seasons(values)
+    are_flags = all(type(value) is bool for value in values)
+    if not (cells.is_categorical or are_codes or are_flags):
         for scan, read in (numbers.scan, _as_number), (dates.scan, _as_date):
             if _may_read(cells, scan) and (reader := read(name, cells, None)):
                 return reader

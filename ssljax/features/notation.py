@@ -31,6 +31,9 @@ _BARE_REACH = 3
 _SEPARATORS = "./-"
 _CODES = re.compile(r"(0|[1-9]\d?)(\s*[,;|]\s*(0|[1-9]\d?))*")
 CODE_SEPARATORS = ",;|"
+_QUARTERS = 4
+_SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
+_ROWS_PER_LIST = 3  # Measurements repeat less often.
 _CODES_PER_LIST = 4  # With fewer lists, these are slips in a column of numbers.
 
 
@@ -42,6 +45,11 @@ def allowed_units(numerals: Sequence[Numeral | None], is_asked: bool) -> set[str
     """
     counts = collections.Counter(n.unit for n in numerals if n and n.unit)
     signs = {u for u in counts if u == "%" or units.CURRENCY.fullmatch(u)}
+    if _common_unit(counts) is None and counts:  # A few slips do not spoil the rest.
+        usual = max(counts, key=lambda unit: (counts[unit], unit))
+        alike = {u: n for u, n in counts.items() if units.ratio(u, usual) or u in signs}
+        if _CELLS_PER_SLIP * (counts.total() - sum(alike.values())) <= counts.total():
+            counts = collections.Counter(alike)
     is_likely = counts.total() > MANY_VALUES and not re.fullmatch("[A-Z]", min(counts))
     is_clear = (is_asked or is_likely) and _common_unit(counts) is not None
     return {"", *(counts if is_clear else signs)}
@@ -128,7 +136,7 @@ def _may_be_thousands(numerals: dict[object, Numeral], mark: str) -> bool:
         return False
     if mark == ".":  # It is decimal by custom, unless "950" stands beside "1.200".
         bare = [n for n in numerals.values() if not n.decimal_mark + n.doubtful_mark]
-        if not bare or any(abs(numeral.value) >= 1000 for numeral in bare):
+        if not 0 < max((abs(numeral.value) for numeral in bare), default=0) < 1000:
             return False
     # Whoever writes one and a half as "1,5" does not write "1,250".
     has_end_zero = any(round(1000 * value) % 10 == 0 for value in doubtful)
@@ -220,6 +228,15 @@ def _order_shown(stamps: Iterable[Stamp]) -> str | None:
     days = {(s.day, s.month, s.year, s.separator) for s in stamps if s.separator}
     day_first = sum(first > 12 for first, *_ in days)
     month_first = [separator for _, second, _, separator in days if second > 12]
+    if days and not (day_first or month_first):
+        firsts, seconds, years, separators = map(set, zip(*days, strict=True))
+        # The first of each month, and not the first days of several Januaries.
+        if (
+            len(years) > 1
+            and len(firsts | seconds) >= _QUARTERS
+            and {1} in (firsts, seconds)
+        ):
+            return "" if firsts == {1} else _SEPARATORS if "." in separators else "/-"
     less, more = sorted([day_first, len(month_first)])
     if _CELLS_PER_SLIP * less >= more or _CELLS_PER_SLIP * more < len(days):
         return None
@@ -260,7 +277,7 @@ def _first_year(short_years: set[int]) -> int:
     return 1900 + first - gap // 2 if gap > 1 else DateFormat.first_year
 
 
-def are_lists_of_codes(values: Sequence[object]) -> bool:
+def are_lists_of_codes(values: Sequence[object], num_rows: int) -> bool:
     """Whether cells such as "1,3" list the boxes that were ticked in a survey."""
     if not all(_CODES.fullmatch(str(v).strip()) or says_none(v) for v in values):
         return False
@@ -275,8 +292,29 @@ def are_lists_of_codes(values: Sequence[object]) -> bool:
     if not all(map(numbers.scan, cells)):
         return True
     # Each could be a number with a decimal comma, as ratings of "3,5" are.
-    are_halves = all(last == 5 for _, last in several)
-    return not are_halves and all(a < b and {a, b} <= alone for a, b in several)
+    if all(last == 5 for _, last in several):
+        return False
+    if all(a < b and {a, b} <= alone for a, b in several):
+        return True
+    # Boxes count up from 1, and the same ones stand before a comma and after it.
+    boxes, highest = set[int]().union(*lists), max(codes[0] for codes in lists)
+    count_up = boxes == {*range(1, len(boxes) + 1)} and len(boxes) <= highest + 1
+    return count_up and num_rows >= _ROWS_PER_LIST * len(lists)
+
+
+def are_seasons(values: Sequence[object]) -> bool:
+    """Whether cells such as "2005-06" each span two years, and name no month."""
+    found = (_SEASON.fullmatch(str(v).strip()) for v in values if not says_none(v))
+    return all(f and (int(f[1]) + 1) % 100 == int(f[2]) for f in found)
+
+
+def are_padded_codes(values: Sequence[object]) -> bool:
+    """Whether they are digits of one length, some with zeros before, as "02134" is."""
+    texts = [str(value).strip() for value in values]
+    if not any(text[:1] == "0" and text[2:].isdigit() for text in texts):
+        return False
+    texts = [text for text in texts if not says_none(text)]
+    return all(text.isdigit() and len(text) == len(texts[0]) for text in texts)
 
 
 def says_none(value: object) -> bool:

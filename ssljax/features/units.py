@@ -12,7 +12,10 @@ CURRENCY = re.compile(
     r"(?![A-Za-z])"
 )
 
-_MULTIPLIERS = {"k": 1e3, "K": 1e3, "M": 1e6}
+_MULTIPLIERS = {
+    **{"k": 1e3, "K": 1e3, "M": 1e6},
+    **{"thousand": 1e3, "million": 1e6, "billion": 1e9},
+}
 # Without a currency these are meters, bytes or parts of a code.
 _OF_MONEY = _MULTIPLIERS | {"m": 1e6, "B": 1e9, "bn": 1e9}
 
@@ -31,10 +34,22 @@ _QUANTITIES: list[dict[str, float]] = [
 ]
 
 
+_KNOWN = {
+    unit for sizes in _QUANTITIES for unit in sizes if unit[1:] and unit.islower()
+}
+# The case of one letter matters, and so does that of "M", which may be mega.
+_IN_ANY_CASE = {
+    **{name: name for name in _KNOWN if name not in ("mg", "mm", "ms")},
+    **{"kgs": "kg", "kilo": "kg", "kilogram": "kg", "gram": "g", "lbs": "lb"},
+    **{"meter": "m", "metre": "m", "kilometer": "km", "kilometre": "km", "mi": "mile"},
+    **{"liter": "l", "litre": "l", "yr": "year", "yrs": "year", "wk": "week"},
+}
+
+
 def spelled(unit: str) -> str:
-    """One spelling for "day" and "days", and for "EUR" and "€"."""
-    is_plural = len(unit) > 3 or unit == "lbs"
-    return _SIGNS.get(unit) or (unit.removesuffix("s") if is_plural else unit)
+    """One spelling for "day" and "Days", and for "EUR" and "€"."""
+    single = unit[:-1] if len(unit) > 3 and unit[-1] in "sS" else unit
+    return _SIGNS.get(unit) or _IN_ANY_CASE.get(single.lower(), single)
 
 
 def multiplier(suffix: str, *, is_money: bool) -> float | None:

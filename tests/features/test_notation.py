@@ -1,5 +1,6 @@
 """A column is understood once: at the fit, and then each cell is read by itself."""
 
+import dataclasses
 import datetime
 import itertools
 
@@ -62,6 +63,9 @@ def predicted(cells, labels, later, **keywords):
         ([5.25, 950.75], ["1,200", "1.200"], [1200, 1.2]),
         ([f"${n}" for n in range(1, 41)], ["$3", 3, "-$3", "($3)"], [3, 3, -3, -3]),
         ([f"{n} kg" for n in range(1, 41)], ["2,5kg", 3], [2.5, 3]),
+        ([f"{n} kg" for n in range(30)] + ["5 Kg", "2ish"], ["3 KG", "4 kgs"], [3, 4]),
+        (["$5 million", "$1.2 billion"], ["$300k"], [3e5]),
+        (["0", "1.234", "2.345"], ["1.234"], [1.234]),
         (["1 day", *(f"{n} days" for n in range(2, 41))], ["1 day"], [1]),
         ([*range(100, 900, 20), "2k", "1.5K"], ["2k", "1.2M", 200], [2e3, 1.2e6, 200]),
         (
@@ -175,6 +179,14 @@ def test_a_format_settles_later_dates_and_must_suit_the_training_dates():
         "Tuesday, March 12th, 2024 at 12:00pm",
         "12/Mar/2024:12:00:00 +0000",
         "12MAR2024:12:00:00",
+        "Mar 12, 2024 @ 12:00:00.000",
+        "12-MAR-24 12.00.00.000000 PM",
+        "2024-03-12_12-00-00",
+        "2024:03:12 12:00:00",
+        "12:00, 12 March 2024",
+        "Mar 12, 2024 7am (EST)",
+        "12. März 2024 um 12:00 Uhr",
+        "12 de marzo de 2024 12h00",
         "12. 3. 2024, 12:00",
         "2024年3月12日 12:00",
         "Mar 13, 2024 12:00 a.m. +12",
@@ -201,7 +213,9 @@ def test_what_only_resembles_a_number_is_none(cell):
 @settings(max_examples=200, deadline=None, derandomize=True)
 @given(
     st.datetimes(datetime.datetime(1969, 1, 1), datetime.datetime(2068, 1, 1)),
-    st.sampled_from(["%d/%m/%y", "%d.%m.%Y", "%Y/%m/%d", "%d-%b-%y", "%B %d, %Y"]),
+    st.sampled_from(
+        ["%d/%m/%y", "%d.%m.%Y", "%Y/%m/%d", "%d-%b-%y", "%B %d, %Y", "%d %B %y"]
+    ),
     st.sampled_from(["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]),
 )
 def test_dates_are_read_as_strptime_reads_them(moment, day, time):
@@ -219,6 +233,13 @@ def test_stamps_of_other_years_are_told_apart(pattern):
     training, labels = stamps(2011, 40) + stamps(2015, 40), [0] * 40 + [1] * 40
     later = stamps(2008, 40) + stamps(2018, 25)
     assert predicted(training, labels, later) == [0] * 40 + [1] * 25
+
+
+@pytest.mark.parametrize("pattern", ["%d/%m/%Y", "%m/%d/%Y", "%I:%M %p %b %d %Y"])
+def test_the_first_days_of_months_show_their_order(pattern):
+    days = [datetime.date(2022 + n // 12, 1 + n % 12, 1) for n in range(24)]
+    cells = [day.strftime(pattern) for day in days]
+    assert values(fitted(cells), cells) == values(fitted(days), days)
 
 
 def test_the_zone_and_the_century_are_those_of_the_training_cells():
@@ -256,6 +277,10 @@ def test_every_stray_of_the_training_data_counts_as_missing_later():
     strays = ["ask", ">9000", "5-10", "see the note in the margin " * 3]
     x = encoded(fitted([*AMOUNTS, *strays]), strays)
     np.testing.assert_array_equal(x, [[0, 1]] * 4)
+    encoder = fitted([*AMOUNTS, "ask"])  # As if stored before "5k" was a number.
+    reader = dataclasses.replace(encoder.readers[0], strays=("5k",))
+    older = dataclasses.replace(encoder, readers=(reader,))
+    np.testing.assert_array_equal(encoded(older, ["5k"]), [[0, 1]])
 
 
 @pytest.mark.parametrize(
@@ -273,9 +298,25 @@ def test_ticked_boxes_are_codes(separator, more):
 
 
 @pytest.mark.parametrize(
+    "cells", [["1,2", "1,3", "2,3"], ["1", "2", "3", "3,1"], ["1", "3", "1,2", "2,3"]]
+)
+def test_so_are_boxes_in_any_order_or_never_alone(cells):
+    assert fitted(cells * 5).feature_names() == ["c has 1", "c has 2", "c has 3"]
+
+
+@pytest.mark.parametrize(
+    "cells", [["02134", "10001", "94110"], ["001", "010"], ["2005-06", "2006-07"]]
+)
+def test_padded_codes_and_seasons_are_categories(cells):
+    assert fitted(cells * 5).readers[0].describe() == f"category of {len(cells)} values"
+
+
+@pytest.mark.parametrize(
     "cells",
     [
-        ["1", "2", "3", "4", "5", "1,5", "2,5"],
+        ["1", "2", "3", "4", "5", "1,5", "2,5"] * 5,
+        ["1", "1,3", "1,7", "2", "2,3"] * 5,
+        ["6,5", "7,2", "7,4"] * 5,
         ["1,0", "1,3", "1,7", "2,0", "2,3"],
         [*map(str, range(1, 41)), "2,7"],
     ],
