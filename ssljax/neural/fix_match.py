@@ -55,7 +55,8 @@ class FixMatch(NetworkLearner):
             part of itself in each update, or less early on. 0 gives the last network.
         min_minority_share: A fit has collapsed, and fails, if less than this part of
             the unlabeled rows is predicted outside the commonest class. By default, a
-            tenth of that part in `class_proportions`, or else in the labels.
+            tenth of that part in `class_proportions`, or else in the labels; less
+            passes if the rows' nearest labeled ones show the others to be rare.
         progress: Show a progress bar. By default a long fit shows one in a terminal or
             a notebook.
 

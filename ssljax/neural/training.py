@@ -35,6 +35,7 @@ from ssljax.neural.network import GradientModel, batch_reader
 from ssljax.neural.outcome import (
     invalid_unless,
     raise_if_invalid,
+    share_near_other_classes,
     warms_up_in_time,
     with_predictions,
 )
@@ -350,8 +351,11 @@ class NetworkLearner(Learner[GradientModel]):
         usual = resolve_proportions("labeled" if given is None else given, data)
         assert usual is not None
         majority, count = usual[shares.argmax()], (unlabeled_weight(data) > 0).sum()
-        # A handful of rows may be of one class by chance.
-        return (minority < _COLLAPSE * (1 - majority)) & (majority**count < _CHANCE)
+        least = _COLLAPSE * (1 - majority)
+        # The other classes may be that rare, and a handful of rows may be of one class.
+        nearby = share_near_other_classes(data, shares.argmax())
+        are_rare = (minority > 0) & (nearby < 2 * least)
+        return (minority < least) & ~are_rare & (majority**count < _CHANCE)
 
     def _outcome_requirements(
         self, fit: NetworkFit[GradientModel], data: Rows

@@ -239,6 +239,15 @@ def test_a_collapse_is_refused_and_the_second_batch_holds_no_labeled_row(tmp_pat
     assert not FIX_MATCH.fit(DATA).collapsed
 
 
+def test_a_class_that_is_rare_in_the_pool_is_no_collapse():
+    learner = FIX_MATCH.replace(average_decay=0)
+    rows = np.r_[:8, X[:8].sum(1).argmax(), [X[:8].sum(1).argmin()] * 15]
+    data = DATA.replace(x=X[rows], weight=np.where(np.arange(24) == 8, 0.3, 1))
+    fit = learner.fit(data)
+    assert fit.class_shares.max() == pytest.approx(15 / 15.3, rel=1e-5)
+    assert not fit.collapsed
+
+
 def test_a_threshold_that_no_row_reaches_is_refused_unless_none_is_to_be_used():
     strict = FIX_MATCH.replace(threshold=1)
     with pytest.raises(TrainingError, match="none ever reached the threshold"):
