@@ -19,12 +19,19 @@ _STATISTIC = re.compile(
     r"(average|avg|mean|median|min(imum)?|max(imum)?|count|std|mittelwert|durchschnitt"
     r"|moyenne|promedio|m[eé]dia|平均)\W*"
 )
+_DATE = r"(\d[-/.]\w{1,3}[-/.]\d|\d,? ([a-z]+ )?\d{4}|\d:\d\d)"
+_OF_A_DATE = r"((?=\S*\d)\S+|([a-z]{2,4}|[a-z]+(uary|ber|day)|march|april|august)\W?)"
+_ROWS = r"(rows?|records?|issues|tickets|responses|items|entries)"
+# Narrow, since a review too may begin with "Downloaded" or "Total".
 _FOOTER = re.compile(
-    r"(\w+ )?(generated|exported|printed|downloaded)( at| on| by)?:? .*(\d{4}|\d:\d).*"
-    r"|(source|applied filters|filters applied):.*|(©|copyright\b).*\d{4}.*"
-    r"|confidential( information\b.*)?|page \d+( of \d+)?|\W*end of (report|file)\W*"
-    r"|\(?\d[\d,.]* (rows?|records?|issues|tickets|responses)( \w+)?[.)]?"
-    r"|(grand )?total( \w+)?\W+\d[\d,.]*( \w+)?\W*"
+    r"((report|data|file|list|export) )?(generated|exported|printed|downloaded)"
+    rf"(?=.*{_DATE}):?( (by|from):?( \S+){{1,3}})?( {_OF_A_DATE}){{1,10}}"
+    r"( (by|using|from|with) .*)?"
+    r"|sources?:( \S+){1,6}|(applied filters|filters applied):.*"
+    r"|©.*|copyright\W+(c\W+)?\d{4}\b.*|confidential( information)?(\W+do not \w+)?\W*"
+    r"|page \d+( of \d+)?|\W*end of (report|file)\W*"
+    rf"|\(?\d[\d,.]* {_ROWS}( (affected|selected|returned|exported|found|total))?[.)]?"
+    rf"|(grand )?total( {_ROWS}| \w+(?=:))?\W+\d[\d,.]*( {_ROWS})?\W*"
 )
 _FOOTER_ROWS, _MOST_HELD_ROWS = 12, 8192
 
@@ -43,7 +50,6 @@ class Asides:
         self._read = read
         self._names = [likeness.spelled(headers.stem(name)) for name in names]
         self._name_set = {n for n in self._names if not headers.is_unnamed(n)}
-        self._longest_name = 2 * max(map(len, names))  # With room for spaces.
         # Columns that these commands added are empty in a repeat.
         self._own = {n for n in self._name_set if not headers.is_added(n)}
         if len(self._own) > 2:
@@ -51,13 +57,19 @@ class Asides:
         self._num_subheaders = count = headers.count_subheaders(names, head)
         self._subheaders = [list(row) for row in head[:count] if cells.is_data(row)]
         self._columns = likeness.columns_of(head[count:], len(names))
+        self._values = _titles_that_are_values(head[count:])
+        # Below the names 0 and 1, the row 0, 1 is just a row.
+        rows = ({*map(likeness.spelled, row)} for row in head[count:])
+        values = {text for row in rows if not self._own <= row for text in row}
+        may_repeat = not all(map(likeness.is_number, self._name_set - values))
+        self._initials = {name[:1] for name in self._name_set if may_repeat}
 
     def marked(self) -> Iterator[Record]:
         """All the rows. The last few are held back until the end is in sight."""
-        sums, held = Sums(self._read), collections.deque[Record]()
+        sums, held = Sums(self._read), collections.deque[tuple[Record, bool]]()
         num_filled, has_data = 0, False
         for number, row in enumerate(self._read()):
-            first = list(itertools.islice(filter(cells.is_filled, row), 3))
+            first = [*itertools.islice(filter(cells.is_filled, row), 3)]
             if first and not row.aside:
                 if number < self._num_subheaders or self._is_header(row, first[0]):
                     row.aside = HEADER
@@ -70,22 +82,25 @@ class Asides:
             if row.aside:
                 sums.pass_over(number, is_total=row.aside == TOTAL)
             has_data = has_data or bool(first and not row.aside)
-            held.append(row)
+            held.append((row, bool(first)))
             num_filled += bool(first)
             while num_filled > _FOOTER_ROWS or len(held) > _MOST_HELD_ROWS:
-                num_filled -= not cells.is_empty(held[0])
-                yield held.popleft()
-        if held:
-            self._mark_footer(list(held), number + 1 - len(held), sums)
-        yield from held
+                row, is_filled = held.popleft()
+                num_filled -= is_filled
+                yield row
+        if last := [row for row, _ in held]:
+            self._mark_footer(last, number + 1 - len(last), sums)
+        yield from last
 
     def _is_header(self, row: Record, first: object) -> bool:
         """Whether it repeats the header, as where exports were joined."""
         if self._subheaders and row in self._subheaders:
             return True
-        if not isinstance(first, str) or len(first) > self._longest_name:
-            return False
-        if likeness.spelled(first) not in self._name_set:
+        initial = first.lstrip("' ")[:1].casefold() if isinstance(first, str) else None
+        if (
+            initial not in self._initials
+            or likeness.spelled(first) not in self._name_set
+        ):
             return False
         texts = list(map(likeness.spelled, row))
         found = {*texts} - {""}
@@ -100,7 +115,7 @@ class Asides:
 
     def _adds_up(self, row: Row, number: int, sums: Sums | None) -> bool:
         """Without `sums`, no data lies above it, so it may sum up the rows below."""
-        if totals.count_worded(row) > 2:
+        if self._values.issuperset(totals.titles(row)) or totals.count_worded(row) > 2:
             return False
         if totals.has_formula(row):
             return True
@@ -154,7 +169,14 @@ class Asides:
         if not totals.exceeds(row, [*filter(cells.is_data, rows[:at])]):
             return False
         sums.above(start + at)
-        return sums.match_in_full(row) or sums.are_dwarfed_by(row)
+        pairs = zip(row, self._columns, strict=True)
+        has_gap = any(
+            each.is_mostly_full and not cells.is_filled(c) for c, each in pairs
+        )
+        is_titled = self._values.isdisjoint(texts)
+        return sums.match_in_full(row, has_gap=has_gap) or (
+            is_titled and sums.are_dwarfed_by(row)
+        )
 
     def _is_remark(self, row: Row) -> bool:
         """Whether a lone cell lacks what other rows have, a label apart."""
@@ -168,3 +190,15 @@ class Asides:
         """`average` may also be a grade, which other rows would have too."""
         count = sum(column.texts.count(word) for column in self._columns)
         return bool(_STATISTIC.fullmatch(word)) and count <= 1
+
+
+def _titles_that_are_values(head: Sequence[Record]) -> set[str]:
+    """Such as the answer `All`: it recurs, and its rows add up only by chance."""
+    sums, misses = Sums(lambda: iter(head)), collections.Counter[str]()
+    for number, row in enumerate(head):
+        if titles := totals.titles(row):
+            is_total = totals.has_formula(row) or sums.above(number).match(row)
+            misses.update(dict.fromkeys(titles, -1 if is_total else 1))
+            if is_total:
+                sums.pass_over(number, is_total=True)
+    return {title for title, count in misses.items() if count > 1}

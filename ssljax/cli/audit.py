@@ -116,6 +116,7 @@ def _read_checked(
     elif population:
         _refuse_labeled_rows(population, keys[is_given], sure)
     _refuse_suggested(source, rows, is_given)
+    _refuse_predictions(source, options.label, checked)
     usual = trace.num_repeats, trace.num_rows
     if population:
         usual = grounds.count_repeats(population.keys[population.members])
@@ -150,6 +151,17 @@ def _refuse_suggested(source: Source, rows: list[Row], is_given: np.ndarray) -> 
         raise ValueError(
             f"The checked rows of {source.path} come from ssljax suggest, which does "
             "not choose typical ones. Check rows from ssljax draw."
+        )
+
+
+def _refuse_predictions(source: Source, label: str, checked: Checked) -> None:
+    """A column of predictions is evidence only once a person has corrected it."""
+    name, given = source.names[source.position(label)], checked.y >= 0
+    is_untouched = (checked.proba.argmax(1) == checked.y)[given].all()
+    if is_untouched and table.is_prediction(name, source.names):
+        raise ValueError(
+            f"Column {name!r} of {source.path} holds the model's own predictions. Put "
+            "the true labels in another column, and name that with --label."
         )
 
 

@@ -8,6 +8,8 @@ import types
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Self, TypeAlias
 
+from ssljax.features.spelling import OF_CODES, respell
+
 Row: TypeAlias = Sequence[object]
 """Cells as the file has them."""
 
@@ -125,7 +127,7 @@ def bare(cell: object) -> object:
 
 def folded(cell: object) -> str:
     """The cell's text, whatever its case and spacing."""
-    return " ".join(as_text(bare(cell)).casefold().split())
+    return respell([as_text(bare(cell))], OF_CODES)[0]
 
 
 def is_filled(cell: object) -> bool:
@@ -136,6 +138,11 @@ def is_filled(cell: object) -> bool:
 def is_empty(row: Row) -> bool:
     """Whether no cell holds anything."""
     return not any(map(is_filled, row))
+
+
+def span(row: Row) -> int:
+    """How many cells it has, up to the last that holds anything."""
+    return max((at for at, cell in enumerate(row, 1) if is_filled(cell)), default=0)
 
 
 def is_data(row: Row) -> bool:

@@ -96,18 +96,21 @@ def _free_name(source: Source, name: str, label: str) -> str:
     """`name`, or if it is taken, the first of `name_2`, `name_3`, ... that is not."""
     numbered = (f"{name}_{number}" for number in itertools.count(2))
     names = itertools.chain([name], numbered)
-    return next(n for n in names if not source.has(n) and n != label.strip().lower())
+    return next(n for n in names if not source.has(n) and n != cells.folded(label))
 
 
 def _label_column(source: Source, name: str) -> NewColumns:
     """What must be added for the user to have a column to fill in."""
     if source.has(name):
         return {}
-    spellings = {each.casefold(): each for each in source.names}
-    for near in difflib.get_close_matches(name.casefold(), spellings, cutoff=0.75):
+    # A slip changes a letter or so, whereas "subcategory" is another word.
+    spellings = {
+        cells.folded(n): n for n in source.names if abs(len(n) - len(name)) < 2
+    }
+    for near in difflib.get_close_matches(cells.folded(name), spellings, cutoff=0.75):
         at = source.position(spellings[near])
         parts = (cells.filled_columns(batch, [at])[0] for batch in source.batches())
-        if any(cells.is_empty([cell]) for part in parts for cell in part):
+        if not all(cells.is_filled(cell) for part in parts for cell in part):
             raise ValueError(
                 f"{source.path} has no column {name!r}. Did you mean "
                 f"{spellings[near]!r}? If not, add an empty column of the new name."

@@ -29,6 +29,7 @@ _BOOKS = [
     ({"annotations", "predictions"}, _LABEL_STUDIO_TASK),
     ({"completions", "predictions"}, _LABEL_STUDIO_TASK),
 ]
+_LISTS = "annotations", "completions"  # Or else they are the user's own columns.
 _INDEX = re.compile(r"__index_level_\d+__")
 _NESTED_AS_TEXT = re.compile(r'\[?\{"[^"]*": .*|\[\]|\{\}')
 _ENVELOPES = "data", "fields"
@@ -38,9 +39,14 @@ def bookkeeping(
     names: Sequence[str], head: Sequence[Row], indexes: Sequence[str]
 ) -> list[str]:
     """The columns that say nothing of a row. `indexes` are those the file declares."""
-    books = {n for signs, all_ in _BOOKS if signs <= {*names} for n in all_.split()}
-    books |= {*_PRODIGY.split()} if _is_prodigy(names, head) else set()
     columns = likeness.columns_of([*filter(cells.is_data, head)], len(names))
+    shown = {
+        name
+        for name, column in zip(names, columns, strict=True)
+        if name not in _LISTS or all(text[0] == "[" for text in column.texts)
+    }
+    books = {n for signs, all_ in _BOOKS if signs <= shown for n in all_.split()}
+    books |= {*_PRODIGY.split()} if _is_prodigy(names, head) else set()
     found, is_leading = [], True
     for name, column in zip(names, columns, strict=True):
         is_leading = is_leading and headers.is_unnamed(name)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ssljax.cli import cells, likeness
 from ssljax.cli.cells import Row
-from ssljax.cli.likeness import Column
+from ssljax.cli.likeness import WORDS_IN_PROSE, Column
 
 MOST_TITLE_ROWS = 20
 SAMPLE_ROWS = 64
@@ -20,6 +20,10 @@ _UNNAMED = re.compile(r"unnamed: \d+")
 _NUMBERED = re.compile(r"(.*) \(\d{1,3}\)")
 _ADDED = re.compile(
     r".*(predicted|confidence|accepted|possible)|(suggested|row)(_\d+)?"
+)
+_PERIOD = re.compile(r"(19|20)\d\d([-/].*)?|\d+/\d+/\d+")
+_RULE_OR_TYPE = re.compile(
+    r"[-=]{3,}|str(ing)?|(int|float)\d*|integer|double|bool(ean)?|numeric|object"
 )
 _QUESTION_CODE = re.compile(r"(q|qid|v)\d[\w.#]*")
 
@@ -45,7 +49,7 @@ def find(head: Sequence[Row], wanted: Collection[str], asked: int | None) -> Fou
     """
     rows = [list(map(likeness.spelled, row)) for row in head]
     wanted = set(map(likeness.spelled, wanted))
-    spans = [max((i for i, c in enumerate(row, 1) if c), default=0) for row in rows]
+    spans = list(map(cells.span, rows))
     width = statistics.median_low([len(row) for row in rows if any(row)] or [0])
     named = [len(wanted.intersection(row) - {""}) for row in rows]
     if asked is not None:
@@ -81,7 +85,7 @@ def _holds_value(
     if spans[at] == 1:
         is_titled = is_apart or likeness.count_words(rows[above[0]][0]) > 1
         return not (is_titled and len(above) <= _MOST_LONE_TITLES)
-    if likeness.count_words(name) >= likeness.WORDS_IN_PROSE - 1:
+    if likeness.count_words(name) >= WORDS_IN_PROSE - 1:
         return False  # A survey's question, below its code.
     below = [row for row in rows[at + 1 :] if row != rows[at]]
     columns = likeness.columns_of(below, spans[at])
@@ -97,13 +101,23 @@ def _is_like(row: list[str], below: list[list[str]]) -> bool:
     columns = likeness.columns_of([each for each in below if each != row], len(row))
     pairs = [(text, column) for text, column in zip(row, columns, strict=True) if text]
     texts = [text for text, _ in pairs]
-    # A frame without names counts its columns, and a table of years its years.
+    if not any(map(any, below)):
+        return min(map(likeness.count_words, texts), default=0) >= WORDS_IN_PROSE
+    # A frame without names counts its columns.
     is_count = len(texts) > 1 and all(
         a.isdecimal() and b == str(int(a) + 1) for a, b in itertools.pairwise(texts)
     )
-    if is_count or any(c.holds_figures and c.is_described_by(t) for t, c in pairs):
+    if is_count or sum(itertools.starmap(_names_a_period, pairs)) > 1:
+        return False
+    if any(c.holds_figures and c.is_described_by(t) for t, c in pairs):
         return False
     return 2 * sum(column.has_like(text) for text, column in pairs) > len(pairs)
+
+
+def _names_a_period(text: str, column: Column) -> bool:
+    """Whether it is a year or a date above other figures."""
+    count = sum(bool(_PERIOD.fullmatch(each)) for each in column.texts)
+    return bool(_PERIOD.fullmatch(text)) and 2 * count < len(column.texts)
 
 
 def stand_in(width: int) -> list[str]:
@@ -167,6 +181,8 @@ def _describes(row: list[str], names: list[str], columns: list[Column]) -> bool:
     filled = [each for each in zip(row, names, columns, strict=True) if each[0]]
     texts = [text for text, _, _ in filled]
     unnamed = [column for _, name, column in filled if is_unnamed(name)]
+    if row[1:] and all(map(_RULE_OR_TYPE.fullmatch, row)):
+        return not any(text in column.texts for text, _, column in filled)
     # The row in which pandas names the index, below a header of several levels.
     if len(unnamed) == len(filled) and is_unnamed(names[0]) and row[0]:
         return columns[0].is_described_by(row[0])
@@ -174,7 +190,8 @@ def _describes(row: list[str], names: list[str], columns: list[Column]) -> bool:
     if "open-ended response" in texts or texts.count("response") == len(texts) > 1:
         return True
     lacks_id = not row[0] and columns[0].is_mostly_full and columns[0].holds_figures
-    if lacks_id and (unnamed or is_unnamed(names[0]) or "response" in texts):
+    are_parts = (unnamed or "response" in texts) and columns[0].holds_ids
+    if lacks_id and (are_parts or is_unnamed(names[0])):
         return True
     if any(likeness.is_number(t) or t in column.texts for t, _, column in filled):
         return False

@@ -12,7 +12,7 @@ from ssljax.features.words import UNSPACED
 
 WORDS_IN_PROSE = 4
 _MOST, _FEW = 0.8, 0.2  # Shares of a column's cells.
-_LEAST_CELLS = 3
+_LEAST_CELLS, _SHORTEST_ID = 3, 4
 _LONGEST = 300  # The start of a text shows what it is.
 _NUMBER = re.compile(r"\W*\d[\d\Wtze]*([ap]m)?")
 _PROMPT = re.compile(r"(please|describe|tell us|what|which|how|why)\b.*|.*[?:]")
@@ -60,6 +60,12 @@ class Column:
         """Whether it holds numbers, dates or ids."""
         told = [_is_figure(text) for text in self.texts if not _says_nothing(text)]
         return len(told) >= _LEAST_CELLS and statistics.fmean(told) >= _MOST
+
+    @property
+    def holds_ids(self) -> bool:
+        """Whether each row has a long figure of its own."""
+        are_long = all(len(text) >= _SHORTEST_ID for text in self.texts)
+        return self.holds_figures and are_long and len({*self.texts}) == len(self.texts)
 
     @functools.cached_property
     def words(self) -> float:

@@ -18,6 +18,7 @@ from ssljax.cli.cells import Record, Row, folded
 MOST_COLUMNS, MOST_CELL_CHARACTERS = 4096, 1_000_000
 _BATCH_ROWS, _BATCH_CELLS, _BATCH_CHARACTERS = 8192, 2**20, 2**21
 _MOST_PLACES = 3
+_SIZED = str, bytes
 
 NewColumns: TypeAlias = Mapping[str, Sequence[object]]
 """The columns that a writer adds, each with examples of cells, which show its type."""
@@ -28,6 +29,23 @@ Add: TypeAlias = Callable[[Sequence[Row], Sequence[Sequence[object]]], None]
 
 class Refusal(ValueError):
     """An error about a file that already says all that the user needs."""
+
+
+class _Places:
+    """The first few, and a count. A row counts once, however often it is read."""
+
+    def __init__(self) -> None:
+        self._shown: list[str] = []
+        self._last = self._count = 0
+
+    def add(self, place: str) -> None:
+        if (number := int(place.split()[-1])) > self._last:
+            self._shown = [*self._shown, place][:_MOST_PLACES]
+            self._last, self._count = number, self._count + 1
+
+    def __str__(self) -> str:
+        rest = self._count - _MOST_PLACES
+        return ", ".join(self._shown) + f" and {rest:,} more" * (rest > 0)
 
 
 class Source(abc.ABC):
@@ -50,7 +68,7 @@ class Source(abc.ABC):
     def __init__(self, path: Path, wanted: Sequence[str], options: Options) -> None:
         """`wanted` are columns that it should have, by which its header is found."""
         self.path, self.options, self.wanted = path, options, wanted
-        self._places: dict[str, dict[str, None]] = collections.defaultdict(dict)
+        self._places = collections.defaultdict[str, _Places](_Places)
         with self._reading():
             self.header = self._read_header()
         self.check_columns(len(self.header))
@@ -135,18 +153,19 @@ class Source(abc.ABC):
         batch: list[Row] = []
         characters = 0
         for row in rows:
-            sizes = [len(cell) for cell in row if isinstance(cell, str | bytes)]
-            if max(sizes, default=0) > MOST_CELL_CHARACTERS:
-                raise self._too_long(row.place)
+            for cell in row:
+                if isinstance(cell, _SIZED):
+                    characters += len(cell)
+                    if len(cell) > MOST_CELL_CHARACTERS:
+                        raise self._too_long(row.place)
             batch.append(row)
-            characters += sum(sizes)
             if characters > _BATCH_CHARACTERS:
                 break
         return batch
 
     def _note(self, what: str, place: str) -> None:
-        """Keep a row's place for the report, once however often it is read."""
-        self._places[what][place] = None
+        """Keep a row's place for the report."""
+        self._places[what].add(place)
 
     def _choices(self) -> list[str]:
         """What was settled that a flag can overrule."""
@@ -166,11 +185,7 @@ class Source(abc.ABC):
         if self.title_rows:
             rows = "row" if self.title_rows == 1 else "rows"
             lines.append(f"Passed over {self.title_rows} {rows} above the header.")
-        for what, places in self._places.items():
-            shown = ", ".join(itertools.islice(places, _MOST_PLACES))
-            rest = len(places) - _MOST_PLACES
-            lines.append(f"{what}: {shown}{f' and {rest:,} more' * (rest > 0)}.")
-        return lines
+        return lines + [f"{what}: {places}." for what, places in self._places.items()]
 
     @functools.cached_property
     def names(self) -> list[str]:

@@ -1,7 +1,7 @@
 """The rows of a file as `Data`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ssljax._base.values import is_missing
 from ssljax.auto.names import phrase
@@ -18,6 +18,12 @@ ROW, SUGGESTED = "row", "suggested"
 def stem(name: str) -> str:
     """A column's name without the number of `suggested_2`."""
     return re.sub(r"_\d+$", "", name)
+
+
+def is_prediction(name: str, names: Collection[str]) -> bool:
+    """Whether the column is one of predictions, which has its confidence beside it."""
+    prefix = name.removesuffix("predicted")
+    return prefix != name and f"{prefix}confidence" in names
 
 
 def read_data(
@@ -64,8 +70,8 @@ def _earlier_answers(table: dict[str, Sequence[object]]) -> list[str]:
     """The columns that these commands wrote, which would be taken for evidence."""
     found = ["predicted"]
     for name, column in table.items():
-        prefix = name.removesuffix("predicted")
-        if prefix != name and f"{prefix}confidence" in table:
+        if is_prediction(name, table):
+            prefix = name.removesuffix("predicted")
             found += [name, f"{prefix}confidence"]
             audited = [f"{prefix}accepted", f"{prefix}possible"]
             if all(each in table for each in audited):

@@ -53,7 +53,8 @@ class TextSource(Source):
                     raise UnicodeError
                 if line[0] == _BOM:  # Files that were joined have one each.
                     self.has_bom, line = True, line[1:]
-                yield line.rstrip(_END_MARKS) if line.strip() != "\x1a" else ""
+                is_end = "\x1a" in line and line.strip() == "\x1a"
+                yield "" if is_end else line.rstrip(_END_MARKS)
 
 
 class Delimited(TextSource):
@@ -120,12 +121,12 @@ class Delimited(TextSource):
     def _rows(self) -> Iterator[Record]:
         width, first = len(self.header), None
         for place, found in self._records():
-            row = Record(found, place)
-            if "'" in "".join(found):
+            row, text = Record(found, place), "".join(found)
+            if "'" in text:
                 row[:] = map(cells.unguarded, found)
             if len(row) != width:
                 row[:] = [*row, *[""] * width][:width]
-            if not any(map(str.strip, found)):
+            if not text or text.isspace():
                 if len(found) == width:
                     yield row
                 continue
@@ -133,7 +134,7 @@ class Delimited(TextSource):
             if first is None and len(found) >= width:
                 first = place, len(found)
             is_even = first is not None and len(found) == first[1]
-            if not is_even or "".join(found[width:]).strip():
+            if not is_even or (len(found) > width and "".join(found[width:]).strip()):
                 count = len(found)
                 if first and count == width:
                     row.place, count = first
@@ -152,7 +153,7 @@ class Delimited(TextSource):
             place, feed.taken = f"line {number}", []
             try:
                 row = next(reader, None)
-                is_stray = bool(feed.taken[1:]) and self._are_rows(feed.taken, place)
+                is_stray = len(feed.taken) > 1 and self._are_rows(feed.taken, place)
             except csv.Error as error:
                 self._check_stray_quote(feed.taken[0], place, error)
                 is_stray = True
@@ -183,12 +184,18 @@ class Delimited(TextSource):
         whole = [line for line in lines if line.strip()]
         if self.options.quotes or not all(map(self._fits, whole)):
             return False
+        # A program that quotes may end rows unlike lines, and doubles quotes.
+        endings = {line[len(line.rstrip("\r\n")) :] for line in whole} - {""}
+        if len(endings) > 1 and not whole[2:]:
+            return False
         if self.delimiter == "\t" and self.header[1:]:
-            return bool(whole[1:])  # Text has commas in it, but seldom tabs.
-        if self._go_on_as_rows(whole):
+            # Text has commas in it, but tabs only to indent its lines.
+            is_indented = self._plain_columns[0].is_mostly_full and all(
+                line[0] == "\t" for line in whole[1:]
+            )
+            return bool(whole[1:]) and not is_indented
+        if self._go_on_as_rows(whole) and (whole[2:] or not self._quotes_often):
             return True
-        # A program that quotes also doubles quotes, and may end rows unlike lines.
-        endings = {line[len(line.rstrip("\r\n")) :] for line in lines} - {""}
         if len(endings) > 1 or len(whole) < len(lines) or '""' in "".join(lines):
             return False
         typical = max(column.words for column in self._plain_columns)

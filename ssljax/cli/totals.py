@@ -24,19 +24,25 @@ _PLAIN_TITLE = re.compile(rf"\W*(grand )?{_WORD}( \w+)?\W*", re.IGNORECASE)
 _FORMULA = re.compile(r"=(sum|subtotal|average|counta?)\(.*:.*", re.IGNORECASE)
 _LONGEST_TITLE, _MOST_TITLE_SPACES = 40, 3
 _MOST_GROUPS = 64  # That a subtotal of subtotals may span.
-_LEAST_ROWS_TO_DWARF = 8
+_FEW_ROWS = 8  # Among fewer, one number may add up or stand out by chance.
 
 
 def is_title(cell: object) -> bool:
     """Whether a total could bear it."""
     if not isinstance(cell, str) or len(cell) > _LONGEST_TITLE:
         return False
-    return cell.count(" ") <= _MOST_TITLE_SPACES and _is_title(cell)
+    is_figure = cell[:1].isdigit() and cell[-1].isdigit()
+    return not is_figure and cell.count(" ") <= _MOST_TITLE_SPACES and _is_title(cell)
 
 
 @functools.lru_cache(2**12)
 def _is_title(text: str) -> bool:
     return bool(_TITLE.fullmatch(text) or _FORMULA.fullmatch(text))
+
+
+def titles(row: Row) -> list[str]:
+    """Its cells that a total could bear, folded."""
+    return [cells.folded(cell) for cell in row if is_title(cell)]
 
 
 def count_worded(row: Row) -> int:
@@ -98,7 +104,7 @@ class Sums:
         Beside its sums it may have means and the like, or a count of the rows.
         """
         amounts, is_plain = _amounts(row), _is_plain(row)
-        is_subtotal = any("subtotal" in t or t.endswith(" total") for t in _texts(row))
+        is_subtotal = any("subtotal" in t or t.endswith(" total") for t in titles(row))
         for tally in self._all, *self._groups:
             hits = tally.count_sums(amounts, least=3)
             hits += is_plain and tally.is_counted_in(amounts)
@@ -111,10 +117,11 @@ class Sums:
                 return True
         return False
 
-    def match_in_full(self, row: Row) -> bool:
+    def match_in_full(self, row: Row, *, has_gap: bool) -> bool:
         """Whether each of its numbers is the sum of all the rows."""
         amounts = _amounts(row)
-        return self._all.count_sums(amounts, least=3) == len(amounts) > 0
+        least = 3 if has_gap or len(amounts) > 1 else _FEW_ROWS
+        return self._all.count_sums(amounts, least) == len(amounts) > 0
 
     def match_means(self, row: Row) -> bool:
         """Whether each is their mean."""
@@ -128,8 +135,7 @@ class Sums:
         """A total that was not kept up with its rows is still far above them all."""
         tally, amounts = self._all, _amounts(row)
         return bool(amounts and _is_plain(row)) and all(
-            tally.counts[at] >= _LEAST_ROWS_TO_DWARF
-            and abs(amount) > 3 * tally.largest[at]
+            tally.counts[at] >= _FEW_ROWS and abs(amount) > 3 * tally.largest[at]
             for at, amount in amounts.items()
         )
 
@@ -184,10 +190,6 @@ def _is_close(amount: float, total: float) -> bool:
     )
 
 
-def _texts(row: Row) -> list[str]:
-    return [cells.folded(cell) for cell in row if is_title(cell)]
-
-
 def _is_plain(row: Row) -> bool:
     """Whether its only words are a title such as `Total` or `Total sales`."""
-    return count_worded(row) == 1 and any(map(_PLAIN_TITLE.fullmatch, _texts(row)))
+    return count_worded(row) == 1 and any(map(_PLAIN_TITLE.fullmatch, titles(row)))

@@ -57,7 +57,7 @@ class Workbook(Source):
         header = self._settle_header(head, found)
         # A second row of the header may reach further than the first.
         last = head[: self._start + 1] if self.has_header else head
-        width = max(map(_span, [header, *last[max(found.at, 0) :]]))
+        width = max(map(cells.span, [header, *last[max(found.at, 0) :]]))
         return _padded(header, width) if self.has_header else headers.stand_in(width)
 
     def _top_rows(self, name: str) -> list[Row]:
@@ -66,7 +66,7 @@ class Workbook(Source):
             for row in itertools.islice(rows, headers.SAMPLE_ROWS):
                 self.check_columns(len(row))
                 head.append(row)
-        width = max(map(_span, head), default=0)
+        width = max(map(cells.span, head), default=0)
         return [_padded(row, width) for row in head] or [[]]
 
     def _rows(self) -> Iterator[Record]:
@@ -115,12 +115,6 @@ class Workbook(Source):
         line = f"Read the sheet {self._sheet!r}. For {listed:.200}, pass --sheet."
         is_chosen = others and self.options.sheet is None
         return [line] * bool(is_chosen) + super()._choices()
-
-
-def _span(row: Row) -> int:
-    return max(
-        (at for at, cell in enumerate(row, 1) if cells.is_filled(cell)), default=0
-    )
 
 
 def _padded(row: Row, width: int) -> Row:

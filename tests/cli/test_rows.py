@@ -279,6 +279,88 @@ def test_ids_and_ratings_that_add_up_by_chance_make_no_total():
         assert column("in.csv", "text") == texts
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I downloaded this app in 2019 and love it",
+        "Printed at 10:30 but nothing came out",
+        "Source: a friend told me about this great offer",
+        "Copyright claim on my 2019 video",
+        "Confidential information was leaked by your agent",
+        "2 tickets please",
+        "Total loss 2000 dollars",
+    ],
+)
+def test_a_last_text_that_begins_like_a_footer_is_data(text):
+    save("in.csv", [["text", "y"], *MAILS, [text, None]])
+    assert column("in.csv", "text") == [*TEXTS, text]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Report generated on March 12, 2024 at 3:05 PM by Ann",
+        "Exported from Zendesk on 12/03/2024",
+        "Source: ACME mail server",
+        "Confidential Information - Do Not Distribute",
+        "Copyright (c) 2024 Acme",
+        "Total: 40 rows",
+    ],
+)
+def test_a_footer_is_no_data_in_a_column_of_text(text):
+    save("in.csv", [["text", "y"], *MAILS, [text, None]])
+    assert column("in.csv", "text") == TEXTS
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["n", "text"], *zip([1, 2, 3, 6], TEXTS, strict=False)],
+        [["n", "used"], *zip([1, 1, 1, 3, *[2] * 8], ["Few", "All"] * 6, strict=True)],
+        [["n", "brand"], *zip([*[5] * 11, 99], ["BP", "Total"] * 6, strict=True)],
+        [["0", "1"], [1, 0], [0, 1]],
+        [["n", "A", "B"], *[["A", "n", "B"], ["n", "n", "A"], ["B", "A", "A"]] * 2],
+        [["age", "type"], [None, "response"], *([n, "request"] for n in range(20, 40))],
+    ],
+    ids=["ids", "answer", "brand", "counted names", "names as values", "gap"],
+)
+def test_ordinary_rows_are_not_set_aside(rows):
+    _, found = opened(save("in.csv", rows), wanted=rows[0])
+    assert sum(map(cells.is_data, found)) == len(rows) - 1
+
+
+@pytest.mark.parametrize("names", [["2019", "2020"], ["2024-01", "2024-06"]])
+def test_years_above_numbers_are_a_header(names):
+    save("in.csv", [["town", *names], *([TEXTS[n], n / 2, n] for n in range(9))])
+    assert opened("in.csv", "new label")[0].names == ["town", *names]
+
+
+@pytest.mark.parametrize("row", [["----", "---"], ["string", "object"]])
+def test_a_rule_or_a_row_of_types_is_header(row):
+    assert column(save("in.csv", [["text", "y"], row, *MAILS]), "text") == TEXTS
+
+
+def test_a_lone_line_of_text_is_a_row(model):
+    Path("in.txt").write_text(TEXTS[0])
+    assert predictions(model, "in.txt") == ["spam"]
+
+
+def test_columns_are_not_label_studios_by_their_names_alone():
+    save("in.csv", [["annotations", "predictions", "project"], [2, 3, "a"]])
+    assert opened("in.csv", "project")[0].bookkeeping == []
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_cell_of_two_lines_that_hold_the_delimiter_is_one_row(ending):
+    texts = [*TEXTS, "yes, lunch", "paid 1,200\nfor this"]
+    frame = pd.DataFrame({"text": texts, "stars": [1, 2, 3] * 14})
+    frame.to_csv("in.csv", index=False, lineterminator=ending)
+    assert column("in.csv", "text") == texts
+    texts[-1] = "code:\n\tindented"
+    pd.DataFrame({"text": texts}).to_csv("in.tsv", sep="\t", lineterminator=ending)
+    assert column("in.tsv", "text") == texts
+
+
 def test_no_command_predicts_or_draws_a_total(model, capsys, monkeypatch):
     monkeypatch.setattr(source, "_BATCH_ROWS", 7)
     save("in.csv", [["text", "y", "amount", "units"], *SALES, total("Total")])
