@@ -96,11 +96,11 @@ class Asides:
         """Whether it repeats the header, as where exports were joined."""
         if self._subheaders and row in self._subheaders:
             return True
-        initial = first.lstrip("' ")[:1].casefold() if isinstance(first, str) else None
-        if (
-            initial not in self._initials
-            or likeness.spelled(first) not in self._name_set
-        ):
+        if not isinstance(first, str):
+            return False
+        if first.lstrip("'").lstrip()[:1].casefold() not in self._initials:
+            return False  # This spares most rows the rest.
+        if likeness.spelled(first) not in self._name_set:
             return False
         texts = list(map(likeness.spelled, row))
         found = {*texts} - {""}
@@ -169,14 +169,8 @@ class Asides:
         if not totals.exceeds(row, [*filter(cells.is_data, rows[:at])]):
             return False
         sums.above(start + at)
-        pairs = zip(row, self._columns, strict=True)
-        has_gap = any(
-            each.is_mostly_full and not cells.is_filled(c) for c, each in pairs
-        )
         is_titled = self._values.isdisjoint(texts)
-        return sums.match_in_full(row, has_gap=has_gap) or (
-            is_titled and sums.are_dwarfed_by(row)
-        )
+        return sums.match_in_full(row) or (is_titled and sums.are_dwarfed_by(row))
 
     def _is_remark(self, row: Row) -> bool:
         """Whether a lone cell lacks what other rows have, a label apart."""

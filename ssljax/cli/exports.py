@@ -48,14 +48,17 @@ def bookkeeping(
     books = {n for signs, all_ in _BOOKS if signs <= shown for n in all_.split()}
     books |= {*_PRODIGY.split()} if _is_prodigy(names, head) else set()
     found, is_leading = [], True
-    for name, column in zip(names, columns, strict=True):
+    for at, (name, column) in enumerate(zip(names, columns, strict=True)):
         is_leading = is_leading and headers.is_unnamed(name)
         if name in indexes or _INDEX.fullmatch(name):
             is_kept = column.words >= likeness.WORDS_IN_PROSE - 1
         elif is_leading:
             is_kept = not all(map(str.isdecimal, column.texts))
-        else:  # Nested values are no evidence, also where CSV made them text.
-            is_kept = not all(map(_NESTED_AS_TEXT.fullmatch, column.texts))
+        else:  # As text, nested values may be evidence, unless they are an export's.
+            is_opened = any(other.startswith(f"{name}.") for other in names)
+            is_text = all(not isinstance(row[at], dict | list) for row in head)
+            is_nested = all(map(_NESTED_AS_TEXT.fullmatch, column.texts))
+            is_kept = not is_nested or (is_text and not (books or is_opened))
         if name in books or (column.texts and not is_kept):
             found.append(name)
     return found

@@ -54,13 +54,19 @@ def find(head: Sequence[Row], wanted: Collection[str], asked: int | None) -> Fou
     named = [len(wanted.intersection(row) - {""}) for row in rows]
     if asked is not None:
         return Found(asked - 1, sum(named[asked - 1 : asked]), width)
-    places = range(min(len(rows), MOST_TITLE_ROWS + 1))
+    places = [*range(min(len(rows), MOST_TITLE_ROWS + 1))]
     for at in sorted(places, key=lambda at: (-named[at], _count_filled(rows[at]) < 2)):
         if named[at] > 1 or (named[at] and not _holds_value(rows, spans, at, wanted)):
             return Found(at, named[at], min(spans[at], width))
-    at = max(places, key=lambda at: min(spans[at], width), default=0)
-    is_data = rows and _is_like(rows[at], rows[at + 1 :])
-    return Found(-1 if is_data else at, 0, min(max(spans, default=0), width))
+    typical = statistics.median_low([*filter(None, spans)] or [0])
+    widest = min(max(spans, default=0), width)
+    while places:
+        at = max(places, key=lambda at: min(spans[at], width))
+        if not _is_like(rows[at], rows[at + 1 :]):
+            return Found(at, 0, widest)
+        # A note beside the table may have made that row wider than the header.
+        places = [above for above in places if above < at and spans[above] >= typical]
+    return Found(-1, 0, widest)
 
 
 def _count_filled(row: Sequence[str]) -> int:

@@ -74,7 +74,8 @@ class Delimited(TextSource):
         delimiters = _delimiter_for(self.path) + ",;\t|"
         if declared := _DECLARED_DELIMITER.fullmatch("".join(self._top[:1])):
             delimiters, self._top[0] = declared[1], ""
-        if ".txt" in map(str.lower, self.path.suffixes[-2:]) and not declared:
+        is_plain = ".txt" in map(str.lower, self.path.suffixes[-2:]) and not declared
+        if is_plain:
             delimiters = "\t" + delimiters  # Its lines may be plain text, with commas.
         tried = []
         for delimiter in dict.fromkeys(delimiters):
@@ -85,6 +86,9 @@ class Delimited(TextSource):
             rank = found.named, fit, found.width, -max(found.at, 0)
             tried.append((rank, delimiter, head, starts, found))
         _, self.delimiter, head, starts, found = max(tried, key=lambda each: each[0])
+        is_guess = self.options.header is None and found == (0, 0, 1)
+        if is_plain and is_guess and likeness.count_words(head[0][0]) > 1:
+            found = found._replace(at=-1)  # Lines of text seldom have a header.
         header = self._settle_header(head, found)
         self._start = starts[found.at + 1] if self.has_header else int(bool(declared))
         # A spare delimiter after the header alone makes no column.
@@ -194,7 +198,7 @@ class Delimited(TextSource):
                 line[0] == "\t" for line in whole[1:]
             )
             return bool(whole[1:]) and not is_indented
-        if self._go_on_as_rows(whole) and (whole[2:] or not self._quotes_often):
+        if self._go_on_as_rows(whole) and (whole[2:] or not self._quotes_delimiters):
             return True
         if len(endings) > 1 or len(whole) < len(lines) or '""' in "".join(lines):
             return False
@@ -233,6 +237,15 @@ class Delimited(TextSource):
         lines = [line for line in self._top[self._start :] if '"' not in line]
         rows = [self._split(line) for line in lines if self._fits(line)]
         return likeness.columns_of(rows, len(self.header))
+
+    @functools.cached_property
+    def _quotes_delimiters(self) -> bool:
+        """Whether an early row has a delimiter in quotes, as programs write."""
+        rows = (csv.reader([line], delimiter=self.delimiter) for line in self._top)
+        return any(
+            len(next(row, ())) == len(self.header) < len(self._split(line))
+            for row, line in zip(rows, self._top, strict=True)
+        )
 
     @functools.cached_property
     def _quotes_often(self) -> bool:

@@ -105,6 +105,7 @@ class Sums:
         """
         amounts, is_plain = _amounts(row), _is_plain(row)
         is_subtotal = any("subtotal" in t or t.endswith(" total") for t in titles(row))
+        is_large = is_plain and any(abs(amount) > 10 for amount in amounts.values())
         for tally in self._all, *self._groups:
             hits = tally.count_sums(amounts, least=3)
             hits += is_plain and tally.is_counted_in(amounts)
@@ -112,15 +113,15 @@ class Sums:
                 return True
             # One or two rows may add up by chance, as the ids 1, 2 and 3 do.
             least = 1 if is_subtotal else 2
-            is_told = is_subtotal or self._groups or len(amounts) > 1
+            is_told = is_subtotal or is_large or self._groups or len(amounts) > 1
             if is_told and tally.count_sums(amounts, least) == len(amounts) > 0:
                 return True
         return False
 
-    def match_in_full(self, row: Row, *, has_gap: bool) -> bool:
+    def match_in_full(self, row: Row) -> bool:
         """Whether each of its numbers is the sum of all the rows."""
         amounts = _amounts(row)
-        least = 3 if has_gap or len(amounts) > 1 else _FEW_ROWS
+        least = 3 if len(amounts) > 1 or not cells.is_filled(row[0]) else _FEW_ROWS
         return self._all.count_sums(amounts, least) == len(amounts) > 0
 
     def match_means(self, row: Row) -> bool:

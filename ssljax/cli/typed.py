@@ -7,7 +7,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 
-from ssljax.cli import cells, files, labels, table
+from ssljax.cli import cells, files, headers, labels
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
 from ssljax.cli.source import Source
@@ -79,7 +79,7 @@ def _check_only_cells(old: Source) -> None:
 
 
 def _compare(old: Source, new: Source, label: str) -> str:
-    is_label = [category(name) == category(label) for name in old.names]
+    is_label = [cells.folded(name) == cells.folded(label) for name in old.names]
     shared = [at for at, name in enumerate(old.names) if new.has(name)]
     own = [at for at in range(len(old.names)) if at not in shared]
     if not shared:
@@ -109,7 +109,8 @@ def _compare(old: Source, new: Source, label: str) -> str:
         for key, text in rows(_columns(batch, places)):
             lost.subtract({(key, text), (key, "")} & lost.keys())
     if lost := +lost:
-        raise TypedError(f"holds {'labels' if any(t for _, t in lost) else 'rows'}")
+        what = "labels" if any(text for _, text in lost) else "new or changed rows"
+        raise TypedError(f"holds {what}")
     return str(answers)
 
 
@@ -123,7 +124,7 @@ def _is_added(name: str, old: Source) -> bool:
     """Whether a command may have made the column."""
     if name.endswith("confidence"):
         return old.has(name.removesuffix("confidence") + "predicted")
-    return table.stem(name) in (table.ROW, table.SUGGESTED) or name.endswith(_ANSWERS)
+    return headers.is_added(name)
 
 
 def _is_as_added(name: str, old: Source, column: Sequence[object]) -> bool:

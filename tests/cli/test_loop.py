@@ -150,6 +150,16 @@ def test_audit_refuses_rows_that_were_trained_on_or_suggested(run, saved):
     assert "From 30 checked rows" in run(line)
 
 
+def test_audit_refuses_predictions_as_labels_until_one_is_corrected(run, saved):
+    TABLE[20:].to_csv("new.csv", index=False)
+    run("predict m.npz new.csv --out out.csv")
+    line = "audit m.npz out.csv --label predicted"
+    assert "the model's own predictions" in run(line, 1)
+    truth = [1 - TRUTH[20], *TRUTH[21:]]
+    pd.read_csv("out.csv").assign(predicted=truth).to_csv("out.csv", index=False)
+    assert "From 380 checked rows" in run(line)
+
+
 def test_audit_of_the_training_texts_accepts_no_new_row(run):
     words = RANDOM.integers(10**9, size=(160, 8))
     texts = pd.DataFrame({"text": [" ".join(map("w{}x".format, row)) for row in words]})

@@ -159,7 +159,7 @@ def test_other_peoples_files_stay(refused):
     Path("broken.parquet").write_text("PAR1" * 99)
     Path("link.csv").symlink_to("in.csv")
     Path("hard.csv").hardlink_to("in.csv")
-    Path("paper.pdf").write_text("%PDF")
+    Path("paper.pdf").write_text("%PDF-1.4\n%%EOF\n")
     for line, words in [
         (f"{PREDICT} book.xlsx", "other sheets"),
         (f"{PREDICT} other.csv", "other data"),
@@ -237,6 +237,7 @@ with outputs.guarding(options), outputs.writing("out.xlsx", source, {{}}):
 def test_a_slip_in_the_name_of_the_labels_adds_no_second_column(refused):
     said = refused("draw in.csv --label kinds --count 4 --out out.csv")
     assert "Did you mean 'kind'?" in said
+    assert main(["draw", "in.csv", "--label=kind_2", "--count=4", "--out=out.csv"]) == 0
 
 
 def test_a_plot_knows_which_characters_no_font_has():

@@ -245,6 +245,7 @@ def total(word, rows=SALES):
         [*SALES, total("Total"), ["Figures are not final", None, None, None]],
         [*SALES, ["(40 rows)"], ["Exported:", "2024-03-12"]],
         [*SALES, ["Total", 40, None, None]],
+        [*SALES[:2], ["Total", None, 22, None], *SALES[2:]],
     ],
     ids=lambda rows: str(rows[-1][0]),
 )
@@ -340,9 +341,27 @@ def test_a_rule_or_a_row_of_types_is_header(row):
     assert column(save("in.csv", [["text", "y"], row, *MAILS]), "text") == TEXTS
 
 
-def test_a_lone_line_of_text_is_a_row(model):
-    Path("in.txt").write_text(TEXTS[0])
-    assert predictions(model, "in.txt") == ["spam"]
+def test_a_note_beside_a_row_does_not_make_it_the_header():
+    rows = [[*row, "check" if n == 4 else None] for n, row in enumerate(NUMBERED)]
+    save("in.csv", [["id", "text", "y", None], *rows])
+    assert opened("in.csv", "new label")[0].names[:3] == ["id", "text", "y"]
+
+
+def test_json_that_a_cell_holds_as_text_is_evidence():
+    save("in.csv", [["event", "y"], *([json.dumps({"m": t}), y] for t, y in MAILS)])
+    assert list(data_of("in.csv", "y").encoder.sources) == ["event"]
+
+
+def test_a_lone_or_short_first_line_of_text_is_a_row(model):
+    assert predictions(model, save("in.csv", [TEXTS[:1]])) == ["spam"]
+    Path("in.txt").write_text("\n".join(["team lunch", *TEXTS]))
+    assert predictions(model, "in.txt") == ["ham", *TRUTH]
+
+
+def test_several_pairs_of_stray_quotes_merge_no_rows():
+    rows = [['"free offer', "spam"], ['lunch 27"', "ham"]] * 2 + MAILS[:24]
+    Path("in.csv").write_text("\n".join(map(",".join, [["text", "y"], *rows])))
+    assert column("in.csv", "text") == [row[0] for row in rows]
 
 
 def test_columns_are_not_label_studios_by_their_names_alone():
