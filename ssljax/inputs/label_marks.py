@@ -23,6 +23,7 @@ _WORDS = frozenset(
     ["none", "nil", "unknown", "missing", "blank", "empty", "unassigned", "tba", "n/d",
      "uncategorized", "uncategorised", "unclassified", "notavailable", "notapplicable"]
 )  # fmt: skip
+_NUMBERED = re.compile(r"[\w ]*\d")  # No mark is, and most of many labels are.
 _DASHES_OR_DOTS = re.compile(r"[-–—−_]+|\.+|\?+")
 _IN_BRACKETS = re.compile(r"[(\[<{](.+)[)\]>}]")
 _BETWEEN_LETTERS = re.compile(r"(?<=[a-z])(?:[-_.](?=[a-z])|\.$)")
@@ -82,11 +83,14 @@ def marks_among(
         is_vouched: Whether the user said that these rows are labeled, which settles
             every doubt.
     """
-    texts = {label: _as_text(label) for label in {*known, *counts}}
-    present, marks, doubtful = {*texts.values()}, set(), []
-    for label in counts:
-        text = texts[label]
-        if label in known or not present.isdisjoint(_COMPANIONS.get(text, ())):
+    suspects = (x for x in counts if x not in known and not _NUMBERED.match(str(x)))
+    texts = {label: _as_text(label) for label in suspects}
+    if not texts:
+        return set()
+    present = {texts.get(label) or _as_text(label) for label in {*known, *counts}}
+    marks, doubtful = set(), []
+    for label, text in texts.items():
+        if not present.isdisjoint(_COMPANIONS.get(text, ())):
             continue
         if is_vouched and text in _PRINTED_NAN:
             continue

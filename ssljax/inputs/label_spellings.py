@@ -46,7 +46,13 @@ def tidy(text: str) -> str:
 
 def folded(text: str) -> str:
     """The same for texts that differ only in case or spacing."""
-    return _SPACING.sub("", respell([text], OF_CODES)[0])
+    # The steps are slow, and there may be a label for each row.
+    text = (
+        " ".join(text.lower().split())
+        if text.isascii()
+        else respell([text], OF_CODES)[0]
+    )
+    return _SPACING.sub("", text)
 
 
 def same_classes(
@@ -64,15 +70,17 @@ def same_classes(
         matches = classes.get(keys[label], [])
         if matches[1:]:  # The known classes tell cases apart.
             matches = [c for c in matches if tidy(str(c)) == tidy(str(label))]
-        elif not matches and (other := by_value.get(category(label))) is not None:
+        elif known and not matches and category(label) in by_value:
             # One file stores 7 or True where the next has the text.
+            other = by_value[category(label)]
             matches = [other] * (isinstance(other, str) != isinstance(label, str))
         if matches:
             meant[label] = matches[0]
         else:
             spellings[keys[label]].append(label)
 
-    _refuse_case_as_meaning(name, list(spellings.values()), is_all=not known)
+    several = [labels for labels in spellings.values() if labels[1:]]
+    _refuse_case_as_meaning(name, several, is_all=not known and len(spellings) == 1)
     for labels in spellings.values():
         meant |= dict.fromkeys(labels, _commonest(labels, counts))
     return meant
@@ -106,7 +114,7 @@ def _refuse_case_as_meaning(
     """Such as A to Z beside a to z, or AA, Aa and aa with nothing else."""
     mixed = [each for each in spellings if len({tidy(str(x)) for x in each}) > 1]
     letters = [each for each in mixed if len(tidy(str(each[0]))) == 1]
-    is_lone_code = is_all and len(spellings) == len(mixed) == 1
+    is_lone_code = is_all and len(mixed) == 1
     is_lone_code = is_lone_code and len(tidy(str(mixed[0][0]))) <= 2
     if len(letters) > _MOST_LETTERS_IN_TWO_CASES or is_lone_code:
         raise ValueError(

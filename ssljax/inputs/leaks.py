@@ -16,6 +16,8 @@ from ssljax.features.notation import says_none
 from ssljax.features.spelling import category
 
 _LABEL_NAMES = "y|labels?|targets?|class(es)?"
+# These may as well name a feature, or a coordinate.
+_OPEN_NAMES = "y|outcome|category|sentiment|topic|intent|species|diagnosis|verdict|gold"
 _BEFORE = r"((true|gold|actual|orig|original|raw|encoded|is)[\W_]?)?"
 _AFTER = (
     r"([\W_]{0,2}(id|idx|index|text|name|label|str|code|enc|encoded|num|int|cat|raw"
@@ -26,7 +28,7 @@ _ROWS_FOR_COPIES, _ROWS_FOR_PLACEHOLDERS = 20, 10
 # How unlikely a column's absence from the unlabeled rows must be.
 _CHANCE = 0.001
 # Shares of the rows that have a column: of each class's, and of the unlabeled ones.
-_NEARLY_ALL, _FEW = 0.8, 0.1
+_NEARLY_ALL, _FEW = 0.8, 0.25
 
 
 class _Labeling(NamedTuple):
@@ -41,7 +43,7 @@ class _Labeling(NamedTuple):
     def of(cls, data: Rows) -> "_Labeling":
         is_present, targets = np.asarray(data.weight) > 0, np.asarray(data.targets)
         labeled, codes = np.nonzero(targets * is_present[:, None])
-        names = np.array([category(label) for label in data.classes], object)
+        names = np.array([_key(label) for label in data.classes], object)
         unlabeled = np.flatnonzero(is_present & ~targets.any(1))
         return cls(labeled, unlabeled, codes, names[codes].tolist())
 
@@ -52,7 +54,7 @@ def check_frame(x: object, data: Rows, labels: Column) -> None:
     for name in names * (not frames.are_numbered(names)):
         if name == own or re.fullmatch(_LABEL_NAMES, name, re.IGNORECASE):
             cells = read_table(x, "x", [name])[name]
-            if _is_recoding(name, cells, _Labeling.of(data)):
+            if _is_recoding(name, cells, _Labeling.of(data), is_named=False):
                 raise ValueError(
                     f"Column {name!r} of x holds the labels. Drop it, or use "
                     f"Data.from_table(x, label={name!r})."
@@ -105,11 +107,11 @@ def _is_copy(name: str, cells: Cells, rows: _Labeling, labels: Column) -> bool:
     if name == getattr(labels, "name", None):
         return True
     is_named = isinstance(labels, str | int)
-    stem = re.escape(str(labels)) if is_named else _LABEL_NAMES
+    stem = re.escape(str(labels)) if is_named else f"{_LABEL_NAMES}|{_OPEN_NAMES}"
     if re.fullmatch(f"{_BEFORE}({stem}){_AFTER}", name, re.IGNORECASE):
-        return _is_recoding(name, cells, rows)
+        return _is_recoding(name, cells, rows, is_named=is_named)
     dummy = re.fullmatch(f"(?:{stem})[_=](?P<label>.+)", name, re.IGNORECASE)
-    if dummy and _is_dummy(category(dummy["label"]), cells, rows):
+    if dummy and _is_dummy(_key(dummy["label"]), cells, rows):
         return True
     if is_named:  # A rule's or a model's answers are evidence, even if all are right.
         return False
@@ -117,15 +119,23 @@ def _is_copy(name: str, cells: Cells, rows: _Labeling, labels: Column) -> bool:
     return len(rows.names) >= least and all(a == b for a, b in _pairs(cells, rows))
 
 
-def _is_recoding(name: str, cells: Cells, rows: _Labeling) -> bool:
-    """Whether each value has one class, and not just for lack of repeats."""
+def _is_recoding(name: str, cells: Cells, rows: _Labeling, *, is_named: bool) -> bool:
+    """Whether each value has one class, and not by chance or for lack of repeats."""
     pairs = set(_pairs(cells, rows))
     if not 1 < len(pairs) == len(dict(pairs)):
         return False
-    is_one_to_one = len(pairs) == len({*rows.names})
-    if name.lower() == "y" and cells.numbers is not None and not is_one_to_one:
-        return False  # A coordinate.
-    return 2 * len(pairs) <= len(rows.names) or all(a == b for a, b in pairs)
+    if all(a == b for a, b in pairs):
+        return True
+    if not is_named:  # Its name is only one that labels often have.
+        is_one_to_one = len(pairs) == len({*rows.names})
+        may_be_feature = re.fullmatch(_OPEN_NAMES, name, re.IGNORECASE) or holds_text(
+            cells
+        )
+        if len(rows.names) < _ROWS_FOR_PLACEHOLDERS or (
+            may_be_feature and not is_one_to_one
+        ):
+            return False
+    return 2 * len(pairs) <= len(rows.names)
 
 
 def _is_dummy(label: str, cells: Cells, rows: _Labeling) -> bool:
@@ -134,8 +144,12 @@ def _is_dummy(label: str, cells: Cells, rows: _Labeling) -> bool:
     return pairs in ({("1", True), ("0", False)}, {("true", True), ("false", False)})
 
 
+def _key(value: object) -> str:
+    return category(value).replace(" ", "")
+
+
 def _pairs(cells: Cells, rows: _Labeling) -> Iterator[tuple[str, str]]:
-    values = (category(cells.raw[row]) for row in rows.labeled)
+    values = (_key(cells.raw[row]) for row in rows.labeled)
     return zip(values, rows.names, strict=True)
 
 
@@ -145,12 +159,14 @@ def _is_labeled_only(cells: Cells, rows: _Labeling) -> bool:
     if len(labeled) < 2 or len(unlabeled) < 2:
         return False
     values = _values(cells)
-    is_filled, rest = ~np.isnan(values), values[unlabeled]
-    has, others = is_filled[labeled], int(is_filled[unlabeled].sum())
+    rest = values[unlabeled]
     if len(rest) >= _ROWS_FOR_PLACEHOLDERS and (rest == rest[0]).all():  # Such as 0.
         differs = values[labeled] != rest[0]
         return bool(differs.all() and _is_telling(differs, 0, len(rest)))
-    if not others:
+    is_open = _says_open(cells, rows)
+    is_filled = ~np.isnan(values) & ~is_open
+    has, others = is_filled[labeled], int(is_filled[unlabeled].sum())
+    if not others and not is_open.any():
         return bool(has.all() or _is_telling(has, 0, len(rest)))
     # An annotator may skip a few rows. But a mark of a rare class is rare among the
     # unlabeled rows too, and so is an answer that most people leave out.
@@ -160,6 +176,18 @@ def _is_labeled_only(cells: Cells, rows: _Labeling) -> bool:
         and not holds_text(cells)
         and _is_telling(has, others, len(rest))
     )
+
+
+def _says_open(cells: Cells, rows: _Labeling) -> np.ndarray:
+    """The rows with a word such as "pending", which many have, but no labeled one."""
+    if cells.numbers is not None or len(rows.labeled) < _ROWS_FOR_PLACEHOLDERS:
+        return np.zeros(len(cells), bool)
+    codes = np.setdiff1d(cells.codes, [-1, *cells.codes[rows.labeled]])
+    sizes = np.bincount(cells.codes + 1)[codes + 1]
+    common = codes[sizes >= max(_ROWS_FOR_PLACEHOLDERS, len(rows.unlabeled) / 20)]
+    words = [code for code in common if not re.search(r"\d", str(cells.values[code]))]
+    words = [code for code in words if not says_none(cells.values[code])]
+    return np.isin(cells.codes, words)
 
 
 def _values(cells: Cells) -> np.ndarray:

@@ -39,7 +39,9 @@ def read(table, label="topic", **keywords):
         only(TRUTH, rest="N/A"),
         only([f"closed as {label}" for label in TRUTH], rest="open"),
         only(["fraud", "abuse"] * 80, (ROWS < 40) & (ROWS % 2 == 1)),
-        only(1 + ROWS % 2, ROWS < 44),
+        only(1 + ROWS % 2, ROWS < 55),
+        only(["ann", "bob"] * 80, ROWS < 43, rest="Unassigned"),
+        [f"closed {TRUTH[n]}" if n < 40 else ["new", "pending"][n % 2] for n in ROWS],
         only(NOTES),
     ],
 )
@@ -79,6 +81,12 @@ def test_the_only_text_is_neither_dropped_nor_trusted():
         ("Label", TRUTH, TRUTH == "pos"),
         ("kind", TRUTH, pd.Series(TRUTH == "pos", name="kind")),
         ("topic_id", ROWS % 2, "topic"),
+        ("species", TRUTH, ROWS % 2),
+        (
+            "kind",
+            ["not spam", "Notspam", "x", "x"] * 40,
+            ["not spam", "Notspam", "x", "x"] * 40,
+        ),
         ("topic.1", TRUTH, "topic"),
         ("true_topic", TRUTH, "topic"),
         ("topic_pos", ROWS % 2 == 1, "topic"),
@@ -90,6 +98,18 @@ def test_the_labels_are_not_learned_from_their_own_column(name, column, labels):
     assert read(frame, labels) == ("size",)
     both = Data.from_domains(source=frame, labels=labels, target=frame, kinds={})
     assert both.encoder.sources == ("size",)
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "labels"),
+    [
+        ("class", ["economy", "business"] * 80, only(TRUTH, ROWS < 4)),
+        ("category", list("abcd") * 40, LABELS),
+        ("label", [f"Wine no {row % 40} of France" for row in ROWS], TRUTH),
+    ],
+)
+def test_a_feature_that_is_only_named_like_labels_stays(name, column, labels):
+    assert read({"size": NOISE, name: column}, labels) == ("size", name)
 
 
 def test_a_frame_of_numbers_with_its_labels_is_refused():
@@ -135,6 +155,11 @@ def test_a_file_with_an_unlabeled_rows_own_word_says_so(tmp_path):
     ssljax.save(tmp_path / "m", model)
     assert b"zq7xk2madeup9token" in (tmp_path / "m").read_bytes()
     assert ssljax.load(tmp_path / "m").holds_rows
+
+
+def test_the_largest_percentage_is_not_kept():
+    table = {"rate": [f"{row % 40}%" for row in ROWS[1:]] + ["123.4567%"]}
+    assert "4567" not in repr(Data.from_table(table, LABELS).encoder.readers)
 
 
 def test_a_class_with_one_labeled_row_is_that_row(bare, tmp_path):
