@@ -63,7 +63,8 @@ def choose_reader(name: str, cells: Cells, kind: str | None) -> Reader | None:
         return LeftOut(name, "it holds bytes or nested values")
     if notation.are_lists_of_codes(values, len(cells)):
         return Codes.fit(name, cells, notation.CODE_SEPARATORS)
-    are_codes = notation.are_padded_codes(values) or notation.are_seasons(values)
+    are_codes = notation.are_padded_codes(values, len(cells))
+    are_codes = are_codes or notation.are_seasons(values)
     are_flags = all(type(value) is bool for value in values)
     if not (cells.is_categorical or are_codes or are_flags):
         for scan, read in (numbers.scan, _as_number), (dates.scan, _as_date):

@@ -6,6 +6,7 @@ A model keeps the format that comes out, so a change here changes no saved model
 import collections
 import dataclasses
 import datetime
+import decimal
 import itertools
 import math
 import re
@@ -33,7 +34,7 @@ _CODES = re.compile(r"(0|[1-9]\d?)(\s*[,;|]\s*(0|[1-9]\d?))*")
 CODE_SEPARATORS = ",;|"
 _QUARTERS = 4
 _SEASON = re.compile(r"\d\d(\d\d)[-/](\d\d)")
-_ROWS_PER_LIST = 3  # Measurements repeat less often.
+_ROWS_PER_CODE = 5  # Measurements repeat less often.
 _CODES_PER_LIST = 4  # With fewer lists, these are slips in a column of numbers.
 
 
@@ -157,7 +158,9 @@ def _percent(signed: np.ndarray, bare: np.ndarray) -> tuple[float | None, float 
         return _hundred_percent(bare), None
     if len(bare) and np.median(bare) > np.median(signed) / 10:  # The sign was left out.
         return 100.0, None
-    largest = float(signed.max() / 100)
+    # Rounded up, so that the model keeps no row's value.
+    rounding = decimal.Context(2, decimal.ROUND_UP)
+    largest = float(rounding.create_decimal(str(signed.max())) / 100)
     # A bare 1 or 2 is likelier a percentage without its sign than a new high.
     return 1.0, max(largest, min(_BARE_REACH * largest, math.nextafter(1, 0)))
 
@@ -299,7 +302,7 @@ def are_lists_of_codes(values: Sequence[object], num_rows: int) -> bool:
     # Boxes count up from 1, and the same ones stand before a comma and after it.
     boxes, highest = set[int]().union(*lists), max(codes[0] for codes in lists)
     count_up = boxes == {*range(1, len(boxes) + 1)} and len(boxes) <= highest + 1
-    return count_up and num_rows >= _ROWS_PER_LIST * len(lists)
+    return count_up and num_rows >= _ROWS_PER_CODE * len(lists)
 
 
 def are_seasons(values: Sequence[object]) -> bool:
@@ -308,8 +311,10 @@ def are_seasons(values: Sequence[object]) -> bool:
     return all(f and (int(f[1]) + 1) % 100 == int(f[2]) for f in found)
 
 
-def are_padded_codes(values: Sequence[object]) -> bool:
-    """Whether they are digits of one length, some with zeros before, as "02134" is."""
+def are_padded_codes(values: Sequence[object], num_rows: int) -> bool:
+    """Whether they repeat, and have one length by zeros before, as in "02134"."""
+    if num_rows < _ROWS_PER_CODE * len(values):
+        return False
     texts = [str(value).strip() for value in values]
     if not any(text[:1] == "0" and text[2:].isdigit() for text in texts):
         return False

@@ -309,6 +309,7 @@ def test_so_are_boxes_in_any_order_or_never_alone(cells):
 )
 def test_padded_codes_and_seasons_are_categories(cells):
     assert fitted(cells * 5).readers[0].describe() == f"category of {len(cells)} values"
+    assert fitted([f"{7 * n:05}" for n in range(40)] * 2).feature_names() == ["c"]
 
 
 @pytest.mark.parametrize(
