@@ -249,7 +249,12 @@ class Delimited(TextSource):
 
     @functools.cached_property
     def _quotes_often(self) -> bool:
-        """Whether more than one line opens a quoted cell."""
+        """Whether more than one line opens a quoted cell, and each is closed aright."""
+        rows = self._reader(itertools.islice(self._lines(), self._start, None))
+        try:
+            collections.deque(rows, maxlen=0)
+        except csv.Error:
+            return False
         mark = self.delimiter + '"'
         opening = (line for line in self._lines() if line[:1] == '"' or mark in line)
         return len(list(itertools.islice(opening, 2))) > 1

@@ -453,6 +453,9 @@ def test_quotes_that_could_mean_either_are_refused(name):
         column(name, "text")
     assert column(name, "text", no_quotes=True) == STRAY
     assert len(column(name, "text", quotes=True)) == 5
+    Path(name).write_text("\n".join(["text", *STRAY, '"Call" the team']))
+    with pytest.raises(ValueError, match="--no-quotes if they are 6 rows"):
+        column(name, "text")
 
 
 def test_a_letter_with_commas_is_one_row():
