@@ -114,15 +114,17 @@ def compare(
 
     rows: list[Run] = []
     gains: dict[tuple[int, str], np.ndarray] = {}  # Each row's, less the mean.
-    left_out = 0
-    runs = list(itertools.product(sampler.budgets, range(draws)))
-    for budget, draw in tqdm(runs, desc="compare", disable=not progress):
-        draw_key, fit_key = jax.random.split(jax.random.fold_in(key, draw))
-        mask = sampler.draw(draw_key, budget)
-        visible = data.with_labeled(mask)
+    keys = [jax.random.split(jax.random.fold_in(key, draw)) for draw in range(draws)]
+    runs = {
+        (budget, draw): sampler.draw(keys[draw][0], budget)
+        for budget, draw in itertools.product(sampler.budgets, range(draws))
+    }
+    # Before any fit, as a draw that leaves nothing to score is refused.
+    left_out = max(exam.scored(mask)[1] for mask in runs.values())
+    for (budget, draw), mask in tqdm(runs.items(), "compare", disable=not progress):
+        visible, fit_key = data.with_labeled(mask), keys[draw][1]
         alone = visible.replace(weight=np.asarray(data.weight) * mask)
-        scored, copies = exam.scored(mask)
-        left_out = max(left_out, copies)
+        scored, _ = exam.scored(mask)
         marks: dict[str | None, np.ndarray] = {}  # Of the fits that succeeded.
         for name, learner in {**baselines, **learners}.items():
             with programs.repeated(len(runs)):
