@@ -98,7 +98,8 @@ class Judge:
         accuracy = None
         if len(self.held):
             variance += (len(predicted) - 2) * predicted[1:].var(0).sum()
-            accuracy = np.average(self.is_right(held_out), 0, self.weight[self.held])
+            is_right = self.is_right(held_out)
+            accuracy = float(np.average(is_right, weights=self.weight[self.held]))
         shares, seen = self.shares.copy(), self.counts > 0
         shares[seen] = estimate_shares(
             self.counts[seen], predicted[0, seen], variance=variance, accuracy=accuracy

@@ -165,7 +165,7 @@ def _folds_and_keys(
     rows = padding.pad(Rows(given, given, checks.on_device(weight[some]), numbers))
     firsts = np.arange(rows.num_rows, dtype=np.int32)
     firsts[: len(some)] = np.searchsorted(some, units[some])
-    dealt, sample_key, fit_key = _deal(rows, firsts, key)
+    dealt, sample_key, fit_key = _deal(rows, jax.device_put(firsts), key)
     folds = np.full(data.num_rows, -1)
     folds[some] = np.asarray(dealt)[: len(some)]
     return folds, sample_key, fit_key

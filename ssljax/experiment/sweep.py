@@ -209,7 +209,9 @@ def _masked(values: PyTree, status: np.ndarray) -> PyTree:
     def mask(part: PyTree) -> PyTree:
         if has_status(part) or np.array_equal(part, status):
             return jax.device_put(part)
-        failed = has_failed(status)[..., *[None] * (part.ndim - status.ndim)]
+        failed = np.asarray(has_failed(status))[
+            ..., *[None] * (part.ndim - status.ndim)
+        ]
         return np.ma.array(part, mask=np.broadcast_to(failed, part.shape))
 
     return jax.tree.map(mask, values, is_leaf=has_status)

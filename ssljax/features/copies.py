@@ -266,13 +266,13 @@ def _near_clusters(space: _Space, found: _Clusters) -> _Clusters | None:
         return None
     most = max(200, _DISTANCES_AT_ONCE // len(distinct))
     probes = distinct[:: len(distinct) // most + 1]
-    share = np.mean(_radii(space, _nearest(space, probes, distinct)[1]) >= 0)
+    share = float(np.mean(_radii(space, _nearest(space, probes, distinct)[1]) >= 0))
     others = np.arange(len(found.others))
     if share <= (_NEAR_SHARE if len(others) < _FEWEST_OTHERS else _NEAR_MARGIN):
         return None
     nearest, distances = _nearest(space, count + others, distinct)
     originals = np.where(_radii(space, distances) >= 0, nearest[:, 0], found.others)
-    usual = np.mean(originals >= 0) if len(others) else 0.0
+    usual = float(np.mean(originals >= 0)) if len(others) else 0.0
     if not _exceeds(share - _NEAR_MARGIN, usual, len(probes), len(others)):
         return None
 
