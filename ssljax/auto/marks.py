@@ -40,7 +40,7 @@ def find_mark(problem: Problem, predicted: np.ndarray) -> int | None:
         numbers = np.arange(source.width) if source.columns is None else source.columns
         for label, columns, has, elsewhere in _traits(x, rest, classes):
             chance = _chances(
-                has, classes == label, elsewhere, given[label], len(others)
+                has, classes == label, elsewhere, int(given[label]), len(others)
             )
             for at in np.flatnonzero(chance < _LEVEL):
                 column = x[:, [columns[at]]], rest[:, [columns[at]]]

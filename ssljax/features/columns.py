@@ -24,7 +24,8 @@ from ssljax.features.spelling import OF_CATEGORIES, OF_CODES, Spelling, respell
 Columns: TypeAlias = np.ndarray | scipy.sparse.csr_array
 """Some columns of `x`, on the host."""
 
-_FEW_CATEGORIES = 100  # Past this, a value that occurs once gets no column.
+# Past so many values that occur once, they get no column, and are learned as one.
+_MOST_LONE_VALUES = 100
 NUM_STAND_INS = 16
 """A cell that means nothing to the model is tried as so many typical ones."""
 _GAPS = "", "#n/a", "<na>", "n/a", "na", "nan", "null"
@@ -141,14 +142,15 @@ class Category(Reader):
 
     @classmethod
     def fit(cls, name: str, cells: Cells) -> "Category":
-        """Keep every value, but for lone ones among many."""
+        """Keep every value, unless many are lone."""
         spelling = _spelling_of(cells)
         spelled = [*respell(map(str, cells.values), spelling), ""]
         rows = np.bincount(cells.codes % len(spelled), minlength=len(spelled))
         counts = collections.Counter[str]()
         for value, count in zip(spelled, rows.tolist(), strict=True):
             counts[value] += count
-        least = 2 if len(counts) > _FEW_CATEGORIES and max(counts.values()) > 1 else 1
+        lone = [*counts.values()].count(1)
+        least = 2 if lone > _MOST_LONE_VALUES and max(counts.values()) > 1 else 1
         values = tuple(sorted(value for value, n in counts.items() if n >= least))
         ends = np.cumsum([counts[value] for value in values])
         stand_ins = np.searchsorted(ends, _spread(len(cells)), "right").tolist()

@@ -367,6 +367,12 @@ def test_a_new_category_gets_the_mean_over_the_known_ones():
     assert proba.max() < 0.52
 
 
+def test_a_few_lone_values_leave_new_ones_unknown():
+    common, lone = [f"A{n}" for n in range(150)] * 2, [f"B{n}" for n in range(150)]
+    assert fitted(common + lone[:3]).read({"c": ["new"]})[1].rows.tolist() == [0]
+    assert fitted(common * 9 + lone).read({"c": ["new"]})[1] is None
+
+
 def test_a_row_with_gaps_is_the_same_alone_and_in_any_batch():
     table = {"size": np.arange(40) / 3, "sent": [*DAYS, DAYS[0]], "c": ["x", "y"] * 20}
     data = Data.from_table(table, np.arange(40) // 30)
