@@ -12,8 +12,9 @@ from ssljax.estimate.shares import effective_size
 
 _Z = 1.645  # For 90%.
 # A label is tested in one fold and teaches the others, so the errors are correlated.
-# That leaves the variance between once and twice the binomial one.
-_DEPENDENCE = 1.6
+# That leaves the variance between once and twice the binomial one. It is twice for a
+# model that learned noise, which the lower end must allow for.
+_DEPENDENCE = np.array([2.0, 1.6])  # Toward the lower end, and the upper.
 _FEWEST_OTHERS = 30  # With fewer unlabeled rows, the figure is for new ones.
 _LARGE_DROP, _DROP_ERRORS = 0.15, 4
 
@@ -72,11 +73,11 @@ def expected_accuracy(
     """The estimate, and the ends of its 90% interval."""
     measured = judge.accuracy(blend.held_out)
     rate = float(np.clip(measured + confidence.rise, 0, 1))
-    size = 1 / (_DEPENDENCE / judge.size + 1 / confidence.size)
+    sizes = 1 / (_DEPENDENCE / judge.size + 1 / confidence.size)
     # The further the correction reaches, the less it is to be trusted.
-    variance = rate * (1 - rate) + size * (confidence.rise / 2) ** 2
+    variances = rate * (1 - rate) + sizes * (confidence.rise / 2) ** 2
     growths = np.array([-1, 1]) * (1 - 2 * rate)
-    down, up = score_reach(np.array(variance), growths, size, _Z).tolist()
+    down, up = score_reach(variances, growths, sizes, _Z).tolist()
     low, high = max(rate - down, 0.0), min(rate + up, 1.0)
 
     untested = _untested_share(judge)

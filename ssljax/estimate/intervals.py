@@ -121,7 +121,7 @@ def class_shares(
 
 
 def score_reach(
-    variance: Array, growth: Array, count: float, z: Array | float
+    variance: Array, growth: Array, count: Array | float, z: Array | float
 ) -> Array:
     """The `d` that is `z` standard errors, at a variance of `variance + d growth - d²`.
 

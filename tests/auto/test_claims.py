@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -33,6 +34,12 @@ def test_repeated_noise_texts_promise_nothing():
     assert low < 0.5 < high
     assert expected == pytest.approx(0.5, abs=0.2)
     assert "the 120 labels count as 30" in found.outlook
+
+
+def test_the_lower_end_allows_for_twice_the_binomial_variance():
+    expected, low, _ = Auto().fit(Data.from_labels(NOISE, COIN)).explanation.accuracy
+    half = scipy.stats.binomtest(round(expected * ROWS / 2), ROWS // 2)
+    assert low == pytest.approx(half.proportion_ci(0.9, "wilson").low, abs=0.003)
 
 
 def test_a_group_is_one_piece_of_evidence():
