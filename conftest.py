@@ -52,6 +52,14 @@ def pytest_configure(config):
             os.environ[name.upper()] = str(value)  # For the workers, which share it.
 
 
+def pytest_collection_finish():
+    gc.freeze()  # What was imported stays, so no collection need search it.
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest would search the whole heap five times more.
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _release_programs():
     """The tests' own `jit`s hold memory maps too, of which Linux allows 65,530."""
