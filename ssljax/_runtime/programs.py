@@ -12,7 +12,7 @@ import gc
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import ParamSpec, TypeVar, overload
+from typing import ParamSpec, TypeVar, cast, overload
 
 import jax
 
@@ -170,10 +170,9 @@ def _keep(
 @functools.cache
 def _xla_takes(name: str, value: int | str) -> bool:
     """XLA's options come and go, so each is first tried on an empty program."""
+    option = cast(jax.stages.CompilerOptions, {name: value})  # Numbers pass too.
     try:
-        unstable.in_isolation(
-            lambda: jax.jit(lambda: None).lower().compile({name: value})
-        )
+        unstable.in_isolation(lambda: jax.jit(lambda: None).lower().compile(option))
     except jax.errors.JaxRuntimeError:
         return False
     return True

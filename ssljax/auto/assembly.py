@@ -131,7 +131,7 @@ def _mixture(parts: list[_Part], schema: Schema) -> AutoModel:
 
 def _centers(problem: Problem, proba: np.ndarray) -> tuple[ClassCenters, ...]:
     """Of the labeled rows, and of the others as far as the model is sure of them."""
-    labeled, best = problem.targets.any(1), proba.max(1, keepdims=True)
+    labeled, best = problem.targets.sum(1) > 0, proba.max(1, keepdims=True)
     weight = problem.weight * (labeled | problem.unlabeled)
     mass = np.where(labeled[:, None], problem.targets, (proba == best) * best**2)
     mass = (mass * weight[:, None])[:, weight @ mass > 0]

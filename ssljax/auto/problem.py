@@ -70,7 +70,7 @@ class Problem:
     def unlabeled(self) -> np.ndarray:
         """The rows whose class shares matter, `[n]`."""
         wanted = self.is_target if self.is_shifted else True
-        return ~self.targets.any(1) & wanted & self.use_unlabeled
+        return (self.targets.sum(1) == 0) & wanted & self.use_unlabeled
 
     @property
     def repeats(self) -> np.ndarray:
@@ -104,7 +104,7 @@ def encode(
         names = find_names(sample, sources[0].raw)
     if names is not None:
         targets = names.seeded(targets, weight > 0)
-    checks.enforce(checks.label_requirements("data", targets.any(0)))
+    checks.enforce(checks.label_requirements("data", targets.sum(0) > 0))
     is_target = np.zeros(len(rows)) if sample.is_target is None else sample.is_target
     return Problem(
         data=data,

@@ -43,7 +43,7 @@ def report(
     out_of_fold[rows[findings.judge.held]] = blend.held_out
     if len(rest := np.setdiff1d(np.arange(data.num_rows), rows)):
         predicted[rest] = predict_in_batches(model, matrix.to_host(data.x)[rest])
-    labeled = given.any(1)
+    labeled = given.sum(1) > 0
     return AutoFit(
         model=model.replace(
             has_lone_label=data.has_lone_label,
@@ -237,7 +237,7 @@ def _outlook(
     )
     if (units := _num_units(problem)) < (labeled := problem.labeled.sum()):
         text += f" As copies or groups, the {labeled} labels count as {units}."
-    if (is_untested := ~judge.truth.any(0)).any():
+    if (is_untested := judge.truth.sum(0) == 0).any():
         text += (
             f" The test leaves out the rows of {_listed(problem, is_untested)}, for "
             "want of two labels; the range allows that the model fails on them."
