@@ -78,8 +78,7 @@ def _of_source(
 
 def _stand_in(problem: Problem, source: Source, labeling: np.ndarray) -> _Part:
     """A new row has no edges, so a model learns the graph's labeling, `[n, K]`."""
-    labeled = problem.targets.any(1, keepdims=True)
-    targets = np.where(labeled, problem.targets, labeling)
+    targets = np.where(problem.has_class[:, None], problem.targets, labeling)
     if not source.is_text:
         x, votes = source.on_host("reduced"), targets * problem.weight[:, None]
         nearest = GraphModel(
@@ -131,7 +130,7 @@ def _mixture(parts: list[_Part], schema: Schema) -> AutoModel:
 
 def _centers(problem: Problem, proba: np.ndarray) -> tuple[ClassCenters, ...]:
     """Of the labeled rows, and of the others as far as the model is sure of them."""
-    labeled, best = problem.targets.sum(1) > 0, proba.max(1, keepdims=True)
+    labeled, best = problem.has_class, proba.max(1, keepdims=True)
     weight = problem.weight * (labeled | problem.unlabeled)
     mass = np.where(labeled[:, None], problem.targets, (proba == best) * best**2)
     mass = (mass * weight[:, None])[:, weight @ mass > 0]

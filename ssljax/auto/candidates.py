@@ -60,7 +60,7 @@ def _from_labels(problem: Problem, source: Source) -> Iterator[Candidate]:
         yield Candidate("naive Bayes", *on, "raw", bayes)
     if source.kind == "table":
         yield Linear("logistic regression, in the given units", *on, "raw", _LIGHT)
-    has_two_of_a_class = problem.targets.any(1).sum() > problem.targets.any(0).sum()
+    has_two_of_a_class = problem.has_class.sum() > problem.targets.any(0).sum()
     if source.kind == "table" and has_two_of_a_class:
         randomized = Forest(columns=0.3, random_cuts=True)
         yield Trees("random forest", *on, "raw", Forest())
@@ -137,5 +137,5 @@ def _bayes_for_counts(source: Source) -> EM:
 
 def _has_domains(problem: Problem) -> bool:
     """Whether there are unlabeled rows of a target domain, and a labeled source."""
-    labeled, is_target = problem.targets.any(1), problem.is_target
+    labeled, is_target = problem.has_class, problem.is_target
     return bool((is_target & ~labeled).any() and (labeled & ~is_target).any())

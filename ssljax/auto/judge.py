@@ -49,7 +49,7 @@ class Judge:
     @classmethod
     def of(cls, problem: Problem) -> "Judge":
         """Before any candidate has been fitted."""
-        labeled, parts = problem.targets.any(1), 1 / problem.repeats
+        labeled, parts = problem.has_class, 1 / problem.repeats
         mean = np.average(problem.weight[labeled], weights=parts[labeled])
         weight = (problem.weight * parts / mean).astype(problem.weight.dtype)
         held, counts = np.flatnonzero(problem.folds >= 0), weight @ problem.targets

@@ -44,7 +44,7 @@ class Confidence(NamedTuple):
         cls, problem: Problem, judge: Judge, blend: Blend, predicted: np.ndarray
     ) -> "Confidence":
         """`predicted` has the probabilities of all the user's rows."""
-        weight = problem.weight * ~problem.targets.any(1)
+        weight = problem.weight * ~problem.has_class
         size, copies = effective_size(weight), problem.copies
         if size * (1 - copies.surplus) < _FEWEST_OTHERS or not len(judge.held):
             return cls()

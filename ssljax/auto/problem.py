@@ -62,6 +62,11 @@ class Problem:
     use_unlabeled: bool
 
     @property
+    def has_class(self) -> np.ndarray:
+        """The rows that the user labeled, or that a class name stands in for, `[n]`."""
+        return self.targets.sum(1) > 0
+
+    @property
     def is_shifted(self) -> bool:
         """Whether the rows to be labeled are of another domain than the labels."""
         return bool((self.is_target & ~self.labeled).any())
@@ -70,7 +75,7 @@ class Problem:
     def unlabeled(self) -> np.ndarray:
         """The rows whose class shares matter, `[n]`."""
         wanted = self.is_target if self.is_shifted else True
-        return (self.targets.sum(1) == 0) & wanted & self.use_unlabeled
+        return ~self.has_class & wanted & self.use_unlabeled
 
     @property
     def repeats(self) -> np.ndarray:

@@ -43,7 +43,7 @@ def report(
     out_of_fold[rows[findings.judge.held]] = blend.held_out
     if len(rest := np.setdiff1d(np.arange(data.num_rows), rows)):
         predicted[rest] = predict_in_batches(model, matrix.to_host(data.x)[rest])
-    labeled = given.sum(1) > 0
+    labeled = np.asarray(data.labeled)
     return AutoFit(
         model=model.replace(
             has_lone_label=data.has_lone_label,
