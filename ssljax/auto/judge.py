@@ -107,6 +107,11 @@ class Judge:
         return dataclasses.replace(self, shares=shares)
 
     @property
+    def is_untested(self) -> np.ndarray:
+        """The classes of which no row is held out, `[K]`."""
+        return self.truth.sum(0) == 0
+
+    @property
     def trust(self) -> float:
         """As in `weigh_by_loss`."""
         return _TRUST_ACROSS_DOMAINS if self.is_shifted else _TRUST

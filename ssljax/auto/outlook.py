@@ -99,6 +99,6 @@ def _untested_share(judge: Judge) -> float:
 
     After Good and Turing, those with one random label also stand for those with none.
     """
-    share = judge.counts[~judge.truth.any(0)].sum() / judge.counts.sum()
+    share = judge.counts[judge.is_untested].sum() / judge.counts.sum()
     unseen = 0 if judge.is_random else np.mean(judge.counts == 0)
     return float(unseen + (1 - unseen) * share)

@@ -237,7 +237,7 @@ def _outlook(
     )
     if (units := _num_units(problem)) < (labeled := problem.labeled.sum()):
         text += f" As copies or groups, the {labeled} labels count as {units}."
-    if (is_untested := judge.truth.sum(0) == 0).any():
+    if (is_untested := judge.is_untested).any():
         text += (
             f" The test leaves out the rows of {_listed(problem, is_untested)}, for "
             "want of two labels; the range allows that the model fails on them."
