@@ -42,7 +42,7 @@ from ssljax.neural.outcome import (
 from ssljax.neural.probe import probe
 from ssljax.neural.running import Stages, run_in_stretches
 from ssljax.neural.watch import Watch
-from ssljax.semi.safeguard import has_collapsed
+from ssljax.semi.safeguard import Guarded, has_collapsed
 
 _BATCH_SIZE = 32
 _LOSSES = "objective", "labeled_loss", "unlabeled_loss"
@@ -105,7 +105,7 @@ class Open(NamedTuple):
 
 
 @pytree
-class NetworkLearner(Learner[GradientModel]):
+class NetworkLearner(Guarded[GradientModel]):
     """Each update descends the base's loss on one batch, plus a loss on a second.
 
     Rows are drawn with replacement, in proportion to their weights. Without unlabeled
@@ -258,9 +258,8 @@ class NetworkLearner(Learner[GradientModel]):
         memory = self._first_memory(network, data, _key_of_update(key, 0))
         # It is filled in at the end, so no checkpoint holds it.
         network = network.replace(has_lone_label=None)
-        is_guarded = not self.textbook if self.safeguard is None else self.safeguard
         watch = None
-        if is_guarded and self.abilities.uses_unlabeled:
+        if self._is_guarded and self.abilities.uses_unlabeled:
             watch = Watch.of(network, self._usual_shares(data))
         carried = _Carried(network, network, solver.init(network.params), memory, watch)
         # A weak type would change in the loop, and the next stretch compile again.

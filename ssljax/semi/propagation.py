@@ -33,7 +33,7 @@ from ssljax.semi.guide import Guide, unlabeled_weights
 from ssljax.semi.laplacian import Laplacian, solve
 from ssljax.semi.nearest_labels import NearestLabels
 from ssljax.semi.neighbor_graph import connect, edge_weights
-from ssljax.semi.safeguard import safeguarded
+from ssljax.semi.safeguard import Guarded, safeguarded
 from ssljax.supervised.knn import KNN, NeighborModel, normalize_votes
 
 # A label fades by this share with each hop, at the least.
@@ -102,7 +102,7 @@ class _Layout(NamedTuple):
 
 
 @pytree
-class _GraphLearner(Learner):
+class _GraphLearner(Guarded):
     neighbors: int = settings.integer(10)
     _: KW_ONLY
     metric: str = settings.choice(*METRICS)
@@ -168,10 +168,6 @@ class _GraphLearner(Learner):
     def retrain(self, data: Rows, key: jax.Array, previous: Model) -> GraphFit:
         refuse_graph(self, data)
         return self.train(data, key)
-
-    @property
-    def _is_guarded(self) -> bool:
-        return not self.textbook if self.safeguard is None else self.safeguard
 
     def _layout(self, data: Rows, has_features: jax.Array) -> _Layout:
         graph, present = data.graph, data.weight > 0

@@ -18,7 +18,7 @@ from ssljax._base.settings import Proportions, Rate, Real
 from ssljax._base.types import Array
 from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.fit import Fit, Status, has_failed
-from ssljax.core.learner import Learner, supervised_fit
+from ssljax.core.learner import supervised_fit
 from ssljax.core.loop import Step, iterate
 from ssljax.core.minimize import Optimizer, check_optimizer, has_diverged, minimize
 from ssljax.core.rows import Rows
@@ -29,6 +29,7 @@ from ssljax.estimate.proportions import (
 )
 from ssljax.estimate.shares import predicted_shares
 from ssljax.objectives.s3vm import hat_loss, smooth_hat_loss, smooth_hinge_loss
+from ssljax.semi.safeguard import Guarded
 from ssljax.supervised import linear_solver
 from ssljax.supervised.centered import Centered
 from ssljax.supervised.linear import (
@@ -165,7 +166,7 @@ def _is_schedule(name: str, shares: Array) -> Requirement:
 
 
 @pytree
-class S3VM(Learner[LinearModel]):
+class S3VM(Guarded[LinearModel]):
     r"""A linear SVM whose boundary also avoids the unlabeled rows.
 
     It lowers `objectives.s3vm_loss`, which is not convex, by solving its smooth form in
@@ -345,10 +346,6 @@ class S3VM(Learner[LinearModel]):
         sharpness = margin_sharpness(len(data.classes))
         model = linear_model(*design.split(fit.model.best), data, sharpness=sharpness)
         return supervised_fit(model, data, fit)
-
-    @property
-    def _is_guarded(self) -> bool:
-        return not self.textbook if self.safeguard is None else self.safeguard
 
     @property
     def _follows_svm(self) -> bool:

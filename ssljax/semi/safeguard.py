@@ -43,15 +43,22 @@ _SLACK, _SLACK_TO_BEST = 0.01, 0.03
 _STARVED, _COLLAPSED = 0.1, 0.25
 
 
-class SafeLearner(Learner[M], Generic[S, M]):
-    """A learner of rounds whose open settings suit the data, under the safeguard.
-
-    A subclass declares these settings as its fields.
-    """
+class Guarded(Learner[M]):
+    """A learner that watches for harm. A subclass declares these settings as fields."""
 
     if TYPE_CHECKING:
         textbook: bool
         safeguard: bool | None
+
+    @property
+    def _is_guarded(self) -> bool:
+        return not self.textbook if self.safeguard is None else self.safeguard
+
+
+class SafeLearner(Guarded[M], Generic[S, M]):
+    """A learner of rounds whose open settings suit the data, under `safeguarded`."""
+
+    if TYPE_CHECKING:
         max_steps: int | None
         progress: bool
 
@@ -73,10 +80,6 @@ class SafeLearner(Learner[M], Generic[S, M]):
 
     def for_unlabeled_rows(self) -> Self:
         return self._filled(safeguard=False)  # That of the outer learner serves.
-
-    @property
-    def _is_guarded(self) -> bool:
-        return not self.textbook if self.safeguard is None else self.safeguard
 
     @property
     def _credit(self) -> float:
