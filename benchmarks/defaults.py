@@ -62,11 +62,12 @@ def draw(y, scheme, per_class, seed):
     return next(mask for mask in masks if len(set(y[mask])) > 1)
 
 
-def scores(learner, data, masks):
+def scores(learner, data, masks, *, hides_rest=False):
     """The accuracy on the unlabeled rows of each draw, and which fits rolled back."""
     y, found = labels.given_by(data), []
     for seed, mask in enumerate(masks):
-        fit = learner.fit(data.with_labeled(mask), key=jax.random.key(seed))
+        seen = data.replace(weight=1.0 * mask) if hides_rest else data
+        fit = learner.fit(seen.with_labeled(mask), key=jax.random.key(seed))
         if isinstance(learner, ssljax.LabelPropagation | ssljax.LabelSpreading):
             is_right = labels.given_by(fit) == y  # Their model is for new rows.
         else:
@@ -74,6 +75,14 @@ def scores(learner, data, masks):
             is_right = np.asarray(model.predict_index(data.x)) == y
         found.append([is_right[~mask].mean(), fit.status == ssljax.Status.ROLLED_BACK])
     return np.transpose(found)
+
+
+def base_scores(learner, base, data, masks):
+    """The better of the base alone, and with the settings that the learner fills in."""
+    found = [scores(base, data, masks)[0]]
+    if repr(filled := learner.baseline()) != repr(base) and base in (BAYES, GAUSSIANS):
+        found.append(scores(filled, data, masks, hides_rest=True)[0])
+    return max(found, key=np.mean)
 
 
 def tf_idf_scores(texts, y, masks):
@@ -97,7 +106,7 @@ def measure(rows_of, name, title, per_class, draws):
     for scheme in "equal", "random":
         masks = [draw(y, scheme, per_class, seed) for seed in range(draws)]
         own = scores(learner, data, masks)
-        found[title, scheme] = scores(base, data, masks)[0], *own
+        found[title, scheme] = base_scores(learner, base, data, masks), *own
         if texts and title == "EM-bayes":
             peer = tf_idf_scores(texts, y, masks)
             found["EM-bayes beside tf-idf logistic", scheme] = peer, *own

@@ -162,7 +162,11 @@ class Exact(Arithmetic[Decimal]):
     def beta_inverse(self, a: Decimal, b: Decimal, tail: Decimal) -> Decimal:
         import scipy.special  # Slow to import, for a script that needs one number.
 
-        return Decimal(scipy.special.betainccinv(float(a), float(b), float(tail)))
+        quantile = scipy.special.betainccinv(float(a), float(b), float(tail))
+        if not math.isnan(quantile):
+            return Decimal(quantile)
+        count = a + b - 1  # So large that Chernoff's bound is as good.
+        return self.kl_inverse((a - 1) / count, -tail.ln() / count)
 
     def round_up(self, value: Decimal) -> Decimal:
         nearest = float(value)

@@ -44,14 +44,15 @@ def matched(
             "Theorem 4 is about the products of word and context vectors, and these "
             "have no context_vectors. A word2vec file does not hold them."
         )
+    is_bare = isinstance(given, tuple) or not isinstance(counts, Cooccurrences)
     if not isinstance(counts, Cooccurrences):
         counts = Cooccurrences(counts)
     totals = counts.word_totals, counts.context_totals
     rows, words = _most_frequent(
-        "words", counts.words, totals[0], vectors.words, most_words
+        "words", counts.words, totals[0], vectors.words, most_words, is_bare
     )
     columns, contexts = _most_frequent(
-        "contexts", counts.contexts, totals[1], vectors.contexts, most_words
+        "contexts", counts.contexts, totals[1], vectors.contexts, most_words, is_bare
     )
     block = counts.counts[rows][:, columns]
     if not block.nnz or len(rows) * len(columns) > most_cells:
@@ -108,9 +109,12 @@ def _most_frequent(
     totals: np.ndarray,
     known: tuple[str, ...],
     most: int,
+    is_bare: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions, among the counts and among the vectors, of names in both."""
-    if any(names == _numbered(len(names)) for names in (counted, known)):
+    is_numbered = any(names == _numbered(len(names)) for names in (counted, known))
+    # The ids of tokens are names too.
+    if is_bare or (is_numbered and not all(map(str.isdigit, (*counted, *known)))):
         if len(counted) != len(known):
             raise ValueError(
                 f"counts has {len(counted)} {axis} and the vectors have {len(known)}, "

@@ -179,9 +179,20 @@ def binarize(x: Matrix) -> Matrix:
 
 
 def density(x: Features, present: jax.Array) -> jax.Array:
-    """The share of nonzero entries, in the rows marked 1 and the columns they use."""
+    """The share of nonzero entries, in the marked rows and columns that have any."""
     counts = jnp.concatenate([occurrences(view, present) for view in views(x)])
-    return safe_divide(counts.sum(), (counts > 0).sum() * present.sum())
+    return safe_divide(counts.sum(), (counts > 0).sum() * (present @ has_entries(x)))
+
+
+def is_like_words(x: Features, present: jax.Array) -> jax.Array:
+    """Whether under a tenth of the entries are nonzero, as in texts."""
+    return density(x, present) < 0.1
+
+
+def has_entries(x: Features) -> jax.Array:
+    """Which rows are not all zero, `[n]`."""
+    marks = (map_entries(lambda values, _, __: values != 0, v) for v in views(x))
+    return jnp.stack([view.sum(1) > 0 for view in marks]).any(0)
 
 
 def occurrences(x: Matrix, present: jax.Array) -> jax.Array:

@@ -69,8 +69,8 @@ class CoEM(MultiViewLearner, SafeLearner[_Round, MultiViewModel]):
         unlabeled_weight: As in `EM`, like `class_proportions`.
         max_steps: The most rounds after the fit on the labeled rows alone: 10, or 20
             with `textbook`.
-        tol: Stop when the change in targets is at most this, unless the weight is still
-            to grow. 0 runs every round.
+        tol: Stop when the change in targets is at most this. 0 runs every round. Left
+            open it is 1e-4; but if the weight is open too, every round is run.
         textbook: Nigam and Ghani's algorithm: a weight of 1, no annealing, no shares
             unless given, the base as it is, and no safeguard.
         safeguard: As in `EM`.
@@ -96,7 +96,7 @@ class CoEM(MultiViewLearner, SafeLearner[_Round, MultiViewModel]):
     unlabeled_weight: Real | None = settings.real(None, at_least=0)
     class_proportions: Proportions = settings.proportions("auto")
     max_steps: int | None = settings.integer(None, at_least=0)
-    tol: Real = settings.real(1e-4, at_least=0)
+    tol: Real | None = settings.real(None, at_least=0)
     textbook: bool = settings.flag(False)
     safeguard: bool | None = settings.choice(None, False, True)
     differentiable: bool = settings.flag(False)
@@ -190,8 +190,9 @@ class CoEM(MultiViewLearner, SafeLearner[_Round, MultiViewModel]):
                 failed |= has_failed(fit.status)
                 moved += unlabeled @ jnp.abs(targets - student.targets).sum(1) / 2
             change = safe_divide(moved, len(students) * unlabeled.sum())
-            converged = (change <= self.tol) & (self.tol > 0)
-            if self.unlabeled_weight is None:
+            tol = 1e-4 if self.tol is None else self.tol
+            converged = (change <= tol) & (tol > 0)
+            if self.unlabeled_weight is None and self.tol is None:
                 converged = number == rounds
             current = previous._replace(students=students)
             return Step(current, {"target_change": change}, converged, failed)

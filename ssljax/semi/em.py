@@ -66,7 +66,7 @@ class EM(SafeLearner[_Round, Model]):
     Attributes:
         base: Any learner that takes soft targets.
         unlabeled_weight: Nigam's :math:`\lambda`, which multiplies the weight of each
-            unlabeled row. At 0 the model is the supervised one. Left open, it grows
+            unlabeled row. At 0 the model is that of `baseline()`. Left open, it grows
             to 1 at round `max_steps`.
         components: Generative components per class: one number, or one for each class.
         temperature: The first round's. It falls geometrically to 1 at round
@@ -77,8 +77,9 @@ class EM(SafeLearner[_Round, Model]):
         max_steps: The most E-M rounds after the fit on the labeled rows alone: 10, or
             100 with `textbook`.
         tol: Stop when the objective's relative change, or without one the change in
-            targets, is at most this. 0 runs every round. It is ignored while the
-            temperature or the weight is still to change.
+            targets, is at most this, but not while a given temperature falls. 0 runs
+            every round. Left open it is 1e-6; but if the temperature or the weight is
+            open too, the fit runs their whole schedule, and has then converged.
         textbook: The sources' algorithm: open settings are 1 or `None`, the base is
             used as it is, and there is no safeguard.
         safeguard: Whether to roll back the rounds that do harm. It runs them up to
@@ -108,7 +109,7 @@ class EM(SafeLearner[_Round, Model]):
     temperature: Real | None = settings.real(None, at_least=1)
     class_proportions: Proportions = settings.proportions("auto")
     max_steps: int | None = settings.integer(None, at_least=0)
-    tol: Real = settings.real(1e-6, at_least=0)
+    tol: Real | None = settings.real(None, at_least=0)
     textbook: bool = settings.flag(False)
     safeguard: bool | None = settings.choice(None, False, True)
     differentiable: bool = settings.flag(False)
@@ -139,7 +140,7 @@ class EM(SafeLearner[_Round, Model]):
         self, data: Rows, key: jax.Array, start: jax.Array | None = None
     ) -> Fit[Model]:
         """`start`, `[n, K]`, gives the unlabeled rows soft labels for the first fit."""
-        em = self._settled()
+        em, data = self._settled(), self._useful(data)
         guide = em._guide(data, key)
         return em._run(lambda rows: em._trainer(rows, key, guide, start), data, guide)
 
@@ -161,6 +162,7 @@ class EM(SafeLearner[_Round, Model]):
         split_key, base_key = jax.random.split(key)
         unlabeled = unlabeled_weights(data)
         has_schedule = self.temperature is None or self.unlabeled_weight is None
+        tol = 1e-6 if self.tol is None else self.tol
 
         def rows(targets: jax.Array, shares: jax.Array, number: Count) -> Rows:
             weight = self._weight(data, guide, number)
@@ -205,14 +207,15 @@ class EM(SafeLearner[_Round, Model]):
             current = current._replace(results=later_results(fit, previous.results))
             outcome = report(fit, current, previous.targets)
             if current.objective is None or previous.objective is None:
-                settled = outcome.metrics["target_change"] <= self.tol
+                settled = outcome.metrics["target_change"] <= tol
             else:
                 change = jnp.abs(current.objective - previous.objective)
-                settled = change <= self.tol * jnp.abs(current.objective)
-            if has_schedule:
+                settled = change <= tol * jnp.abs(current.objective)
+            if has_schedule and self.tol is None:
                 return outcome._replace(converged=number == rounds)
-            cooled = (self.temperature == 1) | (number == rounds)
-            return outcome._replace(converged=settled & cooled & (self.tol > 0))
+            is_level = self.temperature is None or self.temperature == 1
+            cooled = is_level | (number == rounds)
+            return outcome._replace(converged=settled & cooled & (tol > 0))
 
         def finish(loop: Fit[_Round]) -> Fit[Model]:
             last = loop.model

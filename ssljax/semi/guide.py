@@ -140,6 +140,15 @@ class Guide(NamedTuple):
         return shares / shares.sum()
 
 
+def without_empty_texts(data: Rows) -> Rows:
+    """They tell nothing, and would fill the classes' shares in place of other rows."""
+    if keeps_shapes(data.encoder):
+        return data
+    is_kept = data.labeled | matrix.has_entries(data.x)
+    is_kept |= ~matrix.is_like_words(data.x, _present(data))
+    return data.replace(weight=data.weight * is_kept)
+
+
 def unlabeled_weights(data: Rows) -> jax.Array:
     """Each row's weight, but 0 if it is labeled, `[n]`."""
     return jnp.where(data.labeled, 0, data.weight)

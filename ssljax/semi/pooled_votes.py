@@ -168,6 +168,10 @@ def voting(
         )
         votes = jnp.where(data.labeled[:, None], votes, by_others)
         logits = model.pool(votes, previous.odds)
+        if guide.given is not None:  # The seeds' odds have moved the shares again.
+            held = hold_proportions(logits, unlabeled, guide.given).offsets
+            held = jnp.where(guide.given > 0, held, _NEVER)
+            model, logits = model.replace(offsets=model.offsets + held), logits + held
         phi, targets = (_soft_labels(each, data) for each in (scores, logits))
         is_clear = (unlabeled > 0) & (best_classes(targets).max(1) == 1)
         labels = jnp.where(is_clear, targets.argmax(1), NO_LABEL).astype(jnp.int32)

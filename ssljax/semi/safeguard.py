@@ -29,7 +29,13 @@ from ssljax.core.model import M
 from ssljax.core.rows import Rows
 from ssljax.core.trainer import Trainer
 from ssljax.estimate.shares import best_classes, predicted_shares
-from ssljax.semi.guide import FOLDS, Guide, recall_of, unlabeled_weights
+from ssljax.semi.guide import (
+    FOLDS,
+    Guide,
+    recall_of,
+    unlabeled_weights,
+    without_empty_texts,
+)
 
 _ENOUGH_HELD_OUT = 100  # Past so many rows, further folds are skipped.
 _LEAST_AT_STAKE = 0.2  # Under this, no folds are run.
@@ -78,6 +84,10 @@ class SafeLearner(Guarded[M], Generic[S, M]):
         """With these values for the settings that are still at their defaults."""
         return self.replace(**{k: v for k, v in defaults.items() if self.is_open(k)})
 
+    def baseline(self) -> Learner:
+        # With the settings that are filled in for the base: they are no gain.
+        return Learner.baseline(self._settled()) if self.bases() else super().baseline()
+
     def for_unlabeled_rows(self) -> Self:
         return self._filled(safeguard=False)  # That of the outer learner serves.
 
@@ -101,9 +111,12 @@ class SafeLearner(Guarded[M], Generic[S, M]):
         return rounds * (FOLDS + 1 if self._is_guarded else 1)
 
     def train(self, data: Rows, key: jax.Array) -> Fit[M]:
-        learner = self._settled()
+        learner, data = self._settled(), self._useful(data)
         guide = learner._guide(data, key)
         return learner._run(lambda r: learner._trainer(r, key, guide), data, guide)
+
+    def _useful(self, data: Rows) -> Rows:
+        return data if self.textbook else without_empty_texts(data)
 
     def _run(
         self, trainer_of: Callable[[Rows], Trainer[S, M]], data: Rows, guide: Guide

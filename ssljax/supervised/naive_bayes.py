@@ -29,7 +29,6 @@ J = TypeVar("J", bound=JointModel)
 
 # Stands for log 0, since a model holds only finite numbers. Its exponential is 0.
 _NEVER = -1e4
-_DENSEST_WORDS = 0.1
 
 
 @pytree
@@ -92,7 +91,7 @@ class WordWeighting:
     Attributes:
         applies: Whether counts are damped and rows scaled; if not, `idf` is all 1.
         idf: The factor of each column, `[d]`.
-        length: The mean number of distinct words in a row.
+        length: The mean number of distinct words in a row that has any.
     """
 
     stored_as = "word_weighting"
@@ -103,12 +102,13 @@ class WordWeighting:
 
     @classmethod
     def of(cls, data: Rows, is_forced: bool) -> "WordWeighting":
-        """From all the rows, labeled or not."""
-        present = (data.weight > 0).astype(data.weight.dtype)
+        """From all the rows, labeled or not, but for empty ones."""
+        present = (data.weight > 0) & matrix.has_entries(data.x)
+        present = present.astype(data.weight.dtype)
         counts = matrix.occurrences(data.x, present)
-        applies = is_forced | (matrix.density(data.x, present) < _DENSEST_WORDS)
+        applies = is_forced | matrix.is_like_words(data.x, present)
         idf = jnp.where(applies, inverse_frequencies(present.sum(), counts), 1)
-        return cls(applies, idf, counts.sum() / present.sum())
+        return cls(applies, idf, safe_divide(counts.sum(), present.sum()))
 
 
 def _factors(

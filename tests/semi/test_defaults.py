@@ -202,3 +202,38 @@ def test_a_best_class_allows_for_the_rounding_of_large_scores():
     top = np.float32(-500)
     scores = np.array([[top, np.nextafter(top, -np.inf), top - 0.01]], np.float32)
     assert best_classes(scores).tolist() == [[0.5, 0.5, 0]]
+
+
+def sparse_counts():
+    random = np.random.default_rng(0)
+    y = np.r_[np.arange(9) % 3, random.choice(3, 141, p=[0.5, 0.3, 0.2])]
+    x = random.poisson(np.where(np.arange(90) // 30 == y[:, None], 0.16, 0.03))
+    return x, y, np.arange(150) < 15
+
+
+def test_empty_rows_do_not_shrink_the_others():
+    x, y, labeled = sparse_counts()
+    is_kept = np.arange(150) < 40
+    data = Data.from_labels(x * is_kept[:, None], y, labeled=labeled)
+    weighted = ssljax.NaiveBayes(tf_idf="auto")
+    without = weighted.fit(data.replace(weight=1.0 * is_kept)).model
+    np.testing.assert_allclose(
+        weighted.fit(data).model.predict_proba(x), without.predict_proba(x), atol=1e-5
+    )
+    assert np.mean(ssljax.EM(ssljax.NaiveBayes()).fit(data).model.predict(x) == y) > 0.7
+
+
+def test_a_gain_is_measured_from_the_base_as_the_learner_fills_it_in():
+    base = ssljax.GaussianNaiveBayes()
+    assert ssljax.EM(base).baseline().variance_floor == "auto"
+    assert ssljax.CoTraining(base).baseline().variance_floor == "auto"
+    assert ssljax.EM(base, textbook=True).baseline().variance_floor is None
+
+
+def test_a_given_tolerance_and_given_shares_are_obeyed():
+    x, y, labeled = sparse_counts()
+    data, shares = Data.from_labels(x, y, labeled=labeled), [0.1, 0.1, 0.8]
+    fit = ssljax.EM(ssljax.NaiveBayes(), tol=0.9, safeguard=False).fit(data)
+    assert fit.num_steps < 3
+    votes = ssljax.ModifiedYarowsky(class_proportions=shares, safeguard=False).fit(data)
+    np.testing.assert_allclose(votes.targets[15:].mean(0), shares, atol=1e-3)

@@ -209,3 +209,9 @@ def test_scikit_learns_coefficients_and_polars_columns_are_taken_as_they_are():
     assert nested.value == plain.value < 0.5
     curve = theory.holdout_bound(num_errors=0, num_tested=pl.Series([1, 2]), delta=0.25)
     assert curve.value == pytest.approx([0.75, 0.5])
+
+
+@pytest.mark.parametrize("count", [10**18, 2**5000], ids=["10**18", "2**5000"])
+def test_the_holdout_bound_of_a_huge_test_set_is_its_error(count):
+    bound = theory.holdout_bound(num_errors=count // 4, num_tested=count, delta=0.05)
+    assert 0.25 < bound.value < 0.25 + 1e-8

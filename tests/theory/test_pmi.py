@@ -118,13 +118,14 @@ def test_glove_equals_pmi_once_the_margins_are_removed():
     assert_allclose(theory.check_trained_pmi(fit, NARROW).scores, report.scores)
 
 
-def test_given_vectors_are_matched_by_name_and_keep_the_margins_of_all_counts():
-    words, contexts = tuple("abcdef"), tuple("stuvwxyz")
+@pytest.mark.parametrize("names", ["abcdef", "012345"])
+def test_given_vectors_are_matched_by_name_and_keep_the_margins_of_all_counts(names):
+    words, contexts = tuple(names), tuple("stuvwxyz")
     counts = embeddings.Cooccurrences(WIDE, words=words, contexts=contexts)
     exact = counts.pmi(negatives=5, noise_power=0.75).toarray()
     # In another order, without the most frequent word, and with one never counted.
     vectors = embeddings.WordVectors(
-        [*words[:0:-1], "new"],
+        [*words[:0:-1], "99"],
         np.vstack([exact[:0:-1], np.ones(8)]),
         contexts=contexts,
         context_vectors=np.eye(8),
