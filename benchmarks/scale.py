@@ -24,8 +24,8 @@ FAMILIES = {
         10_000,
     ),
     "LogisticRegression": (ssljax.LogisticRegression(max_steps=20, tol=0), 10_000),
-    "S3VM": (ssljax.S3VM(max_steps=5, tol=0), 10_000),
-    "LabelSpreading": (ssljax.LabelSpreading(metric="cosine"), 1_500),
+    "S3VM": (ssljax.S3VM(max_steps=5, tol=0, textbook=True), 10_000),
+    "LabelSpreading": (ssljax.LabelSpreading(metric="cosine", textbook=True), 1_500),
     "ImportanceWeighted": (ssljax.ImportanceWeighted(BAYES), 10_000),
     "SCL": (ssljax.SCL(BAYES, num_pivots=32, dim=16), 5_000),
     "Auto": (ssljax.Auto(), 2_000),
@@ -71,7 +71,8 @@ def print_graph_fits(nodes, edges):
     graph, y = synthetic.planted_graph(nodes, edges)
     x, labeled = np.zeros((nodes, 1)), np.arange(nodes) < nodes // 100
     data = ssljax.Data.from_labels(x, y, labeled=labeled, graph=graph)
-    for learner in ssljax.LabelSpreading(), ssljax.LabelPropagation():
+    for kind in ssljax.LabelSpreading, ssljax.LabelPropagation:
+        learner = kind(textbook=True)
         (times,) = timing.race(functools.partial(jax.jit(learner.fit), data), repeats=1)
         report.row(
             learner,

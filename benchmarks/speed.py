@@ -215,7 +215,7 @@ def spreading(work, x, y):
     given = np.where(labels.per_class(y, 15, 0), y, -1)
     contest(
         work,
-        lambda: ssljax.LabelSpreading().fit(
+        lambda: ssljax.LabelSpreading(textbook=True).fit(
             ssljax.Data.from_labels(x, given, unlabeled=-1)
         ),
         "scikit-learn's",
@@ -249,7 +249,10 @@ def graphs(folder):
 
 def spread_over(x, y, exact=False):
     """A function that gives the accuracy of spreading from 100 labels a class."""
-    labeled, learner = labels.per_class(y, 100, 0), ssljax.LabelSpreading(exact=exact)
+    labeled, learner = (
+        labels.per_class(y, 100, 0),
+        ssljax.LabelSpreading(exact=exact, textbook=True),
+    )
 
     def accuracy():
         fit = learner.fit(ssljax.Data.from_labels(x, y, labeled=labeled))
@@ -501,7 +504,7 @@ def s3vm_speed(folder, *, sets=TWO_CLASSES, peer=None):
     report.header(*COLUMNS)
     for name in sets:
         x, y, masks = datasets.ssl_book(folder, name)
-        errors = functools.partial(semi.errors, ssljax.S3VM(), x, y, masks)
+        errors = functools.partial(semi.errors, ssljax.S3VM(textbook=True), x, y, masks)
         (ours,) = timing.race(errors, repeats=1)
         result = f"Error {report.percent(ours.result)}"
         if peer is None:
