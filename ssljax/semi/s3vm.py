@@ -16,6 +16,7 @@ from ssljax._base.numerics import materialize, safe_divide
 from ssljax._base.pytree import pytree, static
 from ssljax._base.settings import Proportions, Rate, Real
 from ssljax._base.types import Array
+from ssljax._linalg import matrix
 from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import supervised_fit
@@ -27,7 +28,7 @@ from ssljax.estimate.proportions import (
     proportion_requirements,
     resolve_proportions,
 )
-from ssljax.estimate.shares import predicted_shares
+from ssljax.estimate.shares import are_equal_counts, predicted_shares
 from ssljax.objectives.s3vm import hat_loss, smooth_hat_loss, smooth_hinge_loss
 from ssljax.semi.safeguard import Guarded
 from ssljax.supervised import linear_solver
@@ -199,7 +200,8 @@ class S3VM(Guarded[LinearModel]):
             `[1e-6, 1e-4, 0.01, 0.1, 0.5, 1]` and `"one_vs_rest"`, with no safeguard.
         safeguard: Whether to end, as `ROLLED_BACK`, before a stage whose class shares
             lie over 0.05 outside the span from the first stage's to those of
-            `class_proportions`, or of the labeled rows.
+            `class_proportions`, or of the labeled rows. On texts with equally many
+            labels of each class, the first stage's alone count.
         optimizer: An optax optimizer or factory for each stage, in place of the
             built-in L-BFGS.
         learning_rate: A number or a schedule for a factory. Each stage starts it anew.
@@ -281,6 +283,10 @@ class S3VM(Guarded[LinearModel]):
         if proportions is not None:
             start = start.at[-1].set(2 * free_columns(proportions) - 1)
         expected = labeled_proportions(data) if proportions is None else proportions
+        # Equal labels say nothing of the shares, and in texts any split has a gap.
+        present = (data.weight > 0).astype(data.weight.dtype)
+        has_one_estimate = self._follows_svm & are_equal_counts(present @ data.targets)
+        has_one_estimate &= matrix.is_like_words(data.x, present)
         shares = self._shares()
         sharpening = jnp.asarray(np.geomspace(1, _SVM_SHARPNESS, len(shares)))
 
@@ -303,7 +309,8 @@ class S3VM(Guarded[LinearModel]):
             latest = _Balance.of(design.scores(fit.model), terms)
             choose = functools.partial(jnp.where, number == 1)
             first = jax.tree.map(choose, latest, state.first)
-            is_astray = latest.astray(first.shares, expected) > _MOST_ASTRAY
+            other = jnp.where(has_one_estimate, first.shares, expected)
+            is_astray = latest.astray(first.shares, other) > _MOST_ASTRAY
             is_harmful = is_astray & has_unlabeled & self._is_guarded
             exact = terms.exact(design, l2, fit.model)
             better = ((exact <= state.best_loss) & ~is_harmful) | (number == 1)

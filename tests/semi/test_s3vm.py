@@ -4,6 +4,7 @@ import optax
 import pytest
 import scipy.special
 import sklearn.svm
+from sklearn.preprocessing import normalize
 
 from ssljax import S3VM, Data, Status, objectives
 from ssljax.testing import _word_counts, check_learner
@@ -113,6 +114,19 @@ def test_a_stage_whose_shares_stray_is_rolled_back():
     stopped = learner.replace(annealing=[0.001, 0.001]).fit(data)
     assert (stopped.status, stopped.num_steps) == (Status.CONVERGED, 3)
     np.testing.assert_allclose(scores(fit, x), scores(stopped, x), atol=0.01)
+
+
+def test_on_texts_equal_labels_do_not_draw_the_shares_toward_equal():
+    y = (np.arange(200) % 7 == 1) | (np.arange(200) < 10) & (np.arange(200) % 2 == 1)
+    y[8] = False
+    rates = np.where((np.arange(300) < 30) & y[:, None], 0.12, 0.03)
+    x = normalize(np.random.default_rng(0).poisson(rates))
+    data = Data.from_labels(x, y, labeled=np.arange(200) < 10)
+    learners = S3VM(annealing=[0.0]), S3VM(), S3VM(safeguard=False)
+    first, guarded, free = (
+        each.fit(data).targets[10:].argmax(1).mean() for each in learners
+    )
+    assert guarded <= first + 0.05 < free
 
 
 def test_identical_rows_give_the_class_balance():
