@@ -61,7 +61,7 @@ def by_auto(data, y, labeled, peers):
     seconds, fit = timing.seconds(ssljax.Auto().fit, data.with_labeled(labeled))
     ours = score(np.asarray(fit.targets)[~labeled], y[~labeled])
     expected = fit.explanation.accuracy
-    interval = (expected.low, expected.high) if expected else None
+    interval = expected[1:] if expected else None
     return Draw(labeled.sum(), ours, peers, interval, seconds)
 
 
