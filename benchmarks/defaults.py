@@ -80,8 +80,8 @@ def scores(learner, data, masks, *, hides_rest=False):
 def base_scores(learner, base, data, masks):
     """The better of the base alone, and with the settings that the learner fills in."""
     found = [scores(base, data, masks)[0]]
-    if repr(filled := learner.baseline()) != repr(base) and base in (BAYES, GAUSSIANS):
-        found.append(scores(filled, data, masks, hides_rest=True)[0])
+    if base in (BAYES, GAUSSIANS):
+        found.append(scores(learner.baseline(), data, masks, hides_rest=True)[0])
     return max(found, key=np.mean)
 
 

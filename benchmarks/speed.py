@@ -249,10 +249,8 @@ def graphs(folder):
 
 def spread_over(x, y, exact=False):
     """A function that gives the accuracy of spreading from 100 labels a class."""
-    labeled, learner = (
-        labels.per_class(y, 100, 0),
-        ssljax.LabelSpreading(exact=exact, textbook=True),
-    )
+    labeled = labels.per_class(y, 100, 0)
+    learner = ssljax.LabelSpreading(exact=exact, textbook=True)
 
     def accuracy():
         fit = learner.fit(ssljax.Data.from_labels(x, y, labeled=labeled))

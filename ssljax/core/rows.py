@@ -156,6 +156,11 @@ class Rows:
         return row_fields.laid_out(layout, given, check)
 
 
+def presence(data: Rows) -> jax.Array:
+    """1 for each row of positive weight, and 0 for an absent one, `[n]`."""
+    return (data.weight > 0).astype(data.weight.dtype)
+
+
 def target_rows(data: Rows) -> jax.Array:
     """`data.is_target`, or without it the unlabeled rows, `[n]`."""
     if data.is_target is not None:

@@ -18,7 +18,7 @@ from ssljax._linalg import matrix
 from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.folds import CrossFitted, cross_fit_folds, folds_in_order
 from ssljax.core.learner import Learner
-from ssljax.core.rows import Rows
+from ssljax.core.rows import Rows, presence
 from ssljax.estimate.proportions import labeled_proportions, resolve_proportions
 from ssljax.estimate.shares import are_equal_counts, best_classes, predicted_shares
 
@@ -72,7 +72,7 @@ class Guide(NamedTuple):
             key: For those fits.
         """
         is_auto = isinstance(proportions, str) and proportions == "auto"
-        counts = _present(data) @ data.targets
+        counts = presence(data) @ data.targets
         is_random, recall = ~are_equal_counts(counts), None
         if is_auto and base is not None:
             folds = folds_in_order(data, FOLDS)
@@ -145,7 +145,7 @@ def without_empty_texts(data: Rows) -> Rows:
     if keeps_shapes(data.encoder):
         return data
     is_kept = data.labeled | matrix.has_entries(data.x)
-    is_kept |= ~matrix.is_like_words(data.x, _present(data))
+    is_kept |= ~matrix.is_like_words(data.x, presence(data))
     return data.replace(weight=data.weight * is_kept)
 
 
@@ -165,10 +165,6 @@ def progress_of(number: Count, max_steps: int) -> jax.Array:
     return 1 - jnp.maximum(max_steps - number, 0) / max(max_steps - 1, 1)
 
 
-def _present(data: Rows) -> jax.Array:
-    return (data.weight > 0).astype(data.weight.dtype)
-
-
 def _evenness(shares: jax.Array, count: jax.Array) -> jax.Array:
     """James and Stein's pull toward equal shares, squared to spare a true imbalance."""
     classes = (shares > 0).sum()
@@ -179,15 +175,15 @@ def _evenness(shares: jax.Array, count: jax.Array) -> jax.Array:
 def _novelty(data: Rows, labels_per_class: jax.Array) -> jax.Array:
     if keeps_shapes(data.encoder):
         return jnp.zeros_like(labels_per_class)
-    sightings = labels_per_class * matrix.density(data.x, _present(data))
+    sightings = labels_per_class * matrix.density(data.x, presence(data))
     return jax.lax.stop_gradient(jnp.maximum(1 - 2 * sightings, 0))
 
 
 def _are_alike(fitted: CrossFitted, data: Rows) -> jax.Array:
     """Whether held-out and unlabeled rows get the same predictions, up to chance."""
     proba = jnp.where(data.weight[:, None] > 0, jnp.exp(fitted.log_proba), 0)
-    held = _present(data) * (fitted.folds >= 0)
-    rest = _present(data) * ~data.labeled
+    held = presence(data) * (fitted.folds >= 0)
+    rest = presence(data) * ~data.labeled
     gap = (safe_divide(held, held.sum()) - safe_divide(rest, rest.sum())) @ proba
     share = safe_divide(held + rest, (held + rest).sum())
     variance = share @ jnp.square(proba - share @ proba)

@@ -22,7 +22,7 @@ from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import supervised_fit
 from ssljax.core.loop import Step, iterate
 from ssljax.core.minimize import Optimizer, check_optimizer, has_diverged, minimize
-from ssljax.core.rows import Rows
+from ssljax.core.rows import Rows, presence
 from ssljax.estimate.proportions import (
     labeled_proportions,
     proportion_requirements,
@@ -284,7 +284,7 @@ class S3VM(Guarded[LinearModel]):
             start = start.at[-1].set(2 * free_columns(proportions) - 1)
         expected = labeled_proportions(data) if proportions is None else proportions
         # Equal labels say nothing of the shares, and in texts any split has a gap.
-        present = (data.weight > 0).astype(data.weight.dtype)
+        present = presence(data)
         has_one_estimate = self._follows_svm & are_equal_counts(present @ data.targets)
         has_one_estimate &= matrix.is_like_words(data.x, present)
         shares = self._shares()

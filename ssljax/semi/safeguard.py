@@ -86,7 +86,7 @@ class SafeLearner(Guarded[M], Generic[S, M]):
 
     def baseline(self) -> Learner:
         # With the settings that are filled in for the base: they are no gain.
-        return Learner.baseline(self._settled()) if self.bases() else super().baseline()
+        return Learner.baseline(self._settled())
 
     def for_unlabeled_rows(self) -> Self:
         return self._filled(safeguard=False)  # That of the outer learner serves.

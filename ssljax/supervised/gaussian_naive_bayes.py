@@ -24,7 +24,7 @@ from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner
 from ssljax.core.model import Model
-from ssljax.core.rows import Rows
+from ssljax.core.rows import Rows, presence
 from ssljax.supervised.naive_bayes import (
     ClassConditionalModel,
     class_mass,
@@ -191,7 +191,7 @@ class GaussianNaiveBayes(Learner[GaussianNaiveBayesModel]):
 
 def _floors_for_few_rows(data: Rows) -> jax.Array:
     """A part of each feature's variance that shrinks like a class mean's error."""
-    present = (data.weight > 0).astype(data.weight.dtype)
+    present = presence(data)
     mean, variance = _moments(data.x, present)
     varies = jnp.sqrt(variance) > 100 * jnp.finfo(mean.dtype).eps * abs(mean)
     # The variance of a rare indicator says little of the size of its steps.

@@ -21,7 +21,7 @@ from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.model import JointModel, Model
-from ssljax.core.rows import Rows
+from ssljax.core.rows import Rows, presence
 from ssljax.features.scaling import damped, inverse_frequencies
 from ssljax.objectives.em import complete_log_likelihood
 
@@ -103,8 +103,7 @@ class WordWeighting:
     @classmethod
     def of(cls, data: Rows, is_forced: bool) -> "WordWeighting":
         """From all the rows, labeled or not, but for empty ones."""
-        present = (data.weight > 0) & matrix.has_entries(data.x)
-        present = present.astype(data.weight.dtype)
+        present = presence(data) * matrix.has_entries(data.x)
         counts = matrix.occurrences(data.x, present)
         applies = is_forced | matrix.is_like_words(data.x, present)
         idf = jnp.where(applies, inverse_frequencies(present.sum(), counts), 1)
