@@ -9,7 +9,7 @@ import functools
 import operator
 from collections.abc import Iterable, Iterator
 from types import ModuleType
-from typing import TypeGuard, TypeVar, cast, overload
+from typing import TypeGuard, TypeVar, overload
 
 import jax
 import jax.numpy as jnp
@@ -217,7 +217,7 @@ def _typed_keys(key: object) -> jax.Array | None:
 
 def is_finite(values: Array) -> Array:
     """`isfinite`, by the library that holds the values."""
-    return cast(Array, abs(values)) < np.inf
+    return namespace(values).isfinite(values)
 
 
 def finite(name: str, values: Array) -> Requirement:

@@ -20,7 +20,7 @@ def read(x: PyTree, name: str = "x") -> PyTree:
     def convert(path: jax.tree_util.KeyPath, leaf: object) -> Array:
         return _one_array(leaf, name + jax.tree_util.keystr(path))
 
-    x = jax.tree.map_with_path(convert, x, is_leaf=_is_one_array)
+    x = jax.tree.map_with_path(convert, x, is_leaf=is_one_array)
     lengths = [len(leaf) for leaf in jax.tree.leaves(x)]
     if len(set(lengths)) != 1:
         raise ValueError(
@@ -30,7 +30,13 @@ def read(x: PyTree, name: str = "x") -> PyTree:
     return x
 
 
-def _is_one_array(node: object) -> bool:
+def leaves(x: PyTree) -> list[object]:
+    """What `read` would make an array of."""
+    return jax.tree.leaves(x, is_leaf=is_one_array)
+
+
+def is_one_array(node: object) -> bool:
+    """Whether this is a number or a list of them, at any depth."""
     first = node
     while type(first) is list and first:
         first = first[0]

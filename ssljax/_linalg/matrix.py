@@ -14,6 +14,7 @@ from ssljax._base.numerics import safe_divide
 from ssljax._base.types import PyTree
 from ssljax._linalg import chunks
 from ssljax._linalg.sparse import SparseMatrix, canonical
+from ssljax._linalg.streamed import StreamedMatrix
 from ssljax._runtime.unstable import is_eager, is_jax_sparse
 
 Matrix: TypeAlias = jax.Array | SparseMatrix
@@ -163,11 +164,33 @@ def stored_values(x: Matrix) -> jax.Array:
     return x.by_row.values if isinstance(x, SparseMatrix) else x
 
 
+def least(x: Matrix) -> jax.Array:
+    """The least entry of `x`, or 0 if that is less."""
+    if isinstance(x, StreamedMatrix):
+        return jnp.asarray(x.least)
+    values = stored_values(x)
+    return checks.namespace(values).asarray(values).min(initial=0)
+
+
+def by_rows(function: Callable[[Matrix], V], x: Matrix) -> V:
+    """`function(x)`, whose arrays have an entry for each row, from that row alone."""
+    return x.by_rows(function) if isinstance(x, StreamedMatrix) else function(x)
+
+
+def summed(
+    function: Callable[[Matrix, jax.Array], jax.Array], x: Matrix, weight: jax.Array
+) -> jax.Array:
+    """`function(x, weight)`, a sum over the rows in which weight 0 adds nothing."""
+    if isinstance(x, StreamedMatrix):
+        return x.summed(function, weight)
+    return function(x, weight)
+
+
 def map_entries(
     function: Callable[[jax.Array, jax.Array, jax.Array], jax.Array], x: Matrix
 ) -> Matrix:
     """Replace each entry by `function(values, rows, columns)`, which must keep 0."""
-    if isinstance(x, SparseMatrix):
+    if isinstance(x, SparseMatrix | StreamedMatrix):
         return x.map_entries(function)
     rows, columns = jnp.indices(x.shape, sparse=True)
     return function(x, rows, columns).astype(x.dtype)

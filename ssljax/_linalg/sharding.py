@@ -5,7 +5,7 @@ row's chunks sit on the device that owns the row, so the sparse product says so.
 """
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, TypeVar
 
@@ -163,25 +163,23 @@ def from_each_process(mesh: Mesh, numbers: np.typing.ArrayLike) -> np.ndarray:
     return np.asarray(gathered)[first_devices]
 
 
+def count_versions(mesh: Mesh, *arrays: np.typing.ArrayLike) -> int:
+    """How many different contents the processes pass."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    prints = from_each_process(mesh, np.frombuffer(digest.digest(), np.int32))
+    return len(np.unique(prints, axis=0))
+
+
 def check_parts(mesh: Mesh, form: bytes, *rows: np.typing.ArrayLike) -> None:
     """Require that the processes hold different rows of one form."""
-
-    def count_distinct(contents: Iterable[bytes | memoryview]) -> int:
-        digest = hashlib.sha256()
-        for part in contents:
-            digest.update(part)
-        prints = from_each_process(mesh, np.frombuffer(digest.digest(), np.int32))
-        return len(np.unique(prints, axis=0))
-
-    if count_distinct([form]) > 1:
+    if count_versions(mesh, np.frombuffer(form, np.uint8)) > 1:
         raise ValueError(
             "The processes' data differ in their classes, columns or kind. Use one "
             "vocabulary, and pass the same classes= to Data.from_labels in each."
         )
-    if (
-        count_distinct(np.ascontiguousarray(part).data for part in rows)
-        < jax.process_count()
-    ):
+    if count_versions(mesh, *rows) < jax.process_count():
         raise ValueError(
             "Two processes hold the same rows, which would count twice. Give each its "
             "own, as x[jax.process_index() :: jax.process_count()] does."

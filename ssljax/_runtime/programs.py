@@ -67,7 +67,7 @@ def many_passes(*arguments: object, **_: object) -> float:
 @contextlib.contextmanager
 def repeated(times: int) -> Iterator[None]:
     """Say that each program will run about so many times, and so repay optimizing."""
-    token = _repeats.set(max(times / _BREAK_EVEN_RUNS, 1))
+    token = _repeats.set(_repeats.get() * times)
     try:
         yield
     finally:
@@ -80,12 +80,16 @@ def compiled(
     *,
     work: Callable[..., float] | None = ...,
     tiny_steps: bool = ...,
+    waits: bool = ...,
 ) -> Callable[P, T]: ...
 
 
 @overload
 def compiled(
-    *, work: Callable[..., float] | None = ..., tiny_steps: bool = ...
+    *,
+    work: Callable[..., float] | None = ...,
+    tiny_steps: bool = ...,
+    waits: bool = ...,
 ) -> Callable[[Callable[P, T]], Callable[P, T]]: ...
 
 
@@ -94,6 +98,7 @@ def compiled(
     *,
     work: Callable[..., float] | None = many_passes,
     tiny_steps: bool = False,
+    waits: bool = True,
 ) -> Callable[..., object]:
     """Like `jax.jit`. Positional arguments are traced, and keywords are static.
 
@@ -104,9 +109,12 @@ def compiled(
         work: Takes the same arguments, and estimates from their shapes how large the
             problem is. Up to `SMALL` it is compiled quickly; with `None`, never.
         tiny_steps: It is a loop of steps too short to share among a CPU's threads.
+        waits: If not, the caller's Python runs beside it, and Ctrl-C ends no loop.
     """
     if function is None:
-        return functools.partial(compiled, work=work, tiny_steps=tiny_steps)
+        return functools.partial(
+            compiled, work=work, tiny_steps=tiny_steps, waits=waits
+        )
 
     @functools.wraps(function)
     def call(*arguments: object, **static: Hashable) -> object:
@@ -117,7 +125,8 @@ def compiled(
         if (
             is_outermost
             and work
-            and work(*arguments, **static) * _repeats.get() <= SMALL
+            and work(*arguments, **static) * max(_repeats.get() / _BREAK_EVEN_RUNS, 1)
+            <= SMALL
         ):
             options = _QUICK
 
@@ -129,7 +138,7 @@ def compiled(
         shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
         key = call, tree, shapes, tuple(static.items()), tuple(options)
         program = _find(key) or _keep(key, flat, options)
-        if is_outermost and _is_on_one_device(leaves):
+        if waits and is_outermost and _is_on_one_device(leaves):
             return interrupts.run(program, *leaves)
         return program(interrupts.watched(), *leaves)
 

@@ -84,7 +84,7 @@ class Auto(Learner[AutoModel]):
 
     @property
     def abilities(self) -> Abilities:
-        return Abilities(uses_unlabeled=self.use_unlabeled)
+        return Abilities(uses_unlabeled=self.use_unlabeled, needs_host=True)
 
     def baseline(self) -> Learner:
         return self.replace(use_unlabeled=False)

@@ -11,9 +11,10 @@ from ssljax.core.abilities import Abilities, abilities_of
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.folds import assign_folds, cross_fit
 from ssljax.core.learner import Learner, check_base, supervised_fit
-from ssljax.core.loop import Step, iterate
+from ssljax.core.loop import Rounds, Step, iterate
 from ssljax.core.model import JointModel, Model
 from ssljax.core.rows import Rows
+from ssljax.core.trainer import Trainer, TrainerState
 
 __all__ = [
     "Abilities",
@@ -22,10 +23,13 @@ __all__ = [
     "Learner",
     "Model",
     "Requirement",
+    "Rounds",
     "Rows",
     "SparseMatrix",
     "Status",
     "Step",
+    "Trainer",
+    "TrainerState",
     "abilities_of",
     "as_matrix",
     "assign_folds",

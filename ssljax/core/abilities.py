@@ -19,6 +19,9 @@ class Abilities:
         uses_views: It takes a tuple of views as it is, not joined side by side.
         takes_arrays: It takes the rows of `Data.from_arrays` unflattened.
         can_shard: It takes sharded rows, and only sums cross the devices.
+        can_stream: It takes a source in blocks: of `x` it uses only `@`, `.T @`, `sum`
+            and `map_entries`.
+        needs_host: Its `fit` does more than `train` can, so `compare` calls that.
         reads_graph: It goes by `data.graph`, which its model will not know.
         ignores_units: A column's unit hardly matters, which `check_learner` tests.
         may_pad: A row of weight 0 changes nothing, and each result with an entry per
@@ -34,6 +37,8 @@ class Abilities:
     uses_views: bool = False
     takes_arrays: bool = False
     can_shard: bool = False
+    can_stream: bool = False
+    needs_host: bool = False
     reads_graph: bool = False
     ignores_units: bool = False
     may_pad: bool = False
@@ -49,6 +54,7 @@ class Abilities:
             uses_views=self.uses_views or base.uses_views,
             takes_arrays=self.takes_arrays and base.takes_arrays,
             can_shard=self.can_shard and base.can_shard,
+            can_stream=self.can_stream and base.can_stream,
             reads_graph=self.reads_graph or base.reads_graph,
             ignores_units=self.ignores_units and base.ignores_units,
             may_pad=self.may_pad and base.may_pad,
@@ -83,8 +89,14 @@ def abilities_of(learner: Declares) -> Abilities:
     if not is_declared_with(type(learner), "abilities", "train"):
         # The shortcuts that suit a parent's `train` may change what a new one gives.
         abilities = dataclasses.replace(
-            abilities, may_pad=False, may_narrow=False, passes=math.inf
+            abilities,
+            can_stream=False,
+            may_pad=False,
+            may_narrow=False,
+            passes=math.inf,
         )
+    if not is_declared_with(type(learner), "abilities", "fit"):
+        abilities = dataclasses.replace(abilities, needs_host=True)
     for base in learner.bases():
         abilities = abilities.around(abilities_of(base))
     return abilities

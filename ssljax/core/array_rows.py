@@ -44,7 +44,7 @@ class ArrayRows(Encoder):
         """The form of rows that `arrays.read` returned."""
         paths, leaves = zip(*jax.tree.leaves_with_path(x), strict=True)
         return cls(
-            tuple(tuple(map(_plain_key, path)) for path in paths),
+            tuple(map(plain_path, paths)),
             tuple(leaf.shape[1:] for leaf in leaves),
             tuple(leaf.dtype.name for leaf in leaves),
         )
@@ -106,6 +106,11 @@ def encoded_rows(encoder: Encoder | None, rows: object, name: str = "x") -> Feat
     """The user's rows, encoded and checked. What was on the host stays there."""
     x = rows if encoder is None else encoder.encode(rows, name)
     return x if keeps_shapes(encoder) else matrix.read(x, name)
+
+
+def plain_path(path: jax.tree_util.KeyPath) -> tuple[object, ...]:
+    """As in `ArrayRows.paths`."""
+    return tuple(map(_plain_key, path))
 
 
 def _plain_key(key: object) -> Hashable:

@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable
-from typing import Protocol, Self, TypeVar
+from collections.abc import Iterable
+from typing import Generic, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +12,19 @@ import numpy as np
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import all_finite, full_precision
+from ssljax._base.pytree import unshared
 from ssljax._base.types import Flag, PyTree
 from ssljax._linalg import matrix, sharding
+from ssljax._linalg.streamed import StreamedMatrix
 from ssljax._runtime import programs
 from ssljax.core import padding
 from ssljax.core.abilities import Declares, abilities_of
 from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.fit import Fit, Status
+from ssljax.core.loop import Rounds
 from ssljax.core.model import M, Model
 from ssljax.core.rows import Rows
-from ssljax.core.staging import Stageable, stage
+from ssljax.core.staging import Stageable, Staged, stage
 from ssljax.core.traces import Trace
 
 T = TypeVar("T")
@@ -36,6 +39,8 @@ class Trainable(Stageable, Protocol[M]):
 
     def train(self, data: Rows, key: jax.Array) -> Fit[M]: ...
 
+    def rounds(self, data: Rows, key: jax.Array) -> Rounds[PyTree, M]: ...
+
     def requirements(self, data: Rows) -> Iterable[Requirement]: ...
 
     def setting_requirements(self) -> Iterable[Requirement]: ...
@@ -43,28 +48,47 @@ class Trainable(Stageable, Protocol[M]):
     def sized_for(self, data: Rows) -> Self: ...
 
 
-def fit(
-    learner: Trainable[M],
-    data: Rows,
-    key: jax.Array | None,
-    program: Callable[..., Fit[M]] | None = None,
-) -> Fit[M]:
-    """`Learner.fit`. A `program` takes the place of `checked_fit`."""
-    check_data(data)
-    learner, given = as_working_type((learner, data))
-    rows = data
-    given, finish = stage(learner, given)
-    learner = learner.sized_for(given)
-    data = padding.pad(given) if _may_pad(learner, given) else given
-    valid = check_fit(learner, data)
-    with data.on_mesh():
-        fit = (program or compiled_fit)(learner, data, checks.random_key(key), valid)
-    if data is not given:
-        fit = padding.trim(fit, given.num_rows)
-    if data.layout is not None and not checks.is_traced(fit):
-        # Each process can then predict and save without the others.
-        fit = fit.replace(model=sharding.local_copy(fit.model))
-    return with_trace(finish(fit), rows)
+@dataclasses.dataclass(frozen=True)
+class Job(Generic[M]):
+    """A learner and its data, checked, and as compiled code takes them.
+
+    Attributes:
+        valid: Whether any traced input is valid.
+        given: The data as the user has it.
+    """
+
+    learner: Trainable[M]
+    data: Rows
+    valid: Flag
+    given: Rows
+    staged: Staged
+
+    @classmethod
+    def of(cls, learner: Trainable[M], given: Rows) -> "Job[M]":
+        """Raises for invalid concrete input."""
+        check_data(given)
+        learner, data = as_working_type((unshared(learner), given))
+        staged = stage(learner, data)
+        learner, data = learner.sized_for(staged.data), staged.data
+        data = padding.pad(data) if _may_pad(learner, data) else data
+        return cls(learner, data, check_fit(learner, data), given, staged)
+
+    def finish(self, fit: Fit[M]) -> Fit[M]:
+        """A fit of compiled code, made ready for the user's rows."""
+        if self.data is not self.staged.data and not checks.is_traced(fit):
+            fit = padding.trim(fit, self.staged.data.num_rows)
+        if self.data.layout is not None and not checks.is_traced(fit):
+            # Each process can then predict and save without the others.
+            fit = fit.replace(model=sharding.local_copy(fit.model))
+        return with_trace(self.staged.finish(fit), self.given)
+
+
+def fit(learner: Trainable[M], data: Rows, key: jax.Array | None) -> Fit[M]:
+    """`Learner.fit`."""
+    job = Job.of(learner, data)
+    with job.data.on_mesh():
+        fit = compiled_fit(job.learner, job.data, checks.random_key(key), job.valid)
+    return job.finish(fit)
 
 
 def with_trace(fit: F, data: Rows) -> F:
@@ -132,15 +156,20 @@ def _may_pad(learner: Trainable[M], data: Rows) -> bool:
     return (
         programs.is_eager(learner, data)
         and data.layout is None
-        and not keeps_shapes(data.encoder)
+        and not _is_unbounded(data)
         and np.ndim(data.weight) == 1
         and abilities_of(learner).may_pad
     )
 
 
+def _is_unbounded(data: Rows) -> bool:
+    """Whether the shape of `x` says little of what a row costs."""
+    return keeps_shapes(data.encoder) or isinstance(data.x, StreamedMatrix)
+
+
 def fit_work(learner: Trainable[M], data: Rows, *_: object) -> float:
     """How large a fit is, for `programs.compiled`."""
-    if data.num_rows > _MOST_QUICK_ROWS or keeps_shapes(data.encoder):
+    if data.num_rows > _MOST_QUICK_ROWS or _is_unbounded(data):
         return math.inf
     matrices = *matrix.views(data.x), *([] if data.graph is None else [data.graph])
     entries = sum(matrix.stored_values(part).size for part in matrices)

@@ -35,12 +35,14 @@ def assign_folds(data: Rows, key: jax.Array, num_folds: int) -> jax.Array:
 
 
 def spare_folds(
-    data: Rows, key: jax.Array, num_folds: int, units: jax.Array
+    data: Rows, key: jax.Array, num_folds: int, units: jax.Array | None = None
 ) -> jax.Array:
     """`assign_folds`, but -1 for a class's only unit: no model could do without it.
 
-    `units` has, for each labeled row, the first row that it stays together with.
+    `units` has, for each labeled row, the first row that it stays together with: by
+    default, as in `assign_folds`.
     """
+    units = _units(data) if units is None else units
     present = data.labeled & (data.weight > 0)
     classes = data.targets.argmax(1)
     is_only = present & _are_alike(units, classes, present, len(data.classes))
@@ -142,7 +144,7 @@ def cross_fit(
     their predictions are no better and no smoother than those of the labeled rows.
     """
     fold_key, fit_key = jax.random.split(key)
-    folds = spare_folds(data, fold_key, num_folds, _units(data))
+    folds = spare_folds(data, fold_key, num_folds)
     return cross_fit_folds(learner, data, fit_key, folds, num_folds, pool=pool)
 
 

@@ -10,12 +10,15 @@ import jax.numpy as jnp
 
 from ssljax._base.checks import Requirement
 from ssljax._base.settings import Settings
+from ssljax._base.types import PyTree
 from ssljax.core import fitting
 from ssljax.core.abilities import Abilities, abilities_of
 from ssljax.core.encoders import FormKind
-from ssljax.core.fit import Fit, Status
+from ssljax.core.fit import Fit, Status, has_failed
+from ssljax.core.loop import Rounds, Step
 from ssljax.core.model import M, Model
 from ssljax.core.rows import Rows
+from ssljax.core.trainer import Trainer, trainer_of
 
 N = TypeVar("N", bound=Model)
 
@@ -48,6 +51,41 @@ class Learner(Settings, abc.ABC, Generic[M]):
                 gives `Status.INVALID_INPUT` instead.
         """
         return fitting.fit(self, data, key)
+
+    def trainer(self, data: Rows) -> Trainer[M]:
+        """Check the data and settings, and return the pieces of `fit`, for your loop.
+
+        `step` never stops by itself. Schedules span `max_steps`, and then stay level.
+
+        Examples:
+            >>> from ssljax import EM, NaiveBayes
+            >>> x = [[3, 0, 0], [0, 3, 0], [3, 0, 3], [0, 0, 3]]
+            >>> data = Data.from_labels(x, ["a", "b", None, None])
+            >>> trainer = EM(NaiveBayes(), textbook=True).trainer(data)
+            >>> state = trainer.init(jax.random.key(0))
+            >>> while state.status == Status.MAX_STEPS:
+            ...     state, metrics = trainer.step(state)
+            >>> trainer.model(state).predict([[0, 0, 2]]).tolist()
+            ['a']
+        """
+        trainer = trainer_of(fitting.Job.of(self, data))
+        return trainer._replace(step=lambda state: trainer.step(state))  # No batches.
+
+    def rounds(self, data: Rows, key: jax.Array) -> Rounds[PyTree, M]:
+        """The steps that `train` runs, under tracing. `trainer` is made of them.
+
+        By default there are none: the first state is the whole fit.
+        """
+
+        def outcome(fit: Fit[M]) -> Step[Fit[M]]:
+            metrics = jax.tree.map(lambda past: past[-1], fit.history)
+            return Step(fit, metrics, converged=True, failed=has_failed(fit.status))
+
+        return Rounds(
+            init=lambda: outcome(self.train(data, key)),
+            step=lambda fit, _: outcome(fit),
+            finish=lambda loop: loop.model,
+        )
 
     @abc.abstractmethod
     def train(self, data: Rows, key: jax.Array) -> Fit[M]:

@@ -1,5 +1,6 @@
 """The loop driver that every iterative method runs on."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
@@ -15,6 +16,8 @@ from ssljax._runtime.progress import ProgressBar
 from ssljax.core.fit import Fit, Status
 
 S = TypeVar("S")
+R = TypeVar("R", covariant=True)
+T = TypeVar("T")
 
 
 class Step(NamedTuple, Generic[S]):
@@ -31,6 +34,42 @@ class Step(NamedTuple, Generic[S]):
     metrics: dict[str, jax.Array]
     converged: Flag = False
     failed: Flag = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Rounds(Generic[S, R]):
+    """An iterative method on given rows and a given key, as pure functions.
+
+    Attributes:
+        init: Returns the outcome before any step.
+        step: Maps a state and the number of the next step, from 1, to its outcome.
+        finish: Maps a loop's result, whose `model` is the last state, to the fit.
+    """
+
+    init: Callable[[], Step[S]]
+    step: Callable[[S, jax.Array], Step[S]]
+    finish: Callable[[Fit[S]], Fit[R]]
+
+    def then(self, function: Callable[[Fit[R]], Fit[T]]) -> "Rounds[S, T]":
+        """The same steps, with `function` applied to their fit."""
+        return Rounds(self.init, self.step, lambda loop: function(self.finish(loop)))
+
+    def run(
+        self,
+        max_steps: int,
+        *,
+        differentiable: bool = False,
+        progress: str | None = None,
+    ) -> Fit[R]:
+        """The fit, by `iterate`."""
+        loop = iterate(
+            self.step,
+            self.init(),
+            max_steps=max_steps,
+            differentiable=differentiable,
+            progress=progress,
+        )
+        return self.finish(loop)
 
 
 def iterate(

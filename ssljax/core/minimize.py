@@ -14,7 +14,7 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Rate, Real, Settings
 from ssljax._base.types import Flag, PyTree
 from ssljax.core.fit import Fit, Status
-from ssljax.core.loop import Step, iterate
+from ssljax.core.loop import Rounds, Step
 
 P = TypeVar("P")
 A = TypeVar("A")
@@ -73,38 +73,70 @@ def minimize(
     """
     options = _Options(learning_rate, max_steps, tol, differentiable, progress)
     valid = checks.enforce(jax.tree.map(jnp.asarray, options).setting_requirements())
-    solver = build_optimizer(optimizer, options.learning_rate)
+    rounds = descent(loss, params, optimizer, options.learning_rate, tol)
+    fit = rounds.run(
+        options.max_steps,
+        differentiable=differentiable,
+        progress="minimize" if progress else None,
+    )
+    status = jnp.where(valid, fit.status, Status.INVALID_INPUT).astype(jnp.int32)
+    return fit.replace(status=status)
+
+
+class Point(NamedTuple):
+    """Where a descent stands. It ends once the gradient is within `threshold`."""
+
+    params: PyTree
+    state: optax.OptState
+    value: jax.Array
+    gradient: PyTree
+    threshold: jax.Array
+
+
+def descent(
+    loss: Callable[[P], jax.Array],
+    params: P,
+    optimizer: Optimizer,
+    learning_rate: Rate | None,
+    tol: Real,
+) -> Rounds[Point, P]:
+    """The rounds of `minimize`."""
+    solver = build_optimizer(optimizer, learning_rate)
     params = real_parameters("params", params)
     evaluate = jax.value_and_grad(loss)
 
-    def report(point: _Point, settled: Flag) -> Step[_Point]:
-        metrics = {"objective": point.value, "gradient": _largest(point.gradient)}
-        settled |= metrics["gradient"] <= threshold
+    def report(point: Point, settled: Flag) -> Step[Point]:
+        metrics = slope_metrics(point)
+        settled |= metrics["gradient"] <= point.threshold
         return Step(point, metrics, settled & (tol > 0), ~all_finite(point.params))
 
-    def step(point: _Point, _: jax.Array) -> Step[_Point]:
-        params, state = take_step(solver, loss, *point)
+    def init() -> Step[Point]:
+        value, gradient = evaluate(params)
+        threshold = tol * jnp.minimum(1, _largest(gradient))
+        start = Point(params, solver.init(params), value, gradient, threshold)
+        return report(start, False)
+
+    def step(point: Point, _: jax.Array) -> Step[Point]:
+        params, state = take_step(solver, loss, *point[:4])
         search = _find(state, _SEARCHES)
         # Any other optimizer may change the update after its line search.
         if optimizer is optax.lbfgs:
             value, gradient = jnp.asarray(search.value, point.value.dtype), search.grad
         else:
             value, gradient = evaluate(params)
-        reached = _Point(params, state, value, gradient)
+        reached = Point(params, state, value, gradient, point.threshold)
         stalled = search is not None and _has_stalled(loss, point, reached, search)
         return report(reached, stalled)
 
-    start = _Point(params, solver.init(params), *evaluate(params))
-    threshold = tol * jnp.minimum(1, _largest(start.gradient))
-    fit = iterate(
-        step,
-        report(start, False),
-        max_steps=options.max_steps,
-        differentiable=differentiable,
-        progress="minimize" if progress else None,
-    )
-    status = jnp.where(valid, fit.status, Status.INVALID_INPUT).astype(jnp.int32)
-    return Fit.without_targets(fit.model.params, status, fit.num_steps, fit.history)
+    def finish(loop: Fit[Point]) -> Fit[P]:
+        return loop.with_model(loop.model.params, loop.targets)
+
+    return Rounds(init, step, finish)
+
+
+def slope_metrics(point: Point) -> dict[str, jax.Array]:
+    """What `minimize` records of a point."""
+    return {"objective": point.value, "gradient": _largest(point.gradient)}
 
 
 def take_step(
@@ -188,13 +220,6 @@ class _Options(Settings):
     progress: bool = settings.flag(False)
 
 
-class _Point(NamedTuple):
-    params: PyTree
-    state: optax.OptState
-    value: jax.Array
-    gradient: PyTree
-
-
 def _largest(gradient: PyTree) -> jax.Array:
     leaves = jax.tree.leaves(jax.lax.stop_gradient(gradient))
     return jnp.stack([jnp.abs(leaf).max(initial=0) for leaf in leaves]).max()
@@ -202,8 +227,8 @@ def _largest(gradient: PyTree) -> jax.Array:
 
 def _has_stalled(
     loss: Callable[[PyTree], jax.Array],
-    before: _Point,
-    after: _Point,
+    before: Point,
+    after: Point,
     search: optax.OptState,
 ) -> jax.Array:
     """Whether a step gained nothing because the precision is used up."""

@@ -29,6 +29,7 @@ from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.encoders import Encoder, Form, apply_form
 from ssljax.core.fit import Status, has_failed
 from ssljax.core.rows import Rows, Schema
+from ssljax.core.source import Source
 from ssljax.core.traces import Trace
 
 
@@ -132,6 +133,11 @@ class Model(Record, abc.ABC):
             )
         if must_succeed and not checks.is_traced(self.status):
             self._check_status()
+        if isinstance(x, Source):
+            parts = [self._predict(b, must_succeed=must_succeed) for b in x.blocks()]
+            indices, chances = zip(*parts, strict=True)
+            xp = checks.namespace(*indices)
+            return xp.concatenate(indices), xp.concatenate(chances)
         encoder = self.input_encoder
         x, guesses = (x, None) if encoder is None else encoder.read(x)
         index, probabilities = self._predict_encoded(self._checked(x), must_succeed)

@@ -1,21 +1,22 @@
 """The steps on the host around a compiled fit: from the data, and back to the model."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from ssljax._base import checks
 from ssljax._linalg import arrays, matrix, narrowing
-from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.matrix import Features, Matrix
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.abilities import Declares, abilities_of
-from ssljax.core.array_rows import keeps_shapes
-from ssljax.core.encoders import FormKind, apply_form
+from ssljax.core.array_rows import encoded_rows, keeps_shapes
+from ssljax.core.encoders import Encoder, Form, FormKind, apply_form
 from ssljax.core.fit import Fit
 from ssljax.core.model import M
+from ssljax.core.placement import loaded, streamed
 from ssljax.core.rows import Rows
+from ssljax.core.source import Source
 
 R = TypeVar("R", bound=Rows)
 
@@ -30,18 +31,56 @@ class Stageable(Declares, Protocol):
     def preferred_form(self) -> FormKind: ...
 
 
-def stage(learner: Stageable, data: Rows) -> tuple[Rows, Callable[[Fit[M]], Fit[M]]]:
-    """The data as `learner.train` takes it, and what finishes the fit for the user.
+class Staged(NamedTuple):
+    """The data as `learner.train` takes it, and what its model needs for users' rows.
 
-    The staged data has no encoder, so that data of one shape shares one program. Arrays
-    keep theirs, which says nothing but their shapes.
+    Attributes:
+        data: It has no encoder, so that data of one shape shares one program. Arrays
+            keep theirs, which says nothing but their shapes.
+        encoder: That of the user's data.
+        form: What made `data.x` of the encoded rows, or `None`.
+        columns: Those that were kept of `width`, or `None` for all.
     """
+
+    data: Rows
+    encoder: Encoder | None
+    form: Form | None = None
+    columns: np.ndarray | None = None
+    width: int = 0
+
+    def finish(self, fit: Fit[M]) -> Fit[M]:
+        """The fit of `data`, as one of the user's."""
+        model = fit.model
+        if self.columns is not None:
+            model = model.widened(self.columns, self.width)
+        if self.encoder is not None:
+            model = model.replace(input_encoder=self.encoder, input_form=self.form)
+        return fit if model is fit.model else fit.replace(model=model)
+
+    def features(self, rows: object, name: str) -> Features:
+        """Further rows of the user's, in the form of `data.x`, and dense."""
+        x = encoded_rows(self.encoder, rows, name)
+        if keeps_shapes(self.encoder):
+            return x
+        x = matrix.side_by_side(matrix.map_views(matrix.to_device, x))
+        width = sum(self.data.schema.columns) if self.form is None else self.form.width
+        if x.shape[1] != width:
+            raise ValueError(
+                f"{name} has {x.shape[1]} columns, but the data has {width}. Use the "
+                "vocabulary, encoder and views of the training data."
+            )
+        return matrix.to_dense(x if self.form is None else apply_form(self.form, x))
+
+
+def stage(learner: Stageable, data: Rows) -> Staged:
+    """Give the rows the form that suits the learner."""
     abilities = abilities_of(learner)
+    if isinstance(data.x, Source) and abilities.can_stream:
+        data = streamed(data)
+        return Staged(dataclasses.replace(data, encoder=None), data.encoder)
+    data = loaded(data, type(learner).__name__)
     if keeps_shapes(data.encoder) and abilities.takes_arrays:
-        rows = data.encoder
-        return data, lambda fit: fit.replace(
-            model=fit.model.replace(input_encoder=rows)
-        )
+        return Staged(data, data.encoder)
     if keeps_shapes(data.encoder) and _holds_network(learner):
         raise ValueError(
             f"{type(learner).__name__} needs a matrix, and cannot hand its network the "
@@ -61,14 +100,7 @@ def stage(learner: Stageable, data: Rows) -> tuple[Rows, Callable[[Fit[M]], Fit[
         columns = narrowing.columns_in_use(data.x)
     if columns is not None:
         data = dataclasses.replace(data, x=narrowing.narrow(data.x, columns))
-
-    def finish(fit: Fit[M]) -> Fit[M]:
-        model = fit.model if columns is None else fit.model.widened(columns, width)
-        if encoder is not None:
-            model = model.replace(input_encoder=encoder, input_form=form)
-        return fit if model is fit.model else fit.replace(model=model)
-
-    return data, finish
+    return Staged(data, encoder, form, columns, width)
 
 
 def _holds_network(learner: Declares) -> bool:
@@ -79,6 +111,7 @@ def _holds_network(learner: Declares) -> bool:
 
 def flattened(data: R) -> R:
     """Data from `from_arrays` as a matrix, whose model still takes such arrays."""
+    data = loaded(data)
     if not keeps_shapes(data.encoder):
         return data
     encoder = dataclasses.replace(data.encoder, is_flattened=True)

@@ -16,7 +16,9 @@ from ssljax._base import checks, stored
 from ssljax._base.types import PyTree
 from ssljax._linalg import matrix
 from ssljax.core.encoders import Encoder
+from ssljax.core.placement import sample_of
 from ssljax.core.rows import Rows
+from ssljax.core.source import Source
 
 # One in eight of all rows then has the residue of some labeled row.
 _RESIDUES_PER_ROW = 7.5
@@ -58,6 +60,8 @@ class Trace:
         """Empty if the rows are traced or sharded. An exact one must not be kept."""
         if data.layout is not None or checks.is_traced(data):
             return cls()
+        if isinstance(data.x, Source) and not is_exact:
+            return cls.of(sample_of(data)) if data.x.mesh is None else cls()
         present = np.asarray(data.weight) > 0
         labeled = np.asarray(data.targets).max(1, initial=0) > 0
         keys = _cached_keys(data)[present]
@@ -134,6 +138,8 @@ def digest_of(keys: np.ndarray) -> int:
 
 def row_keys(x: PyTree, encoder: Encoder | None) -> np.ndarray:
     """64 bits for each encoded row, whether it is dense, sparse or cut into views."""
+    if isinstance(x, Source):
+        return np.concatenate([row_keys(block, encoder) for block in x.blocks()])
     parts = jax.tree.leaves(x, is_leaf=matrix.is_sparse)
     parts = [p if scipy.sparse.issparse(p) else matrix.to_host(p) for p in parts]
     parts = [part.reshape(part.shape[0], -1) for part in parts]
@@ -180,6 +186,8 @@ def _cached_keys(data: Rows) -> np.ndarray:
         if [id(leaf()) for leaf in known] == [*map(id, leaves)]:
             return keys
     keys = row_keys(data.x, data.encoder)
-    if all(isinstance(leaf, jax.Array) for leaf in leaves):  # Others can change.
+    if leaves and all(
+        isinstance(leaf, jax.Array) for leaf in leaves
+    ):  # Others can change.
         _last[:] = [([*map(weakref.ref, leaves)], keys)]
     return keys

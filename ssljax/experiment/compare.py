@@ -2,27 +2,32 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
 from tqdm.auto import tqdm
 
 from ssljax._base import checks
-from ssljax._base.keys import host_random
+from ssljax._base.pytree import unshared
 from ssljax._base.types import Column, Label
 from ssljax._runtime import programs
 from ssljax.core.fit import Status, has_failed
 from ssljax.core.learner import Learner, check_base
-from ssljax.experiment.comparison import Comparison, Run
+from ssljax.core.placement import loaded
+from ssljax.experiment.comparison import Comparison, Run, gain_key
+from ssljax.experiment.draws import Draws, has_label
 from ssljax.experiment.exam import Exam
+from ssljax.experiment.grid import varied_settings
+from ssljax.experiment.lanes import has_lanes
+from ssljax.experiment.metrics import Metric, Metrics, read_metrics
+from ssljax.experiment.tuning import Tuner
 from ssljax.inputs.data import Data
-from ssljax.neural.outcome import TrainingError
+from ssljax.inputs.held_out import HeldOut, Pair
 from ssljax.supervised.seed_rules import is_seeded
-
-_Budgets = int | Sequence[int] | None
 
 
 def compare(
@@ -33,8 +38,12 @@ def compare(
     labels_per_class: int | Sequence[int] | None = None,
     num_labels: int | Sequence[int] | None = None,
     draws: int | None = None,
-    test: tuple[object, Column | None] | None = None,
-    target: tuple[object, Column | None] | None = None,
+    seeds: int = 1,
+    metrics: Metrics = "accuracy",
+    test: Pair | None = None,
+    validation: Pair | None = None,
+    folds: int = 3,
+    target: Pair | None = None,
     baseline: Learner | None = None,
     unlabeled: Label = None,
     key: jax.Array | None = None,
@@ -48,8 +57,12 @@ def compare(
     draw keeps are not scored, unless the rows are of so few kinds that new ones will
     repeat them too.
 
+    Of a `grid`, each draw and seed scores the one learner that does best by the first
+    metric: on `validation`, or else by cross-validation among the labels that the draw
+    keeps. The scored rows have no part in that. A baseline is tuned likewise.
+
     Args:
-        learners: The learners, by name.
+        learners: The learners, or grids of them, by name.
         x: Features, or a `Data` (for weights, groups or a graph) with `y` left out.
             Images, and dicts of arrays, are read as by `Data.from_arrays`.
         y: Labels. Rows without one stay unlabeled in every draw.
@@ -57,10 +70,17 @@ def compare(
         num_labels: Instead, budgets that keep this many in all: one from each class
             and the rest at random, so roughly in the true proportions.
         draws: How many times to draw each budget; 10 by default.
-        test: `(x, y)` to measure accuracy on; its unlabeled rows are left out. By
-            default, accuracy is measured on the rows whose labels were hidden.
+        seeds: How many keys to fit each draw under.
+        metrics: `"accuracy"`, `"balanced_accuracy"` or `"macro_f1"`; a function
+            `metric(y, proba)` of positions in the classes, `[m]`, and probabilities,
+            `[m, K]`; a list of those; or a dict that names them. One that is lower for
+            better predictions is recognized as a loss.
+        test: `(x, y)` to score; its unlabeled rows are left out, and a label that is no
+            class has position `K`. By default, the rows whose labels were hidden.
+        validation: `(x, y)` of other rows, on which the settings of grids are chosen.
+        folds: Without those, the folds of the cross-validation.
         target: `(x, y)` of another domain, which makes `x` and `y` the source. Its rows
-            join the data unlabeled. Its labels only measure accuracy, and may be `None`
+            join the data unlabeled. Its labels are only scored, and may be `None`
             if there is a `test`. With two domains, here or in a `Data`, the budgets may
             be left out: every source label is then kept, in one draw by default.
         baseline: The one supervised learner to measure all gains from. By default
@@ -71,7 +91,7 @@ def compare(
         progress: Show a progress bar.
 
     Returns:
-        A `Comparison`: print it, plot it, or read its `rows`.
+        A `Comparison`: print it, plot it, or take its `records` or its tables.
     """
     if isinstance(x, Data) != (y is None):
         raise TypeError("Pass either features x with labels y, or a Data without y.")
@@ -91,6 +111,7 @@ def compare(
         )
         if test is None:
             test, measured_on = target, "the target"
+    data = loaded(data, "compare")
     if is_seeded(data) and test is None:
         raise ValueError(
             "The labels came from seed rules, so scores on them would show only how "
@@ -103,64 +124,108 @@ def compare(
             "test=(x, y) with labeled rows of the target domain."
         )
     if has_domains and labels_per_class is None and num_labels is None:
-        num_labels = int(_has_label(data).sum())
+        num_labels = int(has_label(data).sum())
         draws = 1 if draws is None else draws
     draws = checks.integer("draws", 10 if draws is None else draws, at_least=1)
     prefix = "source-only" if has_domains else "supervised"
     baselines, baseline_of = _baselines(learners, baseline, prefix)
-    sampler = _Sampler.create(data, labels_per_class, num_labels, test is None)
-    exam = Exam.of(data, sampler.truth, test, unlabeled)
+    scores, seeds = read_metrics(metrics), checks.integer("seeds", seeds, at_least=1)
+    drawn = Draws.of(data, labels_per_class, num_labels, test is None)
+    on_test = HeldOut.of(
+        "test", test, data, unlabeled=unlabeled, allows_new_classes=True
+    )
+    held = HeldOut.of("validation", validation, data, unlabeled=unlabeled)
+    exam = Exam.of(data, drawn.truth, on_test, held)
+    signs = {name: metric.sign(len(data.classes)) for name, metric in scores.items()}
+    tuner = Tuner(
+        next(iter(scores.values())), held, checks.integer("folds", folds, at_least=2)
+    )
+    everyone = {**baselines, **learners}
     key = checks.random_key(key)
 
-    rows: list[Run] = []
-    gains: dict[tuple[int, str], np.ndarray] = {}  # Each row's, less the mean.
     keys = [jax.random.split(jax.random.fold_in(key, draw)) for draw in range(draws)]
-    runs = {
-        (budget, draw): sampler.draw(keys[draw][0], budget)
-        for budget, draw in itertools.product(sampler.budgets, range(draws))
+    masks = {
+        (budget, draw): drawn.draw(keys[draw][0], budget)
+        for budget, draw in itertools.product(drawn.budgets, range(draws))
     }
-    # Before any fit, as a draw that leaves nothing to score is refused.
-    left_out = max(exam.scored(mask)[1] for mask in runs.values())
-    for (budget, draw), mask in tqdm(runs.items(), "compare", disable=not progress):
+    # Before any fit, as a draw that leaves nothing to score or to tune on is refused.
+    left_out = max(exam.scored(mask)[1] for mask in masks.values())
+    if any(map(has_lanes, everyone.values())):
+        for mask in masks.values():
+            tuner.check(data.with_labeled(mask))
+
+    sheet = _Sheet(exam, read_metrics("accuracy") | scores, baseline_of)
+    for (budget, draw), mask in tqdm(masks.items(), "compare", disable=not progress):
         visible, fit_key = data.with_labeled(mask), keys[draw][1]
         alone = visible.replace(weight=np.asarray(data.weight) * mask)
-        scored, _ = exam.scored(mask)
-        marks: dict[str | None, np.ndarray] = {}  # Of the fits that succeeded.
-        for name, learner in {**baselines, **learners}.items():
-            with programs.repeated(len(runs)):
-                seen = alone if name in baselines else visible
-                try:
-                    fit = learner.fit(seen, key=fit_key)
-                except TrainingError as error:  # One draw's failure loses no other.
-                    fit = error.fit
-                if not has_failed(int(fit.status)):
-                    marks[name] = exam.is_right(fit).astype(float)
-            reference = baseline_of.get(name)
-            accuracy = float(marks[name][scored].mean()) if name in marks else 0.0
-            gain = None
-            if name in marks and reference in marks:
-                gain = accuracy - float(marks[reference][scored].mean())
-                deviations = (marks[name] - marks[reference] - gain) * scored
-                case = int(mask.sum()), name
-                gains[case] = gains.get(case, 0) + deviations / (scored.sum() * draws)
-            rows.append(
-                {
-                    "learner": name,
-                    "labels": int(mask.sum()),
-                    "labels_per_class": budget if sampler.per_class else None,
-                    "draw": draw,
-                    "accuracy": accuracy,
-                    "baseline": reference,
-                    "gain": gain,
-                    "status": Status(int(fit.status)).name,
-                }
-            )
-    errors = {case: exam.standard_error(each) for case, each in gains.items()}
-    return Comparison(rows, measured_on, errors, left_out)
+        for seed in range(seeds):
+            own_key = jax.random.fold_in(fit_key, seed) if seed else fit_key
+            results = {}
+            for name, learner in everyone.items():
+                with programs.repeated(len(masks) * seeds):
+                    seen = alone if name in baselines else visible
+                    fit, settings = tuner.best_fit(learner, seen, own_key)
+                status = Status(int(fit.status))
+                answers = None if has_failed(status) else exam.answers(fit)
+                results[name] = _Result(answers, status, settings)
+            place: Run = {
+                "labels": int(mask.sum()),
+                "labels_per_class": budget if drawn.per_class else None,
+                "draw": draw,
+                "seed": seed,
+            }
+            sheet.add(place, mask, results)
+    return Comparison(sheet.rows, measured_on, sheet.row_errors, left_out, signs)
 
 
-def _has_label(data: Data) -> np.ndarray:
-    return np.asarray(data.labeled) & (np.asarray(data.weight) > 0)
+class _Result(NamedTuple):
+    answers: np.ndarray | None  # `None` if the fit failed.
+    status: Status
+    settings: dict[str, object]
+
+
+@dataclasses.dataclass
+class _Sheet:
+    """The scores so far."""
+
+    exam: Exam
+    metrics: dict[str, Metric]
+    baseline_of: dict[str, str]
+    rows: list[Run] = dataclasses.field(default_factory=list)
+    deviations: dict[tuple[int, str, str], list[np.ndarray]] = dataclasses.field(
+        default_factory=lambda: collections.defaultdict(list)
+    )
+
+    def add(self, place: Run, visible: np.ndarray, results: dict[str, _Result]) -> None:
+        """Score the learners of one draw and seed."""
+        is_scored = self.exam.scored(visible)[0]
+        for name, (answers, status, settings) in results.items():
+            reference = self.baseline_of.get(name)
+            theirs = None if reference is None else results[reference].answers
+            row: Run = {"learner": name, **place, "baseline": reference}
+            for title, metric in self.metrics.items():
+                row[title] = 0.0 if title == "accuracy" else None
+                row[gain_key(title)] = None
+                if answers is not None:
+                    row[title] = metric(self.exam.truth[is_scored], answers[is_scored])
+                if answers is not None and theirs is not None:
+                    gain_on = functools.partial(self._gain, metric, answers, theirs)
+                    row[gain_key(title)] = gain_on(is_scored)
+                    deviations = self.exam.deviations(gain_on, is_scored)
+                    self.deviations[place["labels"], name, title].append(deviations)
+            self.rows.append(row | {"status": status.name, "settings": settings})
+
+    @property
+    def row_errors(self) -> dict[tuple[int, str, str], float]:
+        """As in `Comparison`."""
+        means = {case: np.mean(each, 0) for case, each in self.deviations.items()}
+        return {case: float(np.linalg.norm(mean)) for case, mean in means.items()}
+
+    def _gain(
+        self, metric: Metric, ours: np.ndarray, theirs: np.ndarray, rows: np.ndarray
+    ) -> float:
+        truth = self.exam.truth[rows]
+        return metric(truth, ours[rows]) - metric(truth, theirs[rows])
 
 
 def _baselines(
@@ -177,8 +242,8 @@ def _baselines(
     groups: dict[Hashable, tuple[Learner, list[str]]] = {}
     for name, learner in learners.items():
         check_base(f"learners[{name!r}]", learner)
-        reference = learner.baseline() if shared is None else shared
-        leaves, structure = jax.tree.flatten(reference)
+        reference = _baseline(learner) if shared is None else shared
+        leaves, structure = jax.tree.flatten(unshared(reference))
         identity = structure, *(np.asarray(leaf).tobytes() for leaf in leaves)
         groups.setdefault(identity, (reference, []))[1].append(name)
 
@@ -193,61 +258,12 @@ def _baselines(
     return baselines, baseline_of
 
 
-@dataclasses.dataclass(frozen=True)
-class _Sampler:
-    """Draws the rows whose labels a learner may see."""
-
-    truth: np.ndarray  # Each row's class; -1 if it has none or is absent.
-    budgets: list[int]
-    per_class: bool
-
-    @classmethod
-    def create(
-        cls,
-        data: Data,
-        labels_per_class: _Budgets,
-        num_labels: _Budgets,
-        must_hide: bool,
-    ) -> "_Sampler":
-        per_class = labels_per_class is not None
-        if per_class == (num_labels is not None):
-            raise TypeError(
-                "Pass either labels_per_class or num_labels, such as "
-                "labels_per_class=[1, 5, 15]."
-            )
-        known = _has_label(data)
-        truth = np.where(known, np.asarray(data.targets).argmax(1), -1)
-        counts = np.bincount(truth[known], minlength=len(data.classes))
-        present = int(np.count_nonzero(counts))
-
-        name = "labels_per_class" if per_class else "num_labels"
-        values = np.array(
-            labels_per_class if per_class else num_labels, ndmin=1
-        ).tolist()
-        least = 1 if per_class else present
-        budgets = sorted({checks.integer(name, v, at_least=least) for v in values})
-        if not budgets:
-            raise ValueError(f"{name} is empty. Pass at least one budget.")
-        smallest = np.where(counts > 0, counts, counts.max() + 1).argmin()
-        if per_class and budgets[-1] > counts[smallest]:
-            raise ValueError(
-                f"{name} asks for {budgets[-1]}, but class {data.classes[smallest]!r} "
-                f"has only {counts[smallest]} labels. Lower it, or use num_labels."
-            )
-        if budgets[-1] * (present if per_class else 1) + must_hide > known.sum():
-            raise ValueError(
-                f"{name} asks for {budgets[-1]}, but only {known.sum()} rows are "
-                "labeled, and without a test set some must stay hidden to measure "
-                "accuracy on. Lower it."
-            )
-        return cls(truth, budgets, per_class)
-
-    def draw(self, key: jax.Array, budget: int) -> np.ndarray:
-        order = host_random(key).permutation(np.flatnonzero(self.truth >= 0))
-        mask = np.zeros(len(self.truth), bool)
-        shuffled = self.truth[order]
-        for label in np.unique(shuffled):
-            mask[order[shuffled == label][: budget if self.per_class else 1]] = True
-        if not self.per_class:
-            mask[order[~mask[order]][: budget - mask.sum()]] = True
-        return mask
+def _baseline(learner: Learner) -> Learner:
+    """Of a grid, the grid of its learners' distinct baselines."""
+    if not has_lanes(learner):
+        return learner.baseline()
+    stack = jax.vmap(lambda lane: lane.baseline())(learner)
+    if not (varied := varied_settings(stack)):
+        return learner[0].baseline()
+    values = np.hstack([np.reshape(v, (len(stack), -1)) for v in varied.values()])
+    return stack[np.sort(np.unique(values, axis=0, return_index=True)[1])]

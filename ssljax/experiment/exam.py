@@ -1,21 +1,22 @@
 """The rows on which `compare` scores its fits."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import numpy as np
 import scipy.sparse
 
-from ssljax._base.types import Column, Label, PyTree
+from ssljax._base.types import PyTree
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import HostMatrix
-from ssljax.core.array_rows import encoded_rows, keeps_shapes
 from ssljax.core.fit import Fit
 from ssljax.core.model import Model
+from ssljax.core.rows import Rows
 from ssljax.features.copies import find_copies
-from ssljax.inputs import labels
-from ssljax.inputs.data import Data
+from ssljax.inputs.held_out import HeldOut
 
+_GROUPS = 32  # Of the jackknife.
 _FEWEST_ROWS = 10
 
 
@@ -28,86 +29,91 @@ class Exam:
         test_x: The test set's features, or `None`.
         truth: Each scored row's class, or -1 if it has none.
         units: A number that copies share, for the data's rows and then any test rows.
+        validated: Those numbers of the validation rows.
     """
 
-    data: Data
+    data: Rows
     test_x: PyTree
     truth: np.ndarray
     units: np.ndarray
+    validated: np.ndarray
 
     @classmethod
     def of(
         cls,
-        data: Data,
+        data: Rows,
         truth: np.ndarray,
-        test: tuple[object, Column | None] | None,
-        unlabeled: Label,
+        test: HeldOut | None,
+        validation: HeldOut | None,
     ) -> "Exam":
         """`truth` is that of the data's rows."""
-        test_x, rows, known = None, _on_host(data.x)[: len(truth)], truth
-        if test is not None:
-            test_x, truth = _read(data, test, unlabeled)
-            more, known = _on_host(test_x), np.r_[known, truth]
-            if more.shape[1] != rows.shape[1]:
-                raise ValueError(
-                    f"test x has {more.shape[1]} columns, but x has {rows.shape[1]}."
-                )
-            rows = _joined([rows, more], axis=0)
-        units = find_copies(rows, data.blocks, known, known >= 0).units
-        return cls(data, test_x, truth, units)
+        own = HeldOut(_on_host(data.x)[: len(truth)], truth)
+        parts = [part for part in (own, test, validation) if part is not None]
+        rows = _joined([own.x, *(_on_host(part.x) for part in parts[1:])], axis=0)
+        known = np.concatenate([part.truth for part in parts])
+        units = find_copies(
+            rows, data.encoder.blocks if data.encoder else (), known, known >= 0
+        ).units
+        cut = len(truth) + (0 if test is None else len(test.truth))
+        validated = units[cut:][known[cut:] >= 0]
+        scored = test or HeldOut(None, truth)
+        return cls(data, scored.x, scored.truth, units[:cut], validated)
 
     def scored(self, visible: np.ndarray) -> tuple[np.ndarray, int]:
         """The mask of the rows that count, and how many are left out as copies."""
         is_open = self.truth >= 0
         if self.test_x is None:
             is_open &= ~visible
-        is_copy = np.isin(self._scored_units, self.units[: len(visible)][visible])
+        seen = np.r_[self.units[: len(visible)][visible], self.validated]
+        is_copy = np.isin(self._scored_units, seen)
         is_scored = is_open & ~is_copy
         if is_scored.sum() < min(_FEWEST_ROWS, is_open.sum() / 2):
             raise ValueError(
                 f"Of the {is_open.sum():,} rows to be scored, {is_scored.sum()} are "
-                "left without the copies of those whose labels the learners see. Pass "
-                "test=(x, y) with other rows, or keep fewer labels."
+                "left without the copies of those whose labels the learners see, in "
+                "training or in validation. Pass test=(x, y) with other rows, or keep "
+                "fewer labels."
             )
         return is_scored, int((is_open & is_copy).sum())
 
-    def is_right(self, fit: Fit[Model]) -> np.ndarray:
-        """For each row."""
+    def answers(self, fit: Fit[Model]) -> np.ndarray:
+        """The fit's probabilities for each row, `[m, K]`."""
         if self.test_x is None:
-            return _transduce(fit, self.data) == self.truth
-        return np.asarray(fit.model.predict_index(self.test_x)) == self.truth
+            return transduced(fit, self.data)
+        return predicted(fit, self.test_x)
 
-    def standard_error(self, deviations: np.ndarray) -> float:
-        """Of a sum over the rows, with copies as one."""
-        return float(np.linalg.norm(np.bincount(self._scored_units, deviations)))
+    def deviations(
+        self, gain_on: Callable[[np.ndarray], float], is_scored: np.ndarray
+    ) -> np.ndarray:
+        """What each group of rows adds to a gain, with copies together: a jackknife.
+
+        The length of this vector, or of a mean of several, is a standard error.
+        """
+        groups = np.unique(self._scored_units, return_inverse=True)[1] % _GROUPS
+        present, found = np.unique(groups[is_scored]), np.zeros(_GROUPS)
+        if len(present) == 1:
+            return found + np.inf
+        gains = np.array([gain_on(is_scored & (groups != group)) for group in present])
+        found[present] = (gains.mean() - gains) * np.sqrt(1 - 1 / len(present))
+        return found
 
     @property
     def _scored_units(self) -> np.ndarray:
         return self.units[-len(self.truth) :]
 
 
-def _read(
-    data: Data, test: tuple[object, Column | None], unlabeled: Label
-) -> tuple[PyTree, np.ndarray]:
-    if not isinstance(test, tuple | list) or len(test) != 2 or test[1] is None:
-        raise TypeError("test must be a pair (x, y) of test features and labels.")
-    x = encoded_rows(data.encoder, test[0], "test x")
-    x = x if keeps_shapes(data.encoder) else matrix.map_views(matrix.to_device, x)
-    count = matrix.num_rows(x)
-    # -1 is a class here exactly if it is one in training.
-    labeled = np.ones(count, bool) if -1 in data.classes else None
-    classes, codes = labels.encode(
-        "test y", test[1], count, labeled=labeled, unlabeled=unlabeled
-    )
-    position = {label: i for i, label in enumerate(data.classes)}
-    if not position.keys() & set(classes):
-        raise ValueError(
-            f"test y has the labels {classes}, and none is among the training classes "
-            f"{data.classes}. Write both in the same way."
-        )
-    never_predicted = len(position)
-    expected = np.array([position.get(c, never_predicted) for c in classes])[codes]
-    return x, np.where(codes >= 0, expected, -1)
+def predicted(fit: Fit[Model], x: PyTree) -> np.ndarray:
+    """The probabilities of the fit's model."""
+    return np.asarray(fit.model.predict_proba(x))
+
+
+def transduced(fit: Fit[Model], data: Rows) -> np.ndarray:
+    """The fit's own labeling of its rows, and its model's where it gave none."""
+    targets = np.asarray(fit.targets)[: data.num_rows]
+    has_own = targets.any(1, keepdims=True)
+    if has_own.all():
+        return targets
+    return np.where(has_own, targets, predicted(fit, data.x)[: data.num_rows])
 
 
 def _on_host(x: PyTree) -> HostMatrix:
@@ -120,12 +126,3 @@ def _joined(parts: list[HostMatrix], axis: int) -> HostMatrix:
         return np.concatenate(parts, axis, dtype=np.float32)
     stack = scipy.sparse.hstack if axis else scipy.sparse.vstack
     return stack([*map(scipy.sparse.csr_array, parts)], "csr", np.float32)
-
-
-def _transduce(fit: Fit[Model], data: Data) -> np.ndarray:
-    """The fit's own labeling of its rows, and its model's where it gave none."""
-    targets = np.asarray(fit.targets)
-    if targets.any(1).all():
-        return targets.argmax(1)
-    predicted = np.asarray(fit.model.predict_index(data.x))
-    return np.where(targets.any(1) & (predicted >= 0), targets.argmax(1), predicted)

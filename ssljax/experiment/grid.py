@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TypeGuard, TypeVar
 
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssljax._base import checks, frames
+from ssljax._base.pytree import sharing, unshared
 from ssljax._base.settings import Proportions, Settings
 from ssljax._base.types import Array, ArrayLike, PyTree
 from ssljax.core.fitting import as_working_type
@@ -30,6 +31,8 @@ def grid(learner: L, settings: Mapping[str, _Values]) -> L:
 
     Returns:
         A learner whose every leaf has one leading axis. `learners[i]` selects one.
+        Arrays that do not vary, such as a network's first weights, are no leaves of
+        it: all its learners share one copy.
 
     Raises:
         ValueError: For an unknown path, a value out of range, or a static setting:
@@ -43,6 +46,7 @@ def grid(learner: L, settings: Mapping[str, _Values]) -> L:
         (6, [0.0, 1.0, 2.0, 0.0, 1.0, 2.0])
     """
     check_base("learner", learner)
+    learner = unshared(learner)
     if not isinstance(settings, Mapping) or not settings:
         raise ValueError(
             'settings must map one or more paths to values, as {"alpha": [0.1, 1.0]} '
@@ -71,6 +75,7 @@ def grid(learner: L, settings: Mapping[str, _Values]) -> L:
         )
         for path, values in axis.items()
     }
+    learner = _with_shared_arrays(as_working_type(learner), varied)
     chosen = (
         jnp.asarray(varied[path])
         if path in varied
@@ -78,6 +83,48 @@ def grid(learner: L, settings: Mapping[str, _Values]) -> L:
         for path, leaf in _leaves(learner).items()
     )
     return jax.tree.unflatten(jax.tree.structure(learner), chosen)
+
+
+def _with_shared_arrays(
+    node: PyTree, varied: Collection[str], prefix: str = ""
+) -> PyTree:
+    """Share each field that holds arrays, but no setting and nothing that varies."""
+    if type(node) is tuple and any(isinstance(item, Settings) for item in node):
+        items = _children(node).items()
+        return tuple(_with_shared_arrays(v, varied, f"{prefix}{i}.") for i, v in items)
+    if not isinstance(node, Settings) or not dataclasses.is_dataclass(node):
+        return node
+
+    def is_fixed(field: dataclasses.Field[object]) -> bool:
+        parts = jax.tree.leaves(
+            getattr(node, field.name), lambda part: isinstance(part, Settings)
+        )
+        return (
+            not (field.metadata.get("require") or field.metadata.get("static"))
+            and not any(
+                f"{path}.".startswith(f"{prefix}{field.name}.") for path in varied
+            )
+            and not any(isinstance(part, Settings) for part in parts)
+            and not checks.is_traced(parts)
+            and any(map(np.ndim, parts))
+        )
+
+    changed = sharing(node, [f.name for f in dataclasses.fields(node) if is_fixed(f)])
+    for name, child in _children(node).items():
+        vars(changed)[name] = _with_shared_arrays(child, varied, f"{prefix}{name}.")
+    return changed
+
+
+def varied_settings(learners: Learner) -> dict[str, list[PyTree]]:
+    """Each learner's value of each setting in which a stack's learners differ."""
+    leaves = {path: np.asarray(leaf) for path, leaf in _leaves(learners).items()}
+
+    def as_typed(values: np.ndarray) -> list[PyTree]:  # 0.1, not 0.10000000149.
+        return (
+            values.astype(str).astype(float) if values.dtype.kind == "f" else values
+        ).tolist()
+
+    return {path: as_typed(a) for path, a in leaves.items() if (a != a[0]).any()}
 
 
 def _are_named(values: _Values) -> TypeGuard[Sequence[Proportions]]:

@@ -65,6 +65,14 @@ def labeled_rows(
     return build_rows(checked, x, targets, ordered, weight, groups, graph)
 
 
+def with_domains(data: Rows, is_target: ArrayLike | None) -> Rows:
+    """Mark the rows of a target domain, if there is one."""
+    if is_target is None:
+        return data
+    mask = checks.row_mask("is_target", is_target, data.num_rows)
+    return dataclasses.replace(data, is_target=checks.on_device(mask))
+
+
 def domain_rows(
     source: object,
     labels: Column,

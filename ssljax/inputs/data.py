@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Unpack
 
 import jax
@@ -12,13 +12,13 @@ from ssljax._base import checks, frames
 from ssljax._base.pytree import pytree
 from ssljax._base.types import ArrayLike, Column, Label, Marks, PyTree
 from ssljax._base.values import plain_list
-from ssljax._linalg import arrays, matrix, sharding
+from ssljax._linalg import arrays, matrix
 from ssljax._linalg.matrix import as_matrix
-from ssljax._linalg.sharding import Layout
-from ssljax.core import row_fields
+from ssljax.core import placement, row_fields
 from ssljax.core.array_rows import ArrayRows, keeps_shapes
 from ssljax.core.encoders import Block, ColumnNames, find_columns
 from ssljax.core.rows import Rows
+from ssljax.core.source import Columns, Readable, Source
 from ssljax.features.encoder import Reading
 from ssljax.features.sentences import SentenceSource
 from ssljax.inputs import building, leaks, raw
@@ -115,7 +115,8 @@ class Data(Rows):
         A learner that needs a matrix gets each row's numbers side by side.
 
         Args:
-            x: An array `[n, ...]`, such as images or tokens, or any pytree of them.
+            x: An array `[n, ...]`, such as images or tokens, or any pytree of them. A
+                memory-mapped one stays on disk, as in `from_source`.
             y: As in `from_labels`.
             is_target: A boolean mask, `[n]`, of the rows from a target domain.
             **keywords: Those of `from_labels`.
@@ -125,13 +126,53 @@ class Data(Rows):
             >>> Data.from_arrays(x, ["a", None, "b"])
             Data(x=image uint8[n, 8, 8], tokens int32[n, 1], n=3, classes=('a', 'b'))
         """
+        if any(isinstance(leaf, np.memmap) for leaf in arrays.leaves(x)):
+            x = Source.of(Columns(x), None)
+        if isinstance(x, Source):
+            return cls.from_source(x, y, is_target=is_target, **keywords)
         frames.check_aligned(x=x, y=y, is_target=is_target, **keywords)
         x = checks.on_device(arrays.read(x))
         data = building.labeled_rows("y", jax.tree.leaves(x)[0], y, **keywords)
-        if is_target is not None:
-            mask = checks.row_mask("is_target", is_target, data.num_rows)
-            data = dataclasses.replace(data, is_target=checks.on_device(mask))
+        data = building.with_domains(data, is_target)
         return cls._of(data, x=x, encoder=ArrayRows.of(x))
+
+    @classmethod
+    def from_source(
+        cls,
+        source: Readable,
+        labels: Column,
+        *,
+        select: Callable[[PyTree], PyTree] | None = None,
+        is_target: ArrayLike | None = None,
+        **keywords: Unpack[RowOptions],
+    ) -> "Data":
+        """Build data from rows that stay where they are, and are read when needed.
+
+        Networks read the batches that they draw. The naive Bayes learners, and `EM` and
+        `SelfTraining` over them, go through it in blocks. Any other learner reads all
+        of it into memory, and refuses over 2 GiB. See :doc:`/sources-on-disk`.
+
+        Args:
+            source: Anything with `len` and `[i]`: a memmap, or a data set of Grain,
+                Hugging Face or PyTorch. A row is an array, a pytree of arrays, or a
+                SciPy sparse row, and all have one shape.
+            labels: As `y` in `from_labels`.
+            select: Maps `source[i]` to the row, as `lambda pair: pair[0]` does.
+            is_target: As in `from_arrays`.
+            **keywords: Those of `from_labels`.
+
+        Examples:
+            >>> source = [{"image": np.zeros((8, 8), "uint8"), "id": "x"}] * 3
+            >>> Data.from_source(source, ["a", None, "b"], select=lambda r: r["image"])
+            Data(x=uint8[n, 8, 8], n=3, classes=('a', 'b'))
+        """
+        frames.check_aligned(
+            source=source, labels=labels, is_target=is_target, **keywords
+        )
+        x = Source.of(source, select)
+        data = building.labeled_rows("labels", x, labels, **keywords)
+        leaks.check_source(x, data)
+        return cls._of(building.with_domains(data, is_target), encoder=x.encoder)
 
     @classmethod
     def from_texts(
@@ -317,22 +358,7 @@ class Data(Rows):
         rows = self._row_numbers("take", rows)
         if not len(rows):
             raise ValueError("rows selects no row. Choose at least one.")
-        rest = self.map_fields(lambda array: np.asarray(array)[rows])
-        groups, graph = rest.groups, self.graph
-        if groups is not None:
-            groups = jax.device_put(
-                np.unique(groups, return_inverse=True)[1].astype(np.int32)
-            )
-        if graph is not None:
-            graph = as_matrix(matrix.to_host(graph)[rows][:, rows])
-        x = jax.tree.map(
-            lambda part: matrix.to_device(matrix.to_host(part)[rows]),
-            self.x,
-            is_leaf=matrix.is_sparse,
-        )
-        return checks.on_device(
-            dataclasses.replace(rest, x=x, graph=graph, groups=groups)
-        )
+        return placement.taken(self, rows)
 
     def with_labels(self, rows: ArrayLike | slice, labels: Column) -> "Data":
         """Label some rows, on the host. The features are shared, not converted again.
@@ -383,36 +409,15 @@ class Data(Rows):
 
         Rows of weight 0 pad each array, `fit.targets` too, to equal shares. Views are
         joined side by side. If the mesh spans several processes, all of them call
-        this together, each with its own rows and the same classes.
+        this together, each with its own rows and the same classes. With `from_source`
+        they all pass the same source and labels instead, and each reads its share.
 
         Examples:
             >>> data = Data.from_labels([[0], [1], [9]], ["low", None, "high"])
             >>> data.shard(jax.make_mesh((jax.device_count(),), ("rows",))).num_rows
             3
         """
-        mesh = sharding.automatic(mesh)
-        if self.layout is not None or checks.is_traced(self):
-            raise ValueError("Shard data once, and outside jit and vmap.")
-        if self.graph is not None:
-            raise ValueError("data has a graph, and no graph learner can shard.")
-        x = self.x
-        if not keeps_shapes(self.encoder):
-            x = matrix.side_by_side(x)
-        is_dense = not matrix.is_sparse(x)
-        x = jax.device_get(x) if is_dense else x.to_scipy()
-        if mesh.is_multi_process:
-            has = self.groups is not None, self.is_target is not None
-            width = sum(self.schema.columns)
-            form = repr((self.classes, width, is_dense, has)).encode()
-            entries = jax.tree.leaves(x) if is_dense else [x.data, x.indices, x.indptr]
-            sharding.check_parts(mesh, form, self.targets, *entries)
-        layout = Layout.agree(mesh, self.num_rows)
-        groups = None if self.groups is None else self.groups + layout.first_rows[0]
-        return dataclasses.replace(
-            dataclasses.replace(self, groups=groups).map_fields(layout.place),
-            x=jax.tree.map(layout.place, x) if is_dense else layout.place_sparse(x),
-            layout=layout,
-        )
+        return placement.sharded(self, mesh)
 
     def __repr__(self) -> str:
         if keeps_shapes(self.encoder):

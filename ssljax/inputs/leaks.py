@@ -1,15 +1,18 @@
 """Columns that give the labels away, and would tell nothing of a row without one."""
 
+import math
 import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from ssljax._base import frames
 from ssljax._base.messages import Argument, Message
 from ssljax._base.types import Column
 from ssljax.core.rows import Rows
+from ssljax.core.source import Source
 from ssljax.features.cells import Cells, Table, read_table
 from ssljax.features.kinds import holds_text
 from ssljax.features.notation import says_none
@@ -17,6 +20,8 @@ from ssljax.features.spelling import category
 
 _LABEL_NAMES = "y|labels?|targets?|class(es)?"
 # These may as well name a feature, or a coordinate.
+# So many labeled rows of a source are read, and so many cannot agree by chance.
+_ROWS_OF_A_SOURCE, _TELLING_ROWS = 64, 8
 _OPEN_NAMES = "y|outcome|category|sentiment|topic|intent|species|diagnosis|verdict|gold"
 _BEFORE = r"((true|gold|actual|orig|original|raw|encoded|is)[\W_]?)?"
 _AFTER = (
@@ -207,3 +212,29 @@ def _is_telling(has: np.ndarray, others: int, num_unlabeled: int) -> bool:
 
     rows, filled = len(has) + num_unlabeled, has.sum() + others
     return bool(hypergeom.sf(has.sum() - 1, rows, filled, len(has)) < _CHANCE)
+
+
+def check_source(source: Source, data: Rows) -> None:
+    """Refuse rows that still hold their label, as a pair `(image, label)` does."""
+    labeled = np.flatnonzero(np.asarray(data.labeled))
+    shapes = () if source.encoder is None else source.encoder.shapes
+    most = len(data.classes)  # The size of a one-hot label.
+    if len(shapes) < 2 or min(map(math.prod, shapes)) > most or not len(labeled):
+        return
+    rows = labeled[:: -(-len(labeled) // _ROWS_OF_A_SOURCE)]
+    classes = np.asarray(data.targets)[rows].argmax(1).tolist()
+    count, names = len({*classes}), [data.classes[c] for c in classes]
+    for path, part in jax.tree.leaves_with_path(source.read(rows)):
+        if count < 2 or part[0].size > most:
+            continue
+        values = [row.tobytes() for row in part]
+        is_recoded = (
+            len({*values}) == len({*zip(values, classes, strict=True)}) == count
+        )
+        is_copy = part.ravel().tolist() in (classes, names)
+        if is_copy or (is_recoded and len(rows) >= count + _TELLING_ROWS):
+            raise ValueError(
+                f"source[i]{jax.tree_util.keystr(path)} holds the labels, which would "
+                "be taken for a feature. Pass select= to pick the rest of each row, "
+                "such as select=lambda row: row[0]."
+            )

@@ -13,8 +13,9 @@ from ssljax._base.types import PyTree
 from ssljax.core.rows import Rows, target_rows
 from ssljax.neural.augment import Augment, augmentation, augmented
 from ssljax.neural.batches import Batch, joined, unlabeled_weight
+from ssljax.neural.method import Loss, Outcome
 from ssljax.neural.network import GradientModel
-from ssljax.neural.training import NetworkLearner, Outcome
+from ssljax.neural.training import NetworkLearner
 
 
 @pytree
@@ -44,8 +45,8 @@ class Alignment(NetworkLearner):
     @abc.abstractmethod
     def _distance(
         self, source: jax.Array, target: jax.Array, is_source: jax.Array, memory: PyTree
-    ) -> tuple[jax.Array, PyTree, tuple[jax.Array, ...]]:
-        """The loss, the next memory and the metrics, from the features.
+    ) -> Loss:
+        """The loss, from the features.
 
         Rows of `source` outside `is_source` are labeled target rows, and do not count.
         """
@@ -73,6 +74,6 @@ class Alignment(NetworkLearner):
             features -= features.mean(0)
             features *= jax.lax.rsqrt(jnp.square(features).mean() + 1e-12)
         source, target = jnp.split(features, cut)
-        loss, memory, metrics = self._distance(source, target, batch.is_source, memory)
+        loss = self._distance(source, target, batch.is_source, memory)
         labeled, logits = jnp.split(output.logits, cut)
-        return Outcome(labeled, logits, loss, output.state, memory, metrics)
+        return Outcome(labeled, logits, output.state, loss)

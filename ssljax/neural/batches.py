@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ssljax._base import checks
+from ssljax._base.types import Array
 from ssljax._linalg.matrix import Features
 from ssljax.core.rows import Rows
 
@@ -23,6 +25,20 @@ class Batch(NamedTuple):
     unlabeled: Features
     is_source: jax.Array
     key: jax.Array
+
+
+class Drawn(NamedTuple):
+    """The rows of one update, whoever chose them. See `Batch`."""
+
+    labeled: Features
+    targets: Array
+    unlabeled: Features
+    is_source: Array
+
+    @property
+    def lacks_a_label(self) -> jax.Array:
+        """As where a user's traced `y` holds what is no class."""
+        return ~jnp.all(checks.sums_to_one(jnp.asarray(self.targets)))
 
 
 class Sampler(NamedTuple):
@@ -50,6 +66,10 @@ class Sampler(NamedTuple):
         points = self.totals[-1] * jax.random.uniform(key, (size,), self.totals.dtype)
         places = jnp.searchsorted(self.totals, points, "right")
         return self.rows[jnp.minimum(places, self.num_rows - 1)]
+
+
+Samplers = tuple[Sampler, Sampler]
+"""Of the labeled batch, and of the second."""
 
 
 def unlabeled_weight(data: Rows) -> jax.Array:

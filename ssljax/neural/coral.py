@@ -12,6 +12,7 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._base.types import PyTree
 from ssljax.neural.alignment import Alignment
+from ssljax.neural.method import Loss
 from ssljax.neural.training import Open
 from ssljax.objectives import coral_loss
 
@@ -45,8 +46,8 @@ class CORAL(Alignment):
 
     def _distance(
         self, source: jax.Array, target: jax.Array, is_source: jax.Array, memory: PyTree
-    ) -> tuple[jax.Array, None, tuple[()]]:
+    ) -> Loss:
         gap = is_source @ source / jnp.maximum(is_source.sum(), 1) - target.mean(0)
         loss = coral_loss(source, target, source_weight=is_source)
         loss += self._value("mean_weight") * jnp.square(gap).mean()
-        return is_source.any() * loss, None, ()
+        return Loss(is_source.any() * loss)

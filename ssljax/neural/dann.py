@@ -13,6 +13,7 @@ from ssljax._base.settings import Real
 from ssljax._base.types import PyTree
 from ssljax.core.rows import Rows
 from ssljax.neural.alignment import Alignment
+from ssljax.neural.method import Loss
 from ssljax.neural.network import GradientModel, blank_row
 
 
@@ -41,14 +42,12 @@ class DANN(Alignment):
         Ganin et al. (2016), Domain-adversarial training of neural networks.
     """
 
-    _METRICS = ("critic_accuracy",)
-
     _: dataclasses.KW_ONLY
     unlabeled_weight: Real = settings.real(0.2, at_least=0)
     critic_width: int = settings.integer(128)
     critic_learning_rate: Real = settings.real(1e-3, above=0)
 
-    def _first_memory(
+    def initial_state(
         self, network: GradientModel, data: Rows, key: jax.Array
     ) -> PyTree:
         features = jax.eval_shape(network.run, blank_row(data.x), key).features
@@ -60,7 +59,7 @@ class DANN(Alignment):
 
     def _distance(
         self, source: jax.Array, target: jax.Array, is_source: jax.Array, memory: PyTree
-    ) -> tuple[jax.Array, PyTree, tuple[jax.Array]]:
+    ) -> Loss:
         # Each domain counts for half, whatever the sizes of the batches.
         shares = (
             is_source / jnp.maximum(is_source.sum(), 1),
@@ -78,8 +77,5 @@ class DANN(Alignment):
         critic, state = memory
         (loss, accuracy), gradient = jax.value_and_grad(judge, has_aux=True)(critic)
         moves, state = optax.adam(self.critic_learning_rate).update(gradient, state)
-        return (
-            math.log(2) - loss,
-            (optax.apply_updates(critic, moves), state),
-            (accuracy,),
-        )
+        memory = optax.apply_updates(critic, moves), state
+        return Loss(math.log(2) - loss, memory, {"critic_accuracy": accuracy})

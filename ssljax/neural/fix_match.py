@@ -15,9 +15,10 @@ from ssljax.core.fit import Status
 from ssljax.core.rows import Rows
 from ssljax.neural.augment import augmented
 from ssljax.neural.batches import Batch
+from ssljax.neural.method import Loss, Outcome
 from ssljax.neural.network import GradientModel
 from ssljax.neural.teaching import Seen, Teaching
-from ssljax.neural.training import NetworkFit, Open, Outcome
+from ssljax.neural.training import NetworkFit, Open
 from ssljax.objectives import is_confident, pseudo_label_loss
 
 
@@ -69,7 +70,6 @@ class FixMatch(Teaching):
         thresholding for semi-supervised learning.
     """
 
-    _METRICS = ("passing",)
     _OPEN: ClassVar[Mapping[str, Open]] = {
         "augmented_share": Open(0.5, textbook=0.0),
         "threshold": Open(0.8, textbook=0.95),
@@ -114,4 +114,6 @@ class FixMatch(Teaching):
             )
         loss = pseudo_label_loss(logits, teacher, threshold=threshold).mean()
         passing = is_confident(teacher, threshold=threshold).mean(dtype=loss.dtype)
-        return Outcome(labeled, weak.logits, loss, weak.state, seen, (passing,))
+        return Outcome(
+            labeled, weak.logits, weak.state, Loss(loss, seen, {"passing": passing})
+        )

@@ -2,9 +2,8 @@
 
 import copy
 import dataclasses
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,39 +23,56 @@ from ssljax._runtime.convolutions import with_fast_convolutions
 from ssljax.core.abilities import Abilities
 from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.fit import Fit, Status
-from ssljax.core.learner import Learner
-from ssljax.core.loop import Step, iterate
+from ssljax.core.loop import Rounds, Step, before_any_step
 from ssljax.core.minimize import (
     Optimizer,
+    Point,
     build_optimizer,
     check_optimizer,
+    descent,
     has_diverged,
-    minimize,
     real_parameters,
+    slope_metrics,
+    take_step,
     take_step_with_aux,
 )
 from ssljax.core.model import Model
+from ssljax.core.placement import loaded, taken
 from ssljax.core.rows import Rows
 from ssljax.neural import modules
+from ssljax.neural.batches import Drawn
 from ssljax.neural.network import GradientModel, batch_reader, blank_row
 from ssljax.neural.outcome import (
     invalid_unless,
-    raise_if_invalid,
     tells_rows_apart,
     warms_up_in_time,
     with_predictions,
 )
 from ssljax.neural.probe import probe
+from ssljax.neural.stepwise import Stepwise
 from ssljax.objectives.bregman import Psi, psi_cross_entropy, xlogx
 from ssljax.objectives.weighted import weighted_log_loss
 
 S = TypeVar("S")
-_Descent = tuple[GradientModel, optax.OptState]
 _NO_LOSS = 1e-4  # As a part of the loss of a uniform guess.
 
 
+class _Descent(NamedTuple):
+    """The network and its optimizer. Only a descent on all rows at once has a slope."""
+
+    params: PyTree
+    solver_state: optax.OptState
+    state: PyTree = None
+    slope: tuple[jax.Array, PyTree, jax.Array] | None = None  # As in `Point`.
+
+
+_Steps = tuple[
+    Callable[[], Step[_Descent]], Callable[[_Descent, jax.Array], Step[_Descent]]
+]
+
+
 @pytree
-class Gradient(Learner[GradientModel]):
+class Gradient(Stepwise):
     r"""Train any differentiable classifier on weighted rows with soft targets.
 
     .. math::
@@ -127,6 +143,7 @@ class Gradient(Learner[GradientModel]):
     )
 
     abilities = Abilities(takes_arrays=True, can_shard=True)
+    _LENGTH = "max_steps"
 
     @classmethod
     def from_module(
@@ -175,38 +192,83 @@ class Gradient(Learner[GradientModel]):
     def _is_log_loss(self) -> bool:
         return getattr(self.psi, "func", None) is xlogx.func
 
-    def fit(self, data: Rows, *, key: jax.Array | None = None) -> Fit[GradientModel]:
-        """As `Learner.fit`.
-
-        Raises:
-            TrainingError: If the network learned nothing, or loses it outside training
-                mode. Under tracing the fit ends as `INVALID_INPUT` instead.
-        """
-        fit = super().fit(data, key=key)
-        return raise_if_invalid(fit, self._suspects(fit.history["objective"], data))
-
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from probe(self._untrained(data, jax.random.key(0)), data)
         count = (data.labeled & (data.weight > 0)).sum()
         batches = 1 if self.batch_size is None else -(-count // self.batch_size)
         yield from warms_up_in_time(self.learning_rate, self.max_steps * batches)
 
-    def train(self, data: Rows, key: jax.Array) -> Fit[GradientModel]:
-        start = self._untrained(data, key)
-        loop = self._descend(data, key, start)
-        fit, logits = with_predictions(loop, loop.model, data)
-        first_loss = fit.history["objective"][0]
-        has_moved = self._has_moved(start.params, fit.model.params, first_loss, data)
-        # A line search need not move from a start that is already the optimum.
-        has_moved |= (fit.status == Status.CONVERGED) & (fit.num_steps > 0)
-        is_sound = self._predicts_soundly(logits, fit.history["objective"], data)
-        return invalid_unless(has_moved & is_sound, fit)
-
     def retrain(
         self, data: Rows, key: jax.Array, previous: Model
     ) -> Fit[GradientModel]:
-        loop = self._descend(data, key, self._resumed(data, key, previous))
-        return with_predictions(loop, loop.model, data)[0]
+        rounds = self.rounds(data, key, self._resumed(data, key, previous))
+        loop = self._run(rounds, before_any_step(rounds.init(), self.max_steps))
+        return self._result(data, loop)[0]
+
+    def rounds(
+        self, data: Rows, key: jax.Array, start: GradientModel | None = None
+    ) -> Rounds[_Descent, GradientModel]:
+        """A step is a pass over the labeled rows, or one update on a given batch."""
+        network = self._untrained(data, key) if start is None else start
+        weight = jnp.where(data.labeled, data.weight, 0)
+        share = weight / weight.sum()
+        if self.batch_size is None and not self.stateful:
+            init, one_pass = self._all_at_once(data, share, network)
+        else:
+            init, one_pass = self._in_batches(data, share, key, network)
+
+        def step(
+            state: _Descent, number: jax.Array, batch: Drawn | None = None
+        ) -> Step[_Descent]:
+            if batch is None:
+                return with_fast_convolutions(lambda: one_pass(state, number))
+            own = jax.random.fold_in(jax.random.split(key)[1], number)
+            return with_fast_convolutions(lambda: self._update(data, state, batch, own))
+
+        def finish(loop: Fit[_Descent]) -> Fit[GradientModel]:
+            return loop.with_model(self._latest(data, loop.model), loop.targets)
+
+        return Rounds(lambda: with_fast_convolutions(init), step, finish)
+
+    @property
+    def _may_run_long(self) -> bool:
+        return False
+
+    @property
+    def _is_differentiable(self) -> bool:
+        return self.differentiable
+
+    def _resident(self, data: Rows) -> Rows:
+        is_labeled = np.asarray(data.labeled) & (np.asarray(data.weight) > 0)
+        rows = np.flatnonzero(is_labeled) if is_labeled.any() else np.arange(1)
+        return loaded(taken(data, rows), "Gradient")
+
+    def _latest(self, data: Rows, state: _Descent) -> GradientModel:
+        return self._network(data, state.params, state.state)
+
+    def _result(
+        self, data: Rows, loop: Fit[_Descent]
+    ) -> tuple[Fit[GradientModel], jax.Array]:
+        """The fit, and its model's logits for all rows."""
+        objective = loop.history["objective"]
+        failed = self._has_diverged(objective[0], objective[-1], data)
+        run = loop.replace(status=jnp.where(failed, Status.NONFINITE, loop.status))
+        return with_predictions(run, self._latest(data, loop.model), data)
+
+    def _conclude(
+        self, data: Rows, first: Fit[_Descent], loop: Fit[_Descent]
+    ) -> Fit[GradientModel]:
+        fit, logits = self._result(data, loop)
+        losses = fit.history["objective"]
+        params = first.model.params, loop.model.params
+        has_moved = self._has_moved(*params, losses[0], data)
+        # A line search need not move from a start that is already the optimum.
+        has_moved |= (fit.status == Status.CONVERGED) & (fit.num_steps > 0)
+        is_sound = self._predicts_soundly(logits, losses, data)
+        return invalid_unless(has_moved & is_sound, fit)
+
+    def _causes(self, fit: Fit[GradientModel], data: Rows) -> Iterable[Requirement]:
+        return self._suspects(fit.history["objective"], data)
 
     def _resumed(self, data: Rows, key: jax.Array, previous: Model) -> GradientModel:
         if isinstance(previous, GradientModel):
@@ -255,21 +317,6 @@ class Gradient(Learner[GradientModel]):
         object.__setattr__(sized, "_room", room)
         return sized
 
-    def _descend(
-        self, data: Rows, key: jax.Array, network: GradientModel
-    ) -> Fit[GradientModel]:
-        weight = jnp.where(data.labeled, data.weight, 0)
-        share = weight / weight.sum()
-        if self.batch_size is None and not self.stateful:
-            descend = functools.partial(self._all_at_once, data, share, network)
-        else:
-            key = jax.random.split(key)[1]
-            descend = functools.partial(self._in_batches, data, share, key, network)
-        fit = with_fast_convolutions(descend)
-        objective = fit.history["objective"]
-        failed = self._has_diverged(objective[0], objective[-1], data)
-        return fit.replace(status=jnp.where(failed, Status.NONFINITE, fit.status))
-
     def _has_diverged(self, first: jax.Array, last: jax.Array, data: Rows) -> jax.Array:
         return has_diverged(last, jnp.maximum(first, self._loss_of_a_guess(data)))
 
@@ -310,9 +357,32 @@ class Gradient(Learner[GradientModel]):
         is_fitted = abs(first_loss) < _NO_LOSS * abs(self._loss_of_a_guess(data))
         return jnp.stack(jax.tree.leaves(changes)).any() | is_fitted
 
+    def _update(
+        self, data: Rows, old: _Descent, batch: Drawn, key: jax.Array
+    ) -> Step[_Descent]:
+        """On a batch of the user's. Its slope then stands in for that of all rows."""
+        network, targets = self._latest(data, old), jnp.asarray(batch.targets)
+        share = jnp.full(len(targets), 1 / len(targets), targets.dtype)
+
+        def loss(params: PyTree) -> tuple[jax.Array, PyTree]:
+            output = network.replace(params=params).run(batch.labeled, key)
+            return self._total(output.logits, targets, share), output.state
+
+        solver = build_optimizer(self.optimizer, self.learning_rate)
+        (value, state), gradient = jax.value_and_grad(loss, has_aux=True)(old.params)
+        moved = take_step(solver, lambda p: loss(p)[0], *old[:2], value, gradient)
+        new, metrics = _Descent(*moved, state), {"objective": value}
+        if old.slope is not None:
+            slope = value, gradient, old.slope[2]
+            new, metrics = (
+                new._replace(slope=slope),
+                slope_metrics(Point(*moved, *slope)),
+            )
+        return Step(new, metrics, failed=batch.lacks_a_label | ~all_finite(new.params))
+
     def _all_at_once(
         self, data: Rows, share: jax.Array, network: GradientModel
-    ) -> Fit[GradientModel]:
+    ) -> _Steps:
         x, targets = data.x, data.targets
         is_quicker = self._room and (
             self._room < data.num_rows or not matrix.is_sparse(x)
@@ -322,23 +392,28 @@ class Gradient(Learner[GradientModel]):
             (rows,) = jnp.nonzero(counts, size=self._room, fill_value=counts.argmax())
             x, targets = batch_reader(data)(rows), targets[rows]
             share = jnp.where(jnp.arange(len(rows)) < counts.sum(), share[rows], 0)
-        fit = minimize(
-            lambda p: self._total(
-                network.replace(params=p).run(x).logits, targets, share
-            ),
-            network.params,
-            self.optimizer,
-            learning_rate=self.learning_rate,
-            max_steps=self.max_steps,
-            tol=self.tol,
-            differentiable=self.differentiable,
-            progress=self.progress,
+
+        def loss(params: PyTree) -> jax.Array:
+            logits = network.replace(params=params).run(x).logits
+            return self._total(logits, targets, share)
+
+        def outcome(step: Step[Point]) -> Step[_Descent]:
+            point = step.state
+            return Step(_Descent(*point[:2], None, point[2:]), *step[1:])
+
+        def step(state: _Descent, number: jax.Array) -> Step[_Descent]:
+            assert state.slope is not None
+            return outcome(rounds.step(Point(*state[:2], *state.slope), number))
+
+        rounds = descent(
+            loss, network.params, self.optimizer, self.learning_rate, self.tol
         )
-        return fit.with_model(network.replace(params=fit.model), fit.targets)
+        return lambda: outcome(rounds.init()), step
 
     def _in_batches(
-        self, data: Rows, share: jax.Array, key: jax.Array, network: GradientModel
-    ) -> Fit[GradientModel]:
+        self, data: Rows, share: jax.Array, key: jax.Array, start: GradientModel
+    ) -> _Steps:
+        key = jax.random.split(key)[1]
         solver = build_optimizer(self.optimizer, self.learning_rate)
         room, count = self._room or data.num_rows, (share > 0).sum()
         size = min(self.batch_size or room, data.num_rows)
@@ -378,7 +453,7 @@ class Gradient(Learner[GradientModel]):
             return jax.lax.fori_loop(0, -(-room // size), visit_if_any, state)
 
         def report(state: _Descent, order: jax.Array) -> Step[_Descent]:
-            network = state[0]
+            network = self._latest(data, state)
             total = each_batch(
                 lambda number, total: (
                     total + batch_loss(network, order, key, number)(network.params)[0]
@@ -395,22 +470,17 @@ class Gradient(Learner[GradientModel]):
             own_key = jax.random.fold_in(order_key, 0)  # The rows' keys count from 1.
 
             def update(number: jax.Array, state: _Descent) -> _Descent:
-                loss = batch_loss(state[0], order, own_key, number)
-                params, solver_state, _, own = take_step_with_aux(
-                    solver, loss, state[0].params, state[1]
-                )
-                return state[0].replace(params=params, state=own), solver_state
+                loss = batch_loss(self._latest(data, state), order, own_key, number)
+                *moved, _, own = take_step_with_aux(solver, loss, *state[:2])
+                return _Descent(moved[0], moved[1], own)
 
             return report(each_batch(update, state), order)
 
-        fit = iterate(
-            epoch,
-            report((network, solver.init(network.params)), labeled),
-            max_steps=self.max_steps,
-            differentiable=self.differentiable,
-            progress="Gradient" if self.progress else None,
-        )
-        return fit.with_model(fit.model[0], fit.targets)
+        def init() -> Step[_Descent]:
+            first = _Descent(start.params, solver.init(start.params), start.state)
+            return report(first, labeled)
+
+        return init, epoch
 
     def _total(
         self, logits: jax.Array, targets: jax.Array, weight: jax.Array

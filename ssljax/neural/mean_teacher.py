@@ -14,10 +14,11 @@ from ssljax._base.settings import Real
 from ssljax.core.rows import Rows
 from ssljax.neural.augment import Augment, augmented
 from ssljax.neural.batches import Batch
+from ssljax.neural.method import Loss, Outcome
 from ssljax.neural.network import GradientModel, row_reader
 from ssljax.neural.probe import is_random_in_training, spread_rows
 from ssljax.neural.teaching import Seen, Teaching
-from ssljax.neural.training import Open, Outcome
+from ssljax.neural.training import Open
 from ssljax.objectives import consistency_loss
 
 _TRIED_ROWS = 256
@@ -78,10 +79,10 @@ class MeanTeacher(Teaching):
             "an augment that changes them, such as ssljax.neural.Noise(0.1).",
         )
 
-    def _first_memory(
+    def initial_state(
         self, network: GradientModel, data: Rows, key: jax.Array
     ) -> Seen | None:
-        seen = super()._first_memory(network, data, key)
+        seen = super().initial_state(network, data, key)
         return None if seen is None or seen.wanted is None else seen
 
     def _evaluate(
@@ -101,4 +102,4 @@ class MeanTeacher(Teaching):
         if memory is not None:
             aligned, memory = self._aligned(aligned, memory)
         loss = consistency_loss(logits, aligned / self._value("temperature")).mean()
-        return Outcome(labeled, teacher.logits, loss, teacher.state, memory)
+        return Outcome(labeled, teacher.logits, teacher.state, Loss(loss, memory))

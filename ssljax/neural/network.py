@@ -146,10 +146,15 @@ def row_reader(x: Features, *, dense: bool = False) -> Callable[[jax.Array], Fea
 def batch_reader(data: Rows, *, dense: bool = False) -> Callable[[jax.Array], Features]:
     """`row_reader`, which spreads each batch over the devices that hold the data."""
     take = row_reader(data.x, dense=dense)
+    return lambda rows: spread(take(rows), data)
+
+
+def spread(batch: PyTree, data: Rows) -> PyTree:
+    """Split a batch among the devices that hold the data, if it is sharded."""
     if data.layout is None:
-        return take
+        return batch
     split = sharding.along_all_axes(data.layout.mesh)
-    return lambda rows: jax.lax.with_sharding_constraint(take(rows), split)
+    return jax.lax.with_sharding_constraint(batch, split)
 
 
 def blank_row(x: Features) -> Features:

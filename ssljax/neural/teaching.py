@@ -85,7 +85,7 @@ class Teaching(NetworkLearner):
     def _weak(self) -> Augment | None:
         return self.weak
 
-    def _first_memory(
+    def initial_state(
         self, network: GradientModel, data: Rows, key: jax.Array
     ) -> Seen | None:
         dtype, size = data.targets.dtype, len(data.classes)

@@ -1,51 +1,50 @@
 """The one training loop of the learners that add a loss on unlabeled rows."""
 
-import abc
 import dataclasses
-import functools
-import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import ClassVar, NamedTuple, cast
+from typing import ClassVar, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from ssljax._base import checks, settings
+from ssljax._base import settings
 from ssljax._base.checks import Requirement
-from ssljax._base.pytree import pytree
+from ssljax._base.pytree import pytree, unshared
 from ssljax._base.settings import Real
-from ssljax._base.types import Count, FilePath, PyTree
+from ssljax._base.types import Count, PyTree
 from ssljax._linalg import arrays
-from ssljax._runtime import programs
 from ssljax._runtime.convolutions import with_fast_convolutions
-from ssljax.core import fitting
 from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, M, Status, has_failed
+from ssljax.core.fitting import as_working_type
 from ssljax.core.learner import Learner
-from ssljax.core.loop import Step, before_any_step, iterate
+from ssljax.core.loop import Rounds, Step, before_any_step
 from ssljax.core.minimize import build_optimizer, take_step_with_aux
 from ssljax.core.model import Model
+from ssljax.core.placement import sample_of
 from ssljax.core.rows import Rows, target_rows
+from ssljax.core.source import Source
 from ssljax.estimate.proportions import resolve_proportions
 from ssljax.neural.augment import Augment, augmentation, augmented, first_share_of
-from ssljax.neural.batches import Batch, Sampler, unlabeled_weight
+from ssljax.neural.batches import Batch, Drawn, Sampler, Samplers, unlabeled_weight
+from ssljax.neural.feed import Feed, samplers_of
 from ssljax.neural.gradient import Gradient
-from ssljax.neural.network import GradientModel, batch_reader
+from ssljax.neural.method import Loss, Outcome, UnlabeledBatch, checked_loss
+from ssljax.neural.migration import as_of_version_0_2
+from ssljax.neural.network import GradientModel, row_reader, spread
 from ssljax.neural.outcome import (
     invalid_unless,
-    raise_if_invalid,
     share_near_other_classes,
     warms_up_in_time,
     with_predictions,
 )
 from ssljax.neural.probe import probe
-from ssljax.neural.running import Stages, run_in_stretches
+from ssljax.neural.stepwise import Stepwise
 from ssljax.neural.watch import Watch
 from ssljax.semi.safeguard import Guarded, has_collapsed
 
 _BATCH_SIZE = 32
-_LOSSES = "objective", "labeled_loss", "unlabeled_loss"
 # A collapse leaves the other classes under this part of their share of the labels.
 _COLLAPSE, _CHANCE = 0.1, 1e-3
 
@@ -69,26 +68,6 @@ class NetworkFit(Fit[M]):
     collapsed: jax.Array
 
 
-class Outcome(NamedTuple):
-    """What a method makes of one batch.
-
-    Attributes:
-        labeled_logits: For the base's loss.
-        unlabeled_logits: For the history.
-        loss: The method's own, a scalar.
-        state: The network's next state.
-        memory: What the method carries to the next update.
-        metrics: Scalars for the history, in the order of the method's `_METRICS`.
-    """
-
-    labeled_logits: jax.Array
-    unlabeled_logits: jax.Array
-    loss: Real
-    state: PyTree
-    memory: PyTree = None
-    metrics: tuple[jax.Array, ...] = ()
-
-
 class _Carried(NamedTuple):
     network: GradientModel
     average: GradientModel
@@ -105,14 +84,28 @@ class Open(NamedTuple):
 
 
 @pytree
-class NetworkLearner(Guarded[GradientModel]):
+class NetworkLearner(Stepwise, Guarded[GradientModel]):
     """Each update descends the base's loss on one batch, plus a loss on a second.
 
+    A new method is a subclass with `unlabeled_loss`, and `initial_state` if it needs
+    some. Its settings are fields, declared as in `ssljax.core`. It then has all that
+    `FixMatch` has, which describes the settings of the loop.
+
     Rows are drawn with replacement, in proportion to their weights. Without unlabeled
-    rows, the labeled ones fill the second batch. `FixMatch` describes the settings.
+    rows, the labeled ones fill the second batch.
+
+    Examples:
+        >>> from ssljax.objectives import entropy_loss
+        >>> class LeastEntropy(NetworkLearner):
+        ...     def unlabeled_loss(self, batch, state):
+        ...         return entropy_loss(batch.logits)
+        >>> base = Gradient(lambda key, x: jnp.zeros((1, 2)), jnp.matmul)
+        >>> data = Data.from_labels([[-2], [-1], [1], [2]], ["a", None, None, "b"])
+        >>> LeastEntropy(base, updates=9).fit(data).model.predict([[3]]).tolist()
+        ['b']
     """
 
-    _METRICS: ClassVar[tuple[str, ...]] = ()
+    _LENGTH = "updates"
     _ALIGNS_FEATURES: ClassVar[bool] = False
     _OPEN: ClassVar[Mapping[str, Open]] = {}
 
@@ -130,6 +123,10 @@ class NetworkLearner(Guarded[GradientModel]):
 
     abilities = Abilities(uses_unlabeled=True, takes_arrays=True, can_shard=True)
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        pytree(cls)
+
     def __post_init__(self) -> None:
         if not isinstance(self.base, Gradient):
             raise TypeError(
@@ -138,76 +135,87 @@ class NetworkLearner(Guarded[GradientModel]):
             )
         super().__post_init__()
 
-    def fit(
-        self,
-        data: Rows,
-        *,
-        key: jax.Array | None = None,
-        checkpoint: FilePath | None = None,
-        save_every: float = 60.0,
-        until: int | None = None,
-    ) -> NetworkFit[GradientModel]:
-        """As `Learner.fit`. Outside tracing, a run can pause and go on.
+    def unlabeled_loss(self, batch: UnlabeledBatch, state: PyTree) -> jax.Array | Loss:
+        """The method: a scalar or a loss for each row, alone or in a `Loss`.
+
+        It is multiplied by `unlabeled_weight`, as far as the `ramp` has risen.
 
         Args:
-            data: The rows, labeled and unlabeled.
-            key: The source of the first weights, the batches and all other randomness.
-            checkpoint: A file for the state of the run. If it exists, the run goes on
-                from there, to the result that it would have had without a pause.
-            save_every: Seconds between writes of that file. It is also written at the
-                end, and on Ctrl-C.
-            until: Pause after this update, and return the fit so far.
-
-        Raises:
-            TrainingError: If the finished run learned nothing, used no unlabeled row,
-                or has `collapsed` with no good model to go back to. Under tracing it
-                ends as `INVALID_INPUT` instead.
+            batch: The unlabeled rows, and the network.
+            state: What the last update returned, or `initial_state`.
         """
-        if not programs.is_eager(self, data, key):
-            if checkpoint is not None or until is not None:
-                raise TypeError("checkpoint and until work only outside jit and vmap.")
-            return cast(NetworkFit[GradientModel], super().fit(data, key=key))
-        if not isinstance(save_every, int | float) or not save_every >= 0:
-            raise ValueError(
-                f"save_every must be 0 or more seconds, got {save_every!r}."
-            )
-        until = (
-            self.updates
-            if until is None
-            else checks.integer("until", until, at_least=1)
+        raise NotImplementedError(
+            f"{type(self).__name__} needs a method unlabeled_loss(self, batch, state)."
         )
-        cls = type(self)
-        run = functools.partial(
-            run_in_stretches,
-            stages=Stages(cls._begin_untrained, cls._advance, cls._end),
-            until=min(until, self.updates),
-            path=checkpoint,
-            save_every=save_every,
-            shown=self.progress,
-        )
-        fit = cast(NetworkFit[GradientModel], fitting.fit(self, data, key, run))
-        causes = itertools.chain(
-            self._outcome_requirements(fit, data),
-            self.base._suspects(fit.history["labeled_loss"], data),
-        )
-        return raise_if_invalid(fit, causes)
+
+    def initial_state(
+        self, network: GradientModel, data: Rows, key: jax.Array
+    ) -> PyTree:
+        """What the method carries from one update to the next; nothing by default.
+
+        Of a source, `data` is a sample.
+        """
+        return None
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         network = self.base._untrained(data, jax.random.key(0))
         yield from probe(network, data, aligns_features=self._ALIGNS_FEATURES)
         yield from warms_up_in_time(self.base.learning_rate, self.updates)
 
-    def train(self, data: Rows, key: jax.Array) -> NetworkFit[GradientModel]:
-        first = self._begin_untrained(data, key)
-        return self._end(data, first, self._advance(data, key, first))
-
     def retrain(
         self, data: Rows, key: jax.Array, previous: Model
     ) -> NetworkFit[GradientModel]:
         # The rows that a wrapper has left unlabeled may well be unsure, or all alike.
-        first = self._begin(data, key, self.base._resumed(data, key, previous))
-        first = first.replace(model=first.model._replace(watch=None))
-        return self._result(data, self._advance(data, key, first))[0]
+        learner = self.replace(safeguard=False)
+        rounds = learner.rounds(data, key, self.base._resumed(data, key, previous))
+        first = before_any_step(rounds.init(), self.updates)
+        return self._result(data, self._run(rounds, first))[0]
+
+    def rounds(
+        self, data: Rows, key: jax.Array, start: GradientModel | None = None
+    ) -> Rounds[_Carried, GradientModel]:
+        """A step is an update, on given batches or on those that it draws."""
+        take, samplers = row_reader(data.x, dense=True), self._samplers(data)
+        is_target = target_rows(data)
+
+        def batches(
+            number: jax.Array, drawn: Drawn | Samplers
+        ) -> tuple[Batch, jax.Array]:
+            if not isinstance(drawn, Drawn):
+                rows, others = self._draw(drawn, key, number)
+                drawn = Drawn(
+                    take(rows), data.targets[rows], take(others), ~is_target[rows]
+                )
+            labeled, unlabeled = spread((drawn.labeled, drawn.unlabeled), data)
+            own = jax.random.split(_key_of_update(key, number), 3)[2]
+            batch = Batch(labeled, unlabeled, jnp.asarray(drawn.is_source), own)
+            return batch, jnp.asarray(drawn.targets)
+
+        def init() -> Step[_Carried]:
+            network = self.base._untrained(data, key) if start is None else start
+            carried = self._begin(data, key, network)
+
+            def metrics() -> dict[str, jax.Array]:
+                batch, _ = batches(jnp.int32(1), samplers)
+                outcome = self._evaluate(network, network, batch, carried.memory)
+                return _metrics(outcome, outcome.loss.value, outcome.loss.value)
+
+            return Step(carried, optax.tree.zeros_like(jax.eval_shape(metrics)))
+
+        def step(
+            carried: _Carried, number: jax.Array, drawn: Drawn | Samplers = samplers
+        ) -> Step[_Carried]:
+            outcome = with_fast_convolutions(
+                lambda: self._update(carried, *batches(number, drawn), number)
+            )
+            return outcome._replace(
+                failed=isinstance(drawn, Drawn) and drawn.lacks_a_label
+            )
+
+        def finish(loop: Fit[_Carried]) -> Fit[GradientModel]:
+            return self._last_good(data, loop)
+
+        return Rounds(init, step, finish)
 
     def baseline(self) -> Learner:
         """The same updates, and the same augmentation, on the labeled rows alone."""
@@ -223,7 +231,46 @@ class NetworkLearner(Guarded[GradientModel]):
     def exempt_checks(self) -> Mapping[str, str]:
         return self.base.replace(batch_size=_BATCH_SIZE).exempt_checks
 
-    @abc.abstractmethod
+    @property
+    def _may_run_long(self) -> bool:
+        return True
+
+    @property
+    def _is_differentiable(self) -> bool:
+        return self.base.differentiable
+
+    def _resident(self, data: Rows) -> Rows:
+        return sample_of(data)
+
+    def _ready_samplers(self, data: Rows) -> Samplers:
+        with data.on_mesh():
+            return samplers_of(as_working_type(unshared(self)), data)
+
+    def _feed(self, data: Rows, most_updates: int) -> Feed | None:
+        if not isinstance(data.x, Source):
+            return None
+        return Feed(*as_working_type((unshared(self), data)), most_updates)
+
+    def _under_validation(self) -> Self:
+        # Held-out labels tell better which model to keep.
+        return self.replace(safeguard=False) if self.safeguard is None else self
+
+    def _versions(self) -> Iterator[tuple[Self, object]]:
+        # A run that was refused as collapsed can be accepted without being repeated.
+        lenient = self.replace(min_minority_share=None)
+        yield self, lenient
+        if old := as_of_version_0_2(lenient):
+            yield old[0].replace(min_minority_share=self.min_minority_share), old[1]
+
+    def _latest(self, data: Rows, state: _Carried) -> GradientModel:
+        return state.average
+
+    def _causes(self, fit: Fit[GradientModel], data: Rows) -> Iterable[Requirement]:
+        yield from self._outcome_requirements(
+            cast(NetworkFit[GradientModel], fit), data
+        )
+        yield from self.base._suspects(fit.history["labeled_loss"], data)
+
     def _evaluate(
         self,
         network: GradientModel,
@@ -231,7 +278,22 @@ class NetworkLearner(Guarded[GradientModel]):
         batch: Batch,
         memory: PyTree,
     ) -> Outcome:
-        """Run one batch. The gradient is taken in `network.params`."""
+        """Run both batches. A method that passes them together overrides this."""
+        labeled_key, key, own = jax.random.split(batch.key, 3)
+        plain = network.run(batch.unlabeled, key)
+        teacher = average.replace(state=network.state)
+        unlabeled = UnlabeledBatch(
+            batch.unlabeled,
+            plain.logits,
+            own,
+            predict=lambda rows: network.run(rows, key).logits,
+            teacher=lambda rows: teacher.run(rows, key).logits,
+        )
+        loss = checked_loss(
+            self.unlabeled_loss(unlabeled, memory), memory, len(plain.logits)
+        )
+        labeled = network.run(batch.labeled, labeled_key).logits
+        return Outcome(labeled, plain.logits, plain.state, loss)
 
     def _value(self, name: str) -> Real:
         """A real setting as the user gave it, or else as `_OPEN` has it."""
@@ -240,65 +302,33 @@ class NetworkLearner(Guarded[GradientModel]):
             return given
         return self._OPEN[name].textbook if self.textbook else self._OPEN[name].usual
 
-    def _first_memory(
-        self, network: GradientModel, data: Rows, key: jax.Array
-    ) -> PyTree:
-        return None
-
     def _second_batch_weight(self, data: Rows) -> jax.Array:
         return unlabeled_weight(data)
 
-    def _begin_untrained(self, data: Rows, key: jax.Array) -> Fit[_Carried]:
-        return self._begin(data, key, self.base._untrained(data, key))
+    def _samplers(self, data: Rows) -> Samplers:
+        labeled = jnp.where(data.labeled, data.weight, 0)
+        return Sampler.of(labeled), Sampler.of(self._second_batch_weight(data))
 
-    def _begin(
-        self, data: Rows, key: jax.Array, network: GradientModel
-    ) -> Fit[_Carried]:
+    def _draw(
+        self, samplers: Samplers, key: jax.Array, number: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """The numbers of an update's labeled rows, and of its others."""
+        first, second, _ = jax.random.split(_key_of_update(key, number), 3)
+        return (
+            samplers[0].draw(first, self.base.batch_size or _BATCH_SIZE),
+            samplers[1].draw(second, self.unlabeled_batch_size),
+        )
+
+    def _begin(self, data: Rows, key: jax.Array, network: GradientModel) -> _Carried:
         solver = build_optimizer(self.base.optimizer, self.base.learning_rate)
-        memory = self._first_memory(network, data, _key_of_update(key, 0))
+        memory = self.initial_state(network, data, _key_of_update(key, 0))
         # It is filled in at the end, so no checkpoint holds it.
         network = network.replace(has_lone_label=None)
         watch = None
         if self._is_guarded and self.abilities.uses_unlabeled:
             watch = Watch.of(network, self._usual_shares(data))
         carried = _Carried(network, network, solver.init(network.params), memory, watch)
-        # A weak type would change in the loop, and the next stretch compile again.
-        carried = jax.tree.map(lambda a: jnp.asarray(a, jnp.asarray(a).dtype), carried)
-        metrics = dict.fromkeys(
-            _LOSSES + self._METRICS, jnp.zeros((), data.weight.dtype)
-        )
-        metrics["class_shares"] = jnp.zeros_like(data.targets, shape=len(data.classes))
-        return before_any_step(Step(carried, metrics), self.updates)
-
-    def _advance(
-        self,
-        data: Rows,
-        key: jax.Array,
-        loop: Fit[_Carried],
-        until: Count | None = None,
-    ) -> Fit[_Carried]:
-        take = batch_reader(data, dense=True)
-        labeled = Sampler.of(jnp.where(data.labeled, data.weight, 0))
-        unlabeled = Sampler.of(self._second_batch_weight(data))
-        is_target = target_rows(data)
-
-        def step(carried: _Carried, number: jax.Array) -> Step[_Carried]:
-            first, second, own = jax.random.split(_key_of_update(key, number), 3)
-            rows = labeled.draw(first, self.base.batch_size or _BATCH_SIZE)
-            others = unlabeled.draw(second, self.unlabeled_batch_size)
-            batch = Batch(take(rows), take(others), ~is_target[rows], own)
-            return self._update(carried, batch, data.targets[rows], number)
-
-        return with_fast_convolutions(
-            lambda: iterate(
-                step,
-                loop,
-                max_steps=self.updates,
-                differentiable=self.base.differentiable,
-                progress=type(self).__name__ if self.progress else None,
-                until=until,
-            )
-        )
+        return jax.tree.map(lambda a: jnp.asarray(a, jnp.asarray(a).dtype), carried)
 
     def _update(
         self, carried: _Carried, batch: Batch, targets: jax.Array, number: jax.Array
@@ -313,14 +343,14 @@ class NetworkLearner(Guarded[GradientModel]):
                 network.replace(params=params), average, batch, memory
             )
             loss = self.base._total(outcome.labeled_logits, targets, shares)
-            return loss + weight * outcome.loss, (loss, outcome)
+            return loss + weight * outcome.loss.value, (loss, outcome)
 
         solver = build_optimizer(self.base.optimizer, self.base.learning_rate)
         params, solver_state, value, aux = take_step_with_aux(
             solver, objective, network.params, solver_state
         )
         loss, outcome = aux
-        network = network.replace(params=params, state=outcome.state)
+        network = network.replace(params=params, state=outcome.network_state)
         # The random start must not linger in the average.
         decay = jnp.minimum(self.average_decay, number / (number + 9))
 
@@ -328,39 +358,50 @@ class NetworkLearner(Guarded[GradientModel]):
             is_real = arrays.is_real(jnp.asarray(new))
             return (new + decay * (old - new)).astype(new.dtype) if is_real else new
 
-        values = value, loss, jnp.asarray(outcome.loss), *outcome.metrics
-        metrics = dict(zip(_LOSSES + self._METRICS, values, strict=True))
-        metrics["class_shares"] = _hard(outcome.unlabeled_logits).mean(0)
+        metrics = _metrics(outcome, value, loss)
         average = jax.tree.map(averaged, average, network)
         if watch is not None:
             accuracy = (_hard(outcome.labeled_logits) * targets).sum(1).mean()
             watch = watch.after(number, average, metrics["class_shares"], accuracy)
-        carried = _Carried(network, average, solver_state, outcome.memory, watch)
+        carried = _Carried(network, average, solver_state, outcome.loss.state, watch)
         return Step(carried, metrics)
+
+    def _last_good(self, data: Rows, loop: Fit[_Carried]) -> Fit[GradientModel]:
+        """The run with its model: the last, unless the safeguard knows a better one."""
+        model, watch = loop.model.average, loop.model.watch
+        if watch is None:
+            return loop.with_model(model, loop.targets)
+        goes_back = self._is_over(loop) & ~has_failed(loop.status)
+        goes_back &= self._can_undo_harm(watch, data) & (
+            watch.kept_update < loop.num_steps
+        )
+        last = jnp.where(goes_back, watch.kept_update, loop.num_steps)
+        return Fit.without_targets(
+            optax.tree.where(goes_back, watch.kept, model),
+            jnp.where(goes_back, Status.ROLLED_BACK, loop.status),
+            last,
+            jax.tree.map(
+                lambda a: a[jnp.minimum(jnp.arange(len(a)), last)], loop.history
+            ),
+        )
+
+    def _is_over(self, loop: Fit[_Carried]) -> jax.Array:
+        """A paused run may yet recover. A lengthened one has a longer history."""
+        return loop.num_steps >= max(self.updates, len(loop.history["objective"]) - 1)
 
     def _result(
         self, data: Rows, loop: Fit[_Carried]
     ) -> tuple[NetworkFit[GradientModel], jax.Array]:
         """The fit, and its model's logits for all rows."""
         history = jax.tree.map(lambda past: past.at[0].set(past[1]), loop.history)
-        losses, numbers = history["labeled_loss"], jnp.arange(self.updates + 1)
+        losses = history["labeled_loss"]
+        numbers = jnp.arange(len(losses))
         is_late = (numbers >= 0.9 * loop.num_steps) & (numbers <= loop.num_steps)
         failed = self.base._has_diverged(losses[0], losses.mean(where=is_late), data)
-        status = jnp.where(failed, Status.NONFINITE, loop.status)
-        run = loop.replace(history=history, status=status)
-        model, watch = loop.model.average, loop.model.watch
-        if watch is not None:
-            # A paused run may yet recover.
-            is_over = (loop.num_steps == self.updates) & ~has_failed(loop.status)
-            goes_back = is_over & self._can_undo_harm(watch, data)
-            model = optax.tree.where(goes_back, watch.kept, model)
-            last = jnp.where(goes_back, watch.kept_update, loop.num_steps)
-            run = run.replace(
-                status=jnp.where(goes_back, Status.ROLLED_BACK, status),
-                num_steps=last,
-                history=jax.tree.map(lambda a: a[jnp.minimum(numbers, last)], history),
-            )
-        plain, logits = with_predictions(run, model, data)
+        run = self._last_good(data, loop.replace(history=history))
+        failed &= run.status != Status.ROLLED_BACK
+        run = run.replace(status=jnp.where(failed, Status.NONFINITE, run.status))
+        plain, logits = with_predictions(run, run.model, data)
         weight = unlabeled_weight(data)
         shares = weight @ _hard(plain.targets) / weight.sum()
         collapsed = self._has_collapsed(shares, data)
@@ -368,7 +409,7 @@ class NetworkLearner(Guarded[GradientModel]):
             **vars(plain), class_shares=shares, collapsed=collapsed
         ), logits
 
-    def _end(
+    def _conclude(
         self, data: Rows, first: Fit[_Carried], loop: Fit[_Carried]
     ) -> NetworkFit[GradientModel]:
         fit, logits = self._result(data, loop)
@@ -378,7 +419,7 @@ class NetworkLearner(Guarded[GradientModel]):
         is_sound &= self.base._predicts_soundly(logits, losses, data)
         for requirement in self._outcome_requirements(fit, data):
             is_sound &= requirement.met
-        return invalid_unless(is_sound | (loop.num_steps < self.updates), fit)
+        return invalid_unless(is_sound | ~self._is_over(loop), fit)
 
     def _usual_shares(self, data: Rows) -> jax.Array:
         given = getattr(self, "class_proportions", None)
@@ -394,8 +435,7 @@ class NetworkLearner(Guarded[GradientModel]):
             # With one class left, the test above knows whether the others are rare.
             has_several = 1 - watch.shares.max() >= _COLLAPSE
             is_lost |= has_several & has_collapsed(watch.shares, expected)
-        has_better = (watch.kept_update > 0) & (watch.kept_update < self.updates)
-        return is_lost & has_better & self._uses_unlabeled(data)
+        return is_lost & (watch.kept_update > 0) & self._uses_unlabeled(data)
 
     def _has_collapsed(self, shares: jax.Array, data: Rows) -> jax.Array:
         minority = 1 - shares.max()
@@ -459,7 +499,20 @@ class LabelsOnly(NetworkLearner):
         changed = augmented(self.augment, augment_key, batch.labeled)
         rows = first_share_of(changed, batch.labeled, self.augmented_share)
         output = network.run(rows, key)
-        return Outcome(output.logits, output.logits, 0.0, output.state)
+        nothing = Loss(jnp.zeros((), output.logits.dtype))
+        return Outcome(output.logits, output.logits, output.state, nothing)
+
+
+def _metrics(
+    outcome: Outcome, objective: jax.Array, labeled_loss: jax.Array
+) -> dict[str, jax.Array]:
+    own = {name: jnp.asarray(value) for name, value in outcome.loss.metrics.items()}
+    return own | {
+        "objective": objective,
+        "labeled_loss": labeled_loss,
+        "unlabeled_loss": outcome.loss.value,
+        "class_shares": _hard(outcome.unlabeled_logits).mean(0),
+    }
 
 
 def _key_of_update(key: jax.Array, number: Count) -> jax.Array:

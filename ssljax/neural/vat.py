@@ -14,9 +14,10 @@ from ssljax._base.settings import Proportions, Real
 from ssljax._linalg import arrays
 from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import proportion_requirements, resolve_proportions
-from ssljax.neural.batches import Batch, Sampler
+from ssljax.neural.batches import Sampler
+from ssljax.neural.method import Loss, UnlabeledBatch
 from ssljax.neural.network import GradientModel, batch_reader
-from ssljax.neural.training import NetworkLearner, Open, Outcome
+from ssljax.neural.training import NetworkLearner, Open
 from ssljax.objectives import class_share_loss, entropy_loss, virtual_adversarial_loss
 
 _RADIUS, _MEASURED_ROWS = 0.3, 512
@@ -56,7 +57,6 @@ class VAT(NetworkLearner):
         regularization method for supervised and semi-supervised learning.
     """
 
-    _METRICS = ("radius",)
     _OPEN: ClassVar[Mapping[str, Open]] = {
         "entropy_weight": Open(0.3, textbook=0.0),
         "share_weight": Open(1.0, textbook=0.0),
@@ -75,7 +75,7 @@ class VAT(NetworkLearner):
         yield from super().requirements(data)
         yield from proportion_requirements(self.class_proportions, data)
 
-    def _first_memory(
+    def initial_state(
         self, network: GradientModel, data: Rows, key: jax.Array
     ) -> _Fixed:
         radius = self.radius
@@ -87,29 +87,17 @@ class VAT(NetworkLearner):
             jnp.asarray(radius), resolve_proportions(self.class_proportions, data)
         )
 
-    def _evaluate(
-        self,
-        network: GradientModel,
-        average: GradientModel,
-        batch: Batch,
-        memory: _Fixed,
-    ) -> Outcome:
-        labeled_key, key, move_key = jax.random.split(batch.key, 3)
-        clean = network.run(batch.unlabeled, key)
+    def unlabeled_loss(self, batch: UnlabeledBatch, state: _Fixed) -> Loss:
         loss = virtual_adversarial_loss(
-            lambda rows: network.run(rows, key).logits,
-            batch.unlabeled,
-            move_key,
-            radius=memory.radius,
+            batch.predict,
+            batch.rows,
+            batch.key,
+            radius=state.radius,
             steps=self.power_steps,
-            logits=clean.logits,
+            logits=batch.logits,
         ).mean()
-        loss += self._value("entropy_weight") * entropy_loss(clean.logits).mean()
-        if memory.proportions is not None:
-            loss += self._value("share_weight") * class_share_loss(
-                clean.logits, memory.proportions
-            )
-        labeled = network.run(batch.labeled, labeled_key).logits
-        return Outcome(
-            labeled, clean.logits, loss, clean.state, memory, (memory.radius,)
-        )
+        loss += self._value("entropy_weight") * entropy_loss(batch.logits).mean()
+        if state.proportions is not None:
+            gap = class_share_loss(batch.logits, state.proportions)
+            loss += self._value("share_weight") * gap
+        return Loss(loss, metrics={"radius": state.radius})

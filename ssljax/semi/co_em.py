@@ -18,10 +18,9 @@ from ssljax.core.learner import labeling
 from ssljax.core.loop import Step
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
-from ssljax.core.trainer import Trainer
 from ssljax.estimate.proportions import hold_proportions
 from ssljax.semi.guide import Guide, progress_of, unlabeled_weights
-from ssljax.semi.safeguard import SafeLearner
+from ssljax.semi.safeguard import Method, SafeLearner
 from ssljax.semi.views import (
     Bases,
     MultiViewLearner,
@@ -120,9 +119,9 @@ class CoEM(MultiViewLearner, SafeLearner[_Round, MultiViewModel]):
             )
         return self._filled(max_steps=10).replace(base=for_unlabeled_rows(self.base))
 
-    def _trainer(
+    def _method(
         self, data: Rows, key: jax.Array, guide: Guide
-    ) -> Trainer[_Round, MultiViewModel]:
+    ) -> Method[_Round, MultiViewModel]:
         schema, rounds = data.schema, self._rounds
         per_view, data, column_view, key = self._in_views(data, key)
         unlabeled, no_offsets = unlabeled_weights(data), jnp.zeros(len(data.classes))
@@ -193,7 +192,7 @@ class CoEM(MultiViewLearner, SafeLearner[_Round, MultiViewModel]):
             tol = 1e-4 if self.tol is None else self.tol
             converged = (change <= tol) & (tol > 0)
             if self.unlabeled_weight is None and self.tol is None:
-                converged = number == rounds
+                converged = number >= rounds
             current = previous._replace(students=students)
             return Step(current, {"target_change": change}, converged, failed)
 
@@ -206,4 +205,4 @@ class CoEM(MultiViewLearner, SafeLearner[_Round, MultiViewModel]):
             targets, _ = lesson(state.students, state, no_offsets, rounds)
             return loop.with_model(model, targets)
 
-        return Trainer(init, step, finish, logits)
+        return Method(init, step, finish, logits)

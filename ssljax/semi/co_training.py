@@ -14,9 +14,9 @@ from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
-from ssljax.core.trainer import Trainer
 from ssljax.semi.guide import Guide
 from ssljax.semi.pseudo_labels import PseudoLabeling, PseudoLabels
+from ssljax.semi.safeguard import Method
 from ssljax.semi.views import (
     Bases,
     MultiViewLearner,
@@ -114,18 +114,18 @@ class CoTraining(MultiViewLearner, PseudoLabeling[MultiViewModel]):
             learner = self._filled(revocable=True, max_steps=6).replace(base=base)
         return learner._with_threshold()
 
-    def _trainer(
+    def _method(
         self, data: Rows, key: jax.Array, guide: Guide
-    ) -> Trainer[PseudoLabels, MultiViewModel]:
+    ) -> Method[PseudoLabels, MultiViewModel]:
         per_view, in_views, column_view, key = self._in_views(data, key)
-        trainer = self._growing(per_view, in_views, key, guide, self.pool_size)
+        method = self._growing(per_view, in_views, key, guide, self.pool_size)
 
         def finish(loop: Fit[PseudoLabels]) -> Fit[MultiViewModel]:
-            fit = trainer.finish(loop)
+            fit = method.finish(loop)
             model = fit.model.replace(column_view=column_view, schema=data.schema)
             return fit.replace(model=model)
 
-        return trainer._replace(finish=finish)
+        return Method(method.init, method.step, finish, method.logits)
 
     def _voters(self, model: Model, data: Rows) -> jax.Array:
         assert isinstance(model, MultiViewModel)

@@ -20,12 +20,11 @@ from ssljax.core.loop import Step
 from ssljax.core.model import JointModel, Model
 from ssljax.core.refits import first_results, later_results
 from ssljax.core.rows import Rows
-from ssljax.core.trainer import Trainer
 from ssljax.estimate.proportions import hold_proportions, proportion_requirements
 from ssljax.objectives.em import loss_given_marginal
 from ssljax.semi import mixture
 from ssljax.semi.guide import Guide, progress_of, unlabeled_weights
-from ssljax.semi.safeguard import SafeLearner
+from ssljax.semi.safeguard import Method, SafeLearner
 
 
 def _component_counts(name: str, value: object) -> int | tuple[int, ...]:
@@ -40,7 +39,7 @@ class _Round(NamedTuple):
     model: Model
     logits: jax.Array  # [n, K]: the model's own.
     targets: jax.Array  # [n, K]
-    shares: jax.Array  # [n, components]: each component's part of its class.
+    shares: jax.Array | None  # [n, components]: each one's part of its class, if any.
     offsets: jax.Array  # [K]: what holds the proportions, at temperature 1.
     first_proportions: jax.Array  # [K]: as the first model's E-step held them.
     objective: jax.Array | None
@@ -121,6 +120,7 @@ class EM(SafeLearner[_Round, Model]):
             uses_unlabeled=True,
             takes_arrays=True,
             can_shard=True,
+            can_stream=True,
             ignores_units=True,
             may_pad=True,
             may_narrow=True,
@@ -142,7 +142,7 @@ class EM(SafeLearner[_Round, Model]):
         """`start`, `[n, K]`, gives the unlabeled rows soft labels for the first fit."""
         em, data = self._settled(), self._useful(data)
         guide = em._guide(data, key)
-        return em._run(lambda rows: em._trainer(rows, key, guide, start), data, guide)
+        return em._run(lambda rows: em._method(rows, key, guide, start), data, guide)
 
     def _settled(self) -> Self:
         if not self.textbook:
@@ -155,18 +155,18 @@ class EM(SafeLearner[_Round, Model]):
     def _guide(self, data: Rows, key: jax.Array) -> Guide:
         return Guide.of(data, self.class_proportions, self.base, key)
 
-    def _trainer(
+    def _method(
         self, data: Rows, key: jax.Array, guide: Guide, start: jax.Array | None = None
-    ) -> Trainer[_Round, Model]:
+    ) -> Method[_Round, Model]:
         sizes, rounds = self._sizes(data), self._rounds
         split_key, base_key = jax.random.split(key)
         unlabeled = unlabeled_weights(data)
         has_schedule = self.temperature is None or self.unlabeled_weight is None
         tol = 1e-6 if self.tol is None else self.tol
 
-        def rows(targets: jax.Array, shares: jax.Array, number: Count) -> Rows:
+        def rows(targets: jax.Array, shares: jax.Array | None, number: Count) -> Rows:
             weight = self._weight(data, guide, number)
-            if max(sizes) == 1:
+            if shares is None or max(sizes) == 1:
                 return data.replace(targets=targets, weight=weight)
             targets = targets[:, mixture.owners(sizes)] * shares
             classes = tuple(range(sum(sizes)))
@@ -212,9 +212,9 @@ class EM(SafeLearner[_Round, Model]):
                 change = jnp.abs(current.objective - previous.objective)
                 settled = change <= tol * jnp.abs(current.objective)
             if has_schedule and self.tol is None:
-                return outcome._replace(converged=number == rounds)
+                return outcome._replace(converged=number >= rounds)
             is_level = self.temperature is None or self.temperature == 1
-            cooled = is_level | (number == rounds)
+            cooled = is_level | (number >= rounds)
             return outcome._replace(converged=settled & cooled & (tol > 0))
 
         def finish(loop: Fit[_Round]) -> Fit[Model]:
@@ -233,7 +233,7 @@ class EM(SafeLearner[_Round, Model]):
                 targets = labeling(last.logits, data)
             return loop.with_model(model, targets, last.results)
 
-        return Trainer(init, step, finish, lambda state: state.logits)
+        return Method(init, step, finish, lambda state: state.logits)
 
     def _sizes(self, data: Rows) -> tuple[int, ...]:
         if isinstance(self.components, int):
@@ -293,4 +293,5 @@ class EM(SafeLearner[_Round, Model]):
             loss = temperature * loss - times_log(weight, shared).sum()
             objective = loss - model.log_parameter_prior()
         targets = jnp.where(data.labeled[:, None], data.targets, soft)
-        return _Round(model, own, targets, shares, offsets, first, objective)
+        parts = shares if max(sizes) > 1 else None
+        return _Round(model, own, targets, parts, offsets, first, objective)

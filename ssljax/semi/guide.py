@@ -6,12 +6,11 @@ the labels have seen every column, and clusters often cut across the classes, so
 unlabeled rows are let in slowly. `Guide.novelty` says where the data lies between them.
 """
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 
 from ssljax._base.numerics import safe_divide
+from ssljax._base.pytree import Record, pytree, static
 from ssljax._base.settings import Proportions, Real
 from ssljax._base.types import Count
 from ssljax._linalg import matrix
@@ -33,7 +32,8 @@ _STANDARD_ERRORS = 4.0
 _FREED_BY = 0.3  # The part of the rounds over which the shares come to follow a model.
 
 
-class Guide(NamedTuple):
+@pytree
+class Guide(Record):
     """The settings that were left open, for any round.
 
     A round is named by its `progress`, from 0 for the first to 1 for the last.
@@ -51,7 +51,7 @@ class Guide(NamedTuple):
 
     labeled: jax.Array
     given: jax.Array | None
-    holds_shares: bool
+    holds_shares: bool = static()
     is_random: jax.Array
     evenness: jax.Array
     novelty: jax.Array

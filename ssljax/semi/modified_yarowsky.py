@@ -21,14 +21,13 @@ from ssljax.core.learner import labeling
 from ssljax.core.loop import Step
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
-from ssljax.core.trainer import Trainer
 from ssljax.estimate.proportions import proportion_requirements
 from ssljax.objectives.bregman import Psi, psi_entropy, psi_slope, square
 from ssljax.objectives.yarowsky import objective_by_feature
 from ssljax.semi.discourse import group_totals, one_sense_per_discourse
 from ssljax.semi.guide import Guide
 from ssljax.semi.pooled_votes import CREDIT, ROUNDS, Votes, survey, voting
-from ssljax.semi.safeguard import SafeLearner
+from ssljax.semi.safeguard import Method, SafeLearner
 from ssljax.supervised.decision_list import DecisionList
 
 # Stands for an infinite slope. A row's worth of them still has a finite sum.
@@ -210,18 +209,18 @@ class ModifiedYarowsky(SafeLearner[_Round | Votes, Model]):
     def _guide(self, data: Rows, key: jax.Array) -> Guide:
         return survey(data, self.class_proportions, key)
 
-    def _trainer(
+    def _method(
         self, data: Rows, key: jax.Array, guide: Guide
-    ) -> Trainer[_Round | Votes, Model]:
-        trainer = (
+    ) -> Method[_Round | Votes, Model]:
+        method = (
             self._descent(data)
             if self._descends
             else voting(self.baseline(), data, key, guide, rounds=self._rounds)
         )
-        # A trainer is only ever handed its own states.
-        return cast(Trainer[_Round | Votes, Model], trainer)
+        # A method is only ever handed its own states.
+        return cast(Method[_Round | Votes, Model], method)
 
-    def _descent(self, data: Rows) -> Trainer[_Round, FeatureVoteModel]:
+    def _descent(self, data: Rows) -> Method[_Round, FeatureVoteModel]:
         x, smoothing = matrix.binarize(data.x), self._smoothing()
         if data.groups is not None:
             data = data.replace(targets=one_sense_per_discourse(data.targets, data))
@@ -275,7 +274,7 @@ class ModifiedYarowsky(SafeLearner[_Round | Votes, Model]):
             phi = jnp.where(loop.num_steps > 0, loop.model.phi, first)
             return loop.with_model(model, phi)
 
-        return Trainer(init, step, finish, lambda state: model_of(state).logits(x))
+        return Method(init, step, finish, lambda state: model_of(state).logits(x))
 
     def _smoothing(self) -> Real:
         if self.smoothing is not None:

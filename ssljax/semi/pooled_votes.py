@@ -23,12 +23,12 @@ from ssljax.core.learner import labeling
 from ssljax.core.loop import Step
 from ssljax.core.model import Model, check_part
 from ssljax.core.rows import Rows
-from ssljax.core.trainer import Trainer
 from ssljax.estimate.proportions import hold_proportions
 from ssljax.estimate.shares import best_classes
 from ssljax.semi.discourse import group_totals, one_sense_per_discourse
 from ssljax.semi.guide import Guide, progress_of, unlabeled_weights
 from ssljax.semi.pseudo_labels import NO_LABEL
+from ssljax.semi.safeguard import Method
 from ssljax.supervised.decision_list import DecisionList, DecisionListModel
 from ssljax.supervised.naive_bayes import class_mass
 from ssljax.supervised.seed_rules import is_seeded, rules_of
@@ -93,7 +93,7 @@ class Votes(NamedTuple):
 def survey(data: Rows, proportions: Proportions, key: jax.Array) -> Guide:
     """`Guide.of`, which also knows that the rows of seed rules are no random sample."""
     guide = Guide.of(data, proportions, None, key)
-    return guide._replace(is_random=guide.is_random & (not is_seeded(data)))
+    return guide.replace(is_random=guide.is_random & (not is_seeded(data)))
 
 
 def voting(
@@ -104,7 +104,7 @@ def voting(
     *,
     rounds: int,
     unlabeled_weight: Real | None = None,
-) -> Trainer[Votes, PooledVoteModel]:
+) -> Method[Votes, PooledVoteModel]:
     """The rounds on these rows. `Yarowsky` gives the formulas."""
     x, unlabeled = matrix.binarize(data.x), unlabeled_weights(data)
     # A seed rule's feature is on its seeds by definition, and so says nothing of them.
@@ -177,12 +177,12 @@ def voting(
         labels = jnp.where(is_clear, targets.argmax(1), NO_LABEL).astype(jnp.int32)
         when = labeled_round(labels, previous.labels, previous.labeled_round, number)
         state = Votes(model, previous.odds, phi, logits, targets, first, labels, when)
-        return Step(state, _metrics(state, previous), converged=number == rounds)
+        return Step(state, _metrics(state, previous), converged=number >= rounds)
 
     def finish(loop: Fit[Votes]) -> Fit[PooledVoteModel]:
         return loop.with_model(loop.model.model, loop.model.targets)
 
-    return Trainer(init, step, finish, lambda state: state.logits)
+    return Method(init, step, finish, lambda state: state.logits)
 
 
 def labeled_round(

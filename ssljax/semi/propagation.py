@@ -23,7 +23,6 @@ from ssljax.core.learner import Learner, refuse_graph
 from ssljax.core.loop import Step
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
-from ssljax.core.trainer import Trainer
 from ssljax.estimate.proportions import (
     labeled_proportions,
     proportion_requirements,
@@ -33,7 +32,7 @@ from ssljax.semi.guide import Guide, unlabeled_weights
 from ssljax.semi.laplacian import Laplacian, solve
 from ssljax.semi.nearest_labels import NearestLabels
 from ssljax.semi.neighbor_graph import connect, edge_weights
-from ssljax.semi.safeguard import Guarded, safeguarded
+from ssljax.semi.safeguard import Guarded, Method, Safeguard
 from ssljax.supervised.knn import KNN, NeighborModel, normalize_votes
 
 # A label fades by this share with each hop, at the least.
@@ -225,12 +224,12 @@ class _GraphLearner(Guarded):
         rough = self.replace(tol=_TRIAL_TOL, max_steps=_TRIAL_STEPS, progress=False)
         rough, layout, data = jax.lax.stop_gradient((rough, layout, data))
 
-        def trainer_of(rows: Rows) -> Trainer:
+        def method_of(rows: Rows) -> Method:
             def outcome(scores: jax.Array) -> Step[jax.Array]:
                 scores = normalize_votes(scores, 0)
                 return Step(jnp.where(rows.labeled[:, None], rows.targets, scores), {})
 
-            return Trainer(
+            return Method(
                 init=lambda: outcome(near.closeness(rows, _NEARNESS)),
                 step=lambda *_: outcome(rough._label_nodes(layout, rows)[0].targets),
                 finish=lambda loop: loop,
@@ -242,11 +241,11 @@ class _GraphLearner(Guarded):
             guide = Guide.of(data, "labeled", None, key)
             if data.graph is not None:
                 # Features that the graph does not follow say nothing of a collapse.
-                guide = guide._replace(labeled=guide.labeled * (layout.nearness > 0))
-            loop = safeguarded(
-                trainer_of, data, guide, max_steps=1, doubt=0.0, credit=_CREDIT
+                guide = guide.replace(labeled=guide.labeled * (layout.nearness > 0))
+            guard = Safeguard(
+                method_of, data, guide, max_steps=1, doubt=0.0, credit=_CREDIT
             )
-            return loop.status == Status.ROLLED_BACK
+            return guard.run().status == Status.ROLLED_BACK
 
         return jax.lax.cond(near.is_found.any(), verdict, lambda: jnp.array(False))
 

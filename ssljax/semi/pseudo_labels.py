@@ -18,11 +18,10 @@ from ssljax.core.loop import S, Step, iterate
 from ssljax.core.model import M, Model
 from ssljax.core.refits import first_results, later_results
 from ssljax.core.rows import Rows
-from ssljax.core.trainer import Trainer
 from ssljax.estimate.proportions import proportion_requirements
 from ssljax.semi.confidence import likeliest_of, log_odds, most_confident
 from ssljax.semi.guide import Guide, progress_of, unlabeled_weights
-from ssljax.semi.safeguard import SafeLearner
+from ssljax.semi.safeguard import Method, SafeLearner
 from ssljax.semi.views import product_logits
 
 NO_LABEL = -1
@@ -125,7 +124,7 @@ class PseudoLabeling(SafeLearner[PseudoLabels, M]):
         key: jax.Array,
         guide: Guide,
         pool_size: Real | None = None,
-    ) -> Trainer[PseudoLabels, M]:
+    ) -> Method[PseudoLabels, M]:
         """The rounds. Voters see only `pool_size` rows beyond the labeled ones."""
         pool_key, base_key = jax.random.split(key)
         is_open = ~data.labeled & (data.weight > 0)
@@ -172,7 +171,7 @@ class PseudoLabeling(SafeLearner[PseudoLabels, M]):
             relabeled = previous._replace(labels=labels, labeled_round=when)
             current, failed = refit_if(changed.any(), refit, relabeled)
             converged = ~changed.any() & ~is_held_back
-            converged |= follows_own_schedule & (number == self._rounds)
+            converged |= follows_own_schedule & (number >= self._rounds)
             if not self.revocable:
                 converged |= (has_label == is_open).all()
             return Step(
@@ -189,7 +188,7 @@ class PseudoLabeling(SafeLearner[PseudoLabels, M]):
             fit = fit.replace(base_results=last.results)
             return PseudoLabelFit(**vars(fit), labeled_round=last.labeled_round)
 
-        return Trainer(init, step, finish, lambda state: _joint_logits(state.voters))
+        return Method(init, step, finish, lambda state: _joint_logits(state.voters))
 
     def _propose(
         self, previous: PseudoLabels, data: Rows, offered: jax.Array, number: jax.Array

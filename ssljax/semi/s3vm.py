@@ -20,7 +20,7 @@ from ssljax._linalg import matrix
 from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import supervised_fit
-from ssljax.core.loop import Step, iterate
+from ssljax.core.loop import Rounds, Step
 from ssljax.core.minimize import Optimizer, check_optimizer, has_diverged, minimize
 from ssljax.core.rows import Rows, presence
 from ssljax.estimate.proportions import (
@@ -264,6 +264,10 @@ class S3VM(Guarded[LinearModel]):
         return proportion_requirements(self.class_proportions, data)
 
     def train(self, data: Rows, key: jax.Array) -> Fit[LinearModel]:
+        title, stages = "S3VM" if self.progress else None, len(self._shares())
+        return self.rounds(data, key).run(stages, differentiable=True, progress=title)
+
+    def rounds(self, data: Rows, key: jax.Array) -> Rounds[_Stages, LinearModel]:
         terms = self._terms(data)
         has_unlabeled = terms.unlabeled.any()
         labeled = jnp.where(data.labeled, data.weight, 0)
@@ -312,6 +316,7 @@ class S3VM(Guarded[LinearModel]):
             other = jnp.where(has_one_estimate, first.shares, expected)
             is_astray = latest.astray(first.shares, other) > _MOST_ASTRAY
             is_harmful = is_astray & has_unlabeled & self._is_guarded
+            is_harmful |= state.is_harmful
             exact = terms.exact(design, l2, fit.model)
             better = ((exact <= state.best_loss) & ~is_harmful) | (number == 1)
             converged = fit.status == Status.CONVERGED
@@ -325,7 +330,7 @@ class S3VM(Guarded[LinearModel]):
                 best_converged=jnp.where(better, converged, state.best_converged),
             )
             objective = state.best_loss.sum()
-            is_last = (number == len(shares)) | is_harmful
+            is_last = (number >= len(shares)) | is_harmful
             return Step(
                 state,
                 {"objective": objective},
@@ -338,21 +343,19 @@ class S3VM(Guarded[LinearModel]):
         ceiling, no = exact.sum(), jnp.zeros(exact.shape, bool)
         level = _Balance(start[-1], start[-1], start[0, 0], expected)
         state = _Stages(start, level, level, no.any(), start, exact, no)
-        fit = iterate(
-            stage,
-            Step(state, {"objective": ceiling}),
-            max_steps=len(shares),
-            differentiable=True,
-            progress="S3VM" if self.progress else None,
-        )
-        went_back = fit.model.is_harmful & ~has_failed(fit.status)
-        fit = fit.replace(
-            status=jnp.where(went_back, Status.ROLLED_BACK, fit.status),
-            num_steps=fit.num_steps - went_back,
-        )
-        sharpness = margin_sharpness(len(data.classes))
-        model = linear_model(*design.split(fit.model.best), data, sharpness=sharpness)
-        return supervised_fit(model, data, fit)
+
+        def finish(fit: Fit[_Stages]) -> Fit[LinearModel]:
+            went_back = fit.model.is_harmful & ~has_failed(fit.status)
+            fit = fit.replace(
+                status=jnp.where(went_back, Status.ROLLED_BACK, fit.status),
+                num_steps=fit.num_steps - went_back,
+            )
+            sharpness = margin_sharpness(len(data.classes))
+            best = design.split(fit.model.best)
+            model = linear_model(*best, data, sharpness=sharpness)
+            return supervised_fit(model, data, fit)
+
+        return Rounds(lambda: Step(state, {"objective": ceiling}), stage, finish)
 
     @property
     def _follows_svm(self) -> bool:
@@ -382,9 +385,7 @@ class S3VM(Guarded[LinearModel]):
 
     def _solve(self, problem: LinearProblem, start: jax.Array) -> Fit[jax.Array]:
         if self.optimizer is None:
-            fit = linear_solver.lbfgs(
-                problem, start, max_steps=self.max_steps, tol=self.tol
-            )
+            fit = linear_solver.lbfgs(problem, start, self.tol).run(self.max_steps)
         else:
             frozen, origin, rate, tol = jax.lax.stop_gradient(
                 (problem, start, self.learning_rate, self.tol)

@@ -11,6 +11,8 @@ gets of held-out ones.
 """
 
 import abc
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, NamedTuple, Self
 
@@ -20,14 +22,14 @@ import optax
 
 from ssljax._base.numerics import safe_divide
 from ssljax._base.settings import Real
+from ssljax._base.types import Count, PyTree
 from ssljax.core.abilities import usual_steps
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.folds import folds_in_order
 from ssljax.core.learner import Learner
-from ssljax.core.loop import S, Step, before_any_step, iterate
+from ssljax.core.loop import Rounds, S, Step, before_any_step, iterate
 from ssljax.core.model import M
 from ssljax.core.rows import Rows
-from ssljax.core.trainer import Trainer
 from ssljax.estimate.shares import best_classes, predicted_shares
 from ssljax.semi.guide import (
     FOLDS,
@@ -37,6 +39,7 @@ from ssljax.semi.guide import (
     without_empty_texts,
 )
 
+_HELD_OUT = "held_out"  # The metric in which a run collects evidence.
 _ENOUGH_HELD_OUT = 100  # Past so many rows, further folds are skipped.
 _LEAST_AT_STAKE = 0.2  # Under this, no folds are run.
 # At most, the held-out rows that a change must win before it is believed.
@@ -47,6 +50,26 @@ _SLACK, _SLACK_TO_BEST = 0.01, 0.03
 # A class is starved under this part of its share. If the starved ones had more than
 # this share of the rows, the model has collapsed.
 _STARVED, _COLLAPSED = 0.1, 0.25
+
+
+@dataclasses.dataclass(frozen=True)
+class Method(Rounds[S, M]):
+    """Rounds that can be judged.
+
+    Attributes:
+        logits: Maps a state to its model's scores of the rows, `[n, K]`.
+    """
+
+    logits: Callable[[S], jax.Array]
+
+
+class _Run(NamedTuple):
+    """The state of `SafeLearner.rounds`: what the first round found, and the latest."""
+
+    weight: jax.Array
+    guide: Guide
+    evidence: jax.Array | None = None
+    latest: PyTree = None
 
 
 class Guarded(Learner[M]):
@@ -62,7 +85,7 @@ class Guarded(Learner[M]):
 
 
 class SafeLearner(Guarded[M], Generic[S, M]):
-    """A learner of rounds whose open settings suit the data, under `safeguarded`."""
+    """A learner of rounds whose open settings suit the data, under the safeguard."""
 
     if TYPE_CHECKING:
         max_steps: int | None
@@ -77,7 +100,7 @@ class SafeLearner(Guarded[M], Generic[S, M]):
         """The survey of the rows, which all the folds share."""
 
     @abc.abstractmethod
-    def _trainer(self, data: Rows, key: jax.Array, guide: Guide) -> Trainer[S, M]:
+    def _method(self, data: Rows, key: jax.Array, guide: Guide) -> Method[S, M]:
         """The method on these rows. All that fits a model waits for `init`."""
 
     def _filled(self, **defaults: object) -> Self:
@@ -93,7 +116,7 @@ class SafeLearner(Guarded[M], Generic[S, M]):
 
     @property
     def _credit(self) -> float:
-        """As in `safeguarded`."""
+        """As in `Safeguard`."""
         return 0.0
 
     @property
@@ -113,36 +136,67 @@ class SafeLearner(Guarded[M], Generic[S, M]):
     def train(self, data: Rows, key: jax.Array) -> Fit[M]:
         learner, data = self._settled(), self._useful(data)
         guide = learner._guide(data, key)
-        return learner._run(lambda r: learner._trainer(r, key, guide), data, guide)
+        return learner._run(lambda r: learner._method(r, key, guide), data, guide)
+
+    def rounds(self, data: Rows, key: jax.Array) -> Rounds[_Run, M]:
+        learner = self._settled()
+
+        def safeguard(run: _Run) -> Safeguard[S, M]:
+            method_of = functools.partial(learner._method, key=key, guide=run.guide)
+            rows = data.replace(weight=run.weight)
+            return learner._safeguard(method_of, rows, run.guide)
+
+        def last_run(run: _Run) -> Rounds[PyTree, M]:
+            guard = safeguard(run)
+            method = guard.method_of(guard.data)
+            if run.evidence is None:
+                return method
+            return guard.watched(FOLDS, run.evidence).then(method.finish)
+
+        def outcome(run: _Run, step: Step[PyTree]) -> Step[_Run]:
+            metrics = {k: v for k, v in step.metrics.items() if k != _HELD_OUT}
+            return Step(run._replace(latest=step.state), metrics, *step[2:])
+
+        def init() -> Step[_Run]:
+            rows = self._useful(data)
+            run = _Run(rows.weight, learner._guide(rows, key))
+            if learner._is_guarded and learner._rounds:
+                run = run._replace(evidence=safeguard(run).evidence())
+            return outcome(run, last_run(run).init())
+
+        def step(run: _Run, number: jax.Array) -> Step[_Run]:
+            return outcome(run, last_run(run).step(run.latest, number))
+
+        def finish(loop: Fit[_Run]) -> Fit[M]:
+            return last_run(loop.model).finish(loop.replace(model=loop.model.latest))
+
+        return Rounds(init, step, finish)
 
     def _useful(self, data: Rows) -> Rows:
         return data if self.textbook else without_empty_texts(data)
 
     def _run(
-        self, trainer_of: Callable[[Rows], Trainer[S, M]], data: Rows, guide: Guide
+        self, method_of: Callable[[Rows], Method[S, M]], data: Rows, guide: Guide
     ) -> Fit[M]:
-        trainer, rounds = trainer_of(data), self._rounds
-        differentiable = getattr(self, "differentiable", False)
-        title = type(self).__name__ if self.progress else None
-        if self._is_guarded and rounds:
-            loop = safeguarded(
-                trainer_of,
-                data,
-                guide,
-                max_steps=rounds,
-                credit=self._credit,
-                differentiable=differentiable,
-                progress=title,
-            )
-        else:
-            loop = iterate(
-                trainer.step,
-                trainer.init(),
-                max_steps=rounds,
-                differentiable=differentiable,
-                progress=title,
-            )
-        return trainer.finish(loop)
+        method, guard = method_of(data), self._safeguard(method_of, data, guide)
+        if self._is_guarded and self._rounds:
+            return method.finish(guard.run())
+        return method.run(
+            self._rounds, differentiable=guard.differentiable, progress=guard.progress
+        )
+
+    def _safeguard(
+        self, method_of: Callable[[Rows], Method[S, M]], data: Rows, guide: Guide
+    ) -> "Safeguard[S, M]":
+        return Safeguard(
+            method_of,
+            data,
+            guide,
+            max_steps=self._rounds,
+            credit=self._credit,
+            differentiable=getattr(self, "differentiable", False),
+            progress=type(self).__name__ if self.progress else None,
+        )
 
 
 def has_collapsed(shares: jax.Array, expected: jax.Array) -> jax.Array:
@@ -157,65 +211,70 @@ class _Watch(NamedTuple, Generic[S]):
     kept: S
     kept_round: jax.Array
     best_gain: jax.Array
+    judge: "_Judge"
 
 
-def safeguarded(
-    trainer_of: Callable[[Rows], Trainer[S, M]],
-    data: Rows,
-    guide: Guide,
-    *,
-    max_steps: int,
-    doubt: Real = _DOUBT,
-    credit: float = 0.0,
-    differentiable: bool = False,
-    progress: str | None = None,
-) -> Fit[S]:
-    """`iterate` over `trainer_of(data)`, but ending at the last good round.
+@dataclasses.dataclass(frozen=True)
+class Safeguard(Generic[S, M]):
+    """Runs a method as `iterate` does, but ends at the last good round.
 
-    Args:
-        trainer_of: Builds the method for these rows, or for them with fewer labels.
+    Attributes:
+        method_of: Builds the method for these rows, or for them with fewer labels.
         data: The rows.
         guide: Their survey.
         max_steps: As in `iterate`, like `differentiable` and `progress`.
         doubt: How many held-out rows a change must win where most is at stake.
         credit: How many it may lose, however few are held out.
-
-    Returns:
-        As from `iterate`; `Status.ROLLED_BACK` if the last round was not good.
     """
-    folds = folds_in_order(data, FOLDS)
-    is_needed = (folds >= 0).sum() * jnp.arange(FOLDS) < _ENOUGH_HELD_OUT * FOLDS
-    needed = (is_needed & (jnp.arange(FOLDS) <= folds.max())).sum()
-    at_stake = 1 - guide.novelty
-    if guide.recall is not None:
-        # The more rows the base gets right, the likelier a change is for the worse.
-        at_stake = jnp.maximum(at_stake, 2 * guide.labeled @ guide.recall - 1)
-        needed *= at_stake > _LEAST_AT_STAKE
-    is_tested = (folds >= 0) & (folds < needed)
-    doubt *= at_stake * jnp.minimum(is_tested.sum() / _ROWS_TO_DOUBT, 1)
 
-    def run(fold: jax.Array, evidence: jax.Array) -> tuple[Fit[S], jax.Array]:
-        """Without a fold's labels; what it adds to the `[rounds + 1, K]` evidence."""
-        is_held = is_tested & (folds == fold)
+    method_of: Callable[[Rows], Method[S, M]]
+    data: Rows
+    guide: Guide
+    _: dataclasses.KW_ONLY
+    max_steps: int
+    doubt: Real = _DOUBT
+    credit: float = 0.0
+    differentiable: bool = False
+    progress: str | None = None
+
+    def run(self) -> Fit[S]:
+        """As from `iterate`; `Status.ROLLED_BACK` if the last round was not good."""
+        # One loop over the folds and the fit itself, so that they share their code.
+        return self._runs(self._plan().needed + 1)[0]
+
+    def evidence(self) -> jax.Array:
+        """Each round's wins on the held-out labels, `[max_steps + 1, K]`."""
+        return self._runs(self._plan().needed)[1]
+
+    def watched(self, fold: Count, evidence: jax.Array) -> Rounds[_Watch[S], S]:
+        """The rounds without a fold's labels. Past the last fold, with all of them."""
+        data, guide, plan = self.data, self.guide, self._plan()
+        is_held = plan.is_tested & (plan.folds == fold)
         rows = data.with_labeled(~is_held)
-        trainer = trainer_of(rows)
-        start = trainer.init()
-        first = jax.lax.stop_gradient(trainer.logits(start.state))
-        judge = _Judge.of(first, rows, guide, is_tested, doubt - credit)
+        method = self.method_of(rows)
         held = (is_held * data.weight)[:, None] * data.targets
 
         def report(outcome: Step[S], watch: _Watch[S], logits: jax.Array) -> Step:
             scores = (held * _soft_wins(logits, rows)).sum(0)
             # A fold's failure is no failure of the fit, only no evidence for it.
-            metrics = outcome.metrics | {"held_out": jnp.nan_to_num(scores)}
+            metrics = outcome.metrics | {_HELD_OUT: jnp.nan_to_num(scores)}
             return Step(watch, metrics, outcome.converged, outcome.failed)
 
+        def init() -> Step[_Watch[S]]:
+            start = method.init()
+            first = jax.lax.stop_gradient(method.logits(start.state))
+            judge = _Judge.of(first, rows, guide, plan.is_tested, plan.doubt)
+            zero = jnp.zeros((), evidence.dtype)
+            watch = _Watch(start.state, start.state, jnp.int32(0), zero, judge)
+            return report(start, watch, first)
+
         def step(watch: _Watch[S], number: jax.Array) -> Step[_Watch[S]]:
-            outcome = trainer.step(watch.state, number)
-            logits = jax.lax.stop_gradient(trainer.logits(outcome.state))
-            gain = judge.gain(logits, evidence[number] - evidence[0])
+            outcome = method.step(watch.state, number)
+            logits = jax.lax.stop_gradient(method.logits(outcome.state))
+            wins = evidence[jnp.minimum(number, self.max_steps)] - evidence[0]
+            gain = watch.judge.gain(logits, rows, wins)
             is_good = (gain >= -_SLACK) & (gain >= watch.best_gain - _SLACK_TO_BEST)
-            watch = _Watch(
+            watch = watch._replace(
                 state=outcome.state,
                 kept=optax.tree.where(is_good, outcome.state, watch.kept),
                 kept_round=jnp.where(is_good, number, watch.kept_round),
@@ -223,43 +282,61 @@ def safeguarded(
             )
             return report(outcome, watch, logits)
 
-        watch = _Watch(
-            start.state, start.state, jnp.int32(0), jnp.zeros((), evidence.dtype)
-        )
-        loop = iterate(
-            step,
-            report(start, watch, first),
-            max_steps=max_steps,
-            differentiable=differentiable,
-            progress=progress,
-        )
-        found = jax.lax.stop_gradient(loop.history.pop("held_out"))
-        return _at_last_good_round(loop), evidence + found
+        return Rounds(init, step, _at_last_good_round)
 
-    def one_run(
-        previous: tuple[Fit[S], jax.Array], number: jax.Array
-    ) -> Step[tuple[Fit[S], jax.Array]]:
-        return Step(run(number - 1, previous[1]), {}, converged=number > needed)
+    def _plan(self) -> "_Plan":
+        folds, guide = folds_in_order(self.data, FOLDS), self.guide
+        is_needed = (folds >= 0).sum() * jnp.arange(FOLDS) < _ENOUGH_HELD_OUT * FOLDS
+        needed = (is_needed & (jnp.arange(FOLDS) <= folds.max())).sum()
+        at_stake = 1 - guide.novelty
+        if guide.recall is not None:
+            # The more rows the base gets right, the likelier a change is for the worse.
+            at_stake = jnp.maximum(at_stake, 2 * guide.labeled @ guide.recall - 1)
+            needed *= at_stake > _LEAST_AT_STAKE
+        is_tested = (folds >= 0) & (folds < needed)
+        doubt = self.doubt * at_stake * jnp.minimum(is_tested.sum() / _ROWS_TO_DOUBT, 1)
+        return _Plan(folds, needed, is_tested, doubt - self.credit)
 
-    # One loop over the folds and the fit itself, so that they share their code.
-    no_evidence = jnp.zeros((max_steps + 1, len(data.classes)), data.weight.dtype)
-    blank = jax.tree.map(
-        lambda leaf: jnp.zeros(leaf.shape, leaf.dtype),
-        jax.eval_shape(lambda: before_any_step(trainer_of(data).init(), max_steps)),
-    )
-    runs = iterate(
-        one_run,
-        Step((blank, no_evidence), {}),
-        max_steps=FOLDS + 1,
-        differentiable=differentiable,
-    )
-    return runs.model[0]
+    def _runs(self, count: jax.Array) -> tuple[Fit[S], jax.Array]:
+        """The last of so many runs, and the evidence of them all."""
+
+        def one_run(
+            previous: tuple[Fit[S], jax.Array], number: jax.Array
+        ) -> Step[tuple[Fit[S], jax.Array]]:
+            rounds = self.watched(number - 1, previous[1])
+            loop = iterate(
+                rounds.step,
+                rounds.init(),
+                max_steps=self.max_steps,
+                differentiable=self.differentiable,
+                progress=self.progress,
+            )
+            evidence = previous[1] + jax.lax.stop_gradient(loop.history.pop(_HELD_OUT))
+            return Step((rounds.finish(loop), evidence), {}, converged=number >= count)
+
+        def first() -> Fit[S]:
+            return before_any_step(self.method_of(self.data).init(), self.max_steps)
+
+        shape = self.max_steps + 1, len(self.data.classes)
+        start = optax.tree.zeros_like(jax.eval_shape(first))
+        return iterate(
+            one_run,
+            Step((start, jnp.zeros(shape, self.data.weight.dtype)), {}, count == 0),
+            max_steps=FOLDS + 1,
+            differentiable=self.differentiable,
+        ).model
+
+
+class _Plan(NamedTuple):
+    folds: jax.Array  # [n]
+    needed: jax.Array  # How many of them are run.
+    is_tested: jax.Array  # [n]: the rows of those.
+    doubt: Real  # The held-out rows that a change must win.
 
 
 class _Judge(NamedTuple):
     """Estimates the accuracy that a round has gained over round 0."""
 
-    data: Rows
     first: jax.Array  # [n, K]: round 0's classes.
     expected: jax.Array  # [K]: the shares that no class should fall far below.
     per_held: jax.Array  # [K]: what a unit of held-out weight counts for, in rows.
@@ -287,7 +364,6 @@ class _Judge(NamedTuple):
         least = 0 if guide.recall is None else shares @ guide.recall
         own = shares @ recall_of(logits, data, data.labeled)
         return cls(
-            data=data,
             first=best_classes(logits),
             expected=jnp.minimum(predicted, jnp.minimum(shares, guide.labeled)),
             per_held=factor * scale,
@@ -297,9 +373,11 @@ class _Judge(NamedTuple):
             doubt=doubt,
         )
 
-    def gain(self, logits: jax.Array, held_out_gain: jax.Array) -> jax.Array:
+    def gain(
+        self, logits: jax.Array, data: Rows, held_out_gain: jax.Array
+    ) -> jax.Array:
         """-inf after a collapse. `held_out_gain` is a sum for each class, `[K]`."""
-        data, weight = self.data, unlabeled_weights(self.data)
+        weight = unlabeled_weights(data)
         change = best_classes(logits) - self.first
         changed = safe_divide(weight @ jnp.abs(change).sum(1) / 2, weight.sum())
         wins = held_out_gain @ self.per_held - self.doubt

@@ -14,9 +14,9 @@ from ssljax.core.abilities import Abilities
 from ssljax.core.learner import Learner, check_base
 from ssljax.core.model import M, Model
 from ssljax.core.rows import Rows
-from ssljax.core.trainer import Trainer
 from ssljax.semi.guide import Guide
 from ssljax.semi.pseudo_labels import PseudoLabeling, PseudoLabels
+from ssljax.semi.safeguard import Method
 
 
 @pytree
@@ -83,6 +83,7 @@ class SelfTraining(PseudoLabeling[M]):
             uses_unlabeled=True,
             takes_arrays=True,
             can_shard=True,
+            can_stream=True,
             ignores_units=True,
             may_pad=True,
             may_narrow=True,
@@ -113,9 +114,9 @@ class SelfTraining(PseudoLabeling[M]):
     def _guide(self, data: Rows, key: jax.Array) -> Guide:
         return Guide.of(data, self.class_proportions, self.base, key)
 
-    def _trainer(
+    def _method(
         self, data: Rows, key: jax.Array, guide: Guide
-    ) -> Trainer[PseudoLabels, M]:
+    ) -> Method[PseudoLabels, M]:
         return self._growing(self.base, data, key, guide)
 
     def _voters(self, model: Model, data: Rows) -> jax.Array:

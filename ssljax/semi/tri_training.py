@@ -24,12 +24,11 @@ from ssljax.core.learner import Learner
 from ssljax.core.loop import Step
 from ssljax.core.model import Model, check_part
 from ssljax.core.rows import Rows
-from ssljax.core.trainer import Trainer
 from ssljax.estimate.proportions import proportion_requirements
 from ssljax.semi.confidence import likeliest_of, log_odds, most_confident
 from ssljax.semi.guide import Guide, progress_of
 from ssljax.semi.pseudo_labels import NO_LABEL, refit_if, row_sizes, with_pseudo_labels
-from ssljax.semi.safeguard import SafeLearner
+from ssljax.semi.safeguard import Method, SafeLearner
 from ssljax.semi.views import Bases, as_bases, for_unlabeled_rows, product_logits
 
 A = TypeVar("A", jax.Array, np.ndarray)
@@ -238,9 +237,9 @@ class TriTraining(SafeLearner[_Round, VotingModel]):
     def _guide(self, data: Rows, key: jax.Array) -> Guide:
         return Guide.of(data, self.class_proportions, self.bases()[0], key)
 
-    def _trainer(
+    def _method(
         self, data: Rows, key: jax.Array, guide: Guide
-    ) -> Trainer[_Round, VotingModel]:
+    ) -> Method[_Round, VotingModel]:
         keys = jax.random.split(key, 4)
         # Labeled rows spend their draw on the bootstrap, and the others on subsampling.
         draws, base_keys = row_uniform(keys[3], data.weight > 0, (3,)).T, keys[:3]
@@ -293,7 +292,7 @@ class TriTraining(SafeLearner[_Round, VotingModel]):
             if guide.holds_shares:
                 labels = self._picked(state, data, number)
                 size = (labels != NO_LABEL).sum(1).astype(offers.size.dtype)
-                lessons, is_last = offers._replace(size=size), number == self._rounds
+                lessons, is_last = offers._replace(size=size), number >= self._rounds
             else:
                 accepted, lessons = _judge(state.lessons, offers)
                 priority = jnp.where(labels == NO_LABEL, -jnp.inf, draws)
@@ -310,7 +309,7 @@ class TriTraining(SafeLearner[_Round, VotingModel]):
             targets = jnp.where(data.labeled[:, None], data.targets, voted)
             return loop.with_model(VotingModel(parts, schema=data.schema), targets)
 
-        return Trainer(init, step, finish, lambda state: logits(state.members))
+        return Method(init, step, finish, lambda state: logits(state.members))
 
     def _each(
         self,
@@ -349,7 +348,8 @@ class TriTraining(SafeLearner[_Round, VotingModel]):
         """The labels for which both others pick a row in round `number`, `[3, n]`."""
         odds = log_odds(jnp.stack([member.logits for member in state.members]))
         size, count = row_sizes(data)
-        quota = count * state.proportions * number / max(self._rounds, 1)
+        rounds = max(self._rounds, 1)
+        quota = count * state.proportions * jnp.minimum(number, rounds) / rounds
         chosen = jax.vmap(most_confident, (0, None, None))(odds, size, quota)
         claims = likeliest_of(chosen, odds)
         picks = jnp.where(claims.any(-1), claims.argmax(-1), NO_LABEL)

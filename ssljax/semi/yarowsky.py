@@ -20,7 +20,6 @@ from ssljax.core.fit import Fit, Status
 from ssljax.core.learner import labeling
 from ssljax.core.loop import Step
 from ssljax.core.rows import Rows
-from ssljax.core.trainer import Trainer
 from ssljax.estimate.proportions import proportion_requirements
 from ssljax.estimate.shares import best_classes
 from ssljax.semi.confidence import most_confident
@@ -35,7 +34,7 @@ from ssljax.semi.pooled_votes import (
     voting,
 )
 from ssljax.semi.pseudo_labels import NO_LABEL, PseudoLabelFit, with_pseudo_labels
-from ssljax.semi.safeguard import SafeLearner
+from ssljax.semi.safeguard import Method, SafeLearner
 from ssljax.supervised.decision_list import (
     DecisionList,
     DecisionListModel,
@@ -206,16 +205,16 @@ class Yarowsky(SafeLearner[_Round | Votes, DecisionListModel]):
     def _guide(self, data: Rows, key: jax.Array) -> Guide:
         return survey(data, self.class_proportions, key)
 
-    def _trainer(
+    def _method(
         self, data: Rows, key: jax.Array, guide: Guide
-    ) -> Trainer[_Round | Votes, DecisionListModel]:
+    ) -> Method[_Round | Votes, DecisionListModel]:
         build = self._by_votes if self._variant is None else self._by_strongest_rule
-        # A trainer is only ever handed its own states.
-        return cast(Trainer[_Round | Votes, DecisionListModel], build(data, key, guide))
+        # A method is only ever handed its own states.
+        return cast(Method[_Round | Votes, DecisionListModel], build(data, key, guide))
 
     def _by_votes(
         self, data: Rows, key: jax.Array, guide: Guide
-    ) -> Trainer[Votes, DecisionListModel]:
+    ) -> Method[Votes, DecisionListModel]:
         base, factor = self.baseline(), self.unlabeled_weight
         votes = voting(
             base, data, key, guide, rounds=self._rounds, unlabeled_weight=factor
@@ -229,11 +228,11 @@ class Yarowsky(SafeLearner[_Round | Votes, DecisionListModel]):
             fit = PseudoLabelFit(**vars(fit), labeled_round=last.labeled_round)
             return _unless_worse(fit, last, data) if self._is_guarded else fit
 
-        return Trainer(votes.init, votes.step, finish, votes.logits)
+        return Method(votes.init, votes.step, finish, votes.logits)
 
     def _by_strongest_rule(
         self, data: Rows, key: jax.Array, guide: Guide
-    ) -> Trainer[_Round, DecisionListModel]:
+    ) -> Method[_Round, DecisionListModel]:
         x, factor = matrix.binarize(data.x), self._setting("unlabeled_weight")
         is_open = ~data.labeled & (data.weight > 0)
 
@@ -298,7 +297,7 @@ class Yarowsky(SafeLearner[_Round | Votes, DecisionListModel]):
             fit = loop.with_model(final.model, final.targets)
             return PseudoLabelFit(**vars(fit), labeled_round=last.labeled_round)
 
-        return Trainer(init, step, finish, logits)
+        return Method(init, step, finish, logits)
 
     def _setting(self, name: str) -> Real:
         value, variant = getattr(self, name), self._variant

@@ -65,9 +65,13 @@ class GaussianNaiveBayesModel(ClassConditionalModel):
         return super().holds_rows or bool(is_point.any())
 
     def log_likelihood(self, x: Matrix) -> jax.Array:
-        return _log_densities(x, self.mean, self.variance, self.variance > 0)
+        moments = self.mean, self.variance, self.variance > 0
+        return matrix.by_rows(lambda x: _log_densities(x, *moments), x)
 
     def split_log_joint(self, x: Matrix) -> tuple[jax.Array, jax.Array]:
+        return matrix.by_rows(self._split_log_joint, x)
+
+    def _split_log_joint(self, x: Matrix) -> tuple[jax.Array, jax.Array]:
         # A feature that was constant in training adds the same term to every class.
         # Its variance is at the floor, so on any other value that term is huge.
         mean, variance = self.mean[:, :1], self.variance[:, :1]
@@ -138,7 +142,9 @@ class GaussianNaiveBayes(Learner[GaussianNaiveBayesModel]):
     variance_floor: Real | Literal["auto"] | None = real(None, above=0, or_auto=True)
     prior_alpha: Real = real(0.0, at_least=0)
 
-    abilities = Abilities(can_shard=True, ignores_units=True, may_pad=True, passes=1)
+    abilities = Abilities(
+        can_shard=True, can_stream=True, ignores_units=True, may_pad=True, passes=1
+    )
 
     @property
     def preferred_form(self) -> FormKind:
@@ -208,7 +214,7 @@ def _moments_by_class(x: Matrix, mass: jax.Array) -> tuple[jax.Array, jax.Array]
 @jax.custom_jvp
 def _class_moments(x: Matrix, mass: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Each class's means and variances, `[K, d]`."""
-    if isinstance(x, SparseMatrix):
+    if not isinstance(x, jax.Array):
         return _moments_by_class(x, mass)
 
     def all_at_once(x: jax.Array, mass: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -234,16 +240,18 @@ def _class_moments_jvp(
 def _moments(x: Matrix, weight: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The weighted mean and variance of each column."""
     share = safe_divide(weight, weight.sum())
-    at_zeros = _sum_at_zeros(x.T, share) if isinstance(x, SparseMatrix) else 0
 
     def moment(center: jax.Array, power: int) -> jax.Array:
-        if not isinstance(x, SparseMatrix):
-            return share @ _power(x - center, power, share[:, None] > 0)
-        stored = x.map_entries(lambda v, _, j: v - center[j])
-        stored = stored.map_rows(
-            lambda gaps, share: share * _power(gaps, power, share > 0), share
-        )
-        return stored.sum(0) + at_zeros * (-center) ** power
+        def total(x: Matrix, share: jax.Array) -> jax.Array:
+            if not isinstance(x, SparseMatrix):
+                return share @ _power(x - center, power, share[:, None] > 0)
+            stored = x.map_entries(lambda v, _, j: v - center[j])
+            stored = stored.map_rows(
+                lambda gaps, share: share * _power(gaps, power, share > 0), share
+            )
+            return stored.sum(0) + _sum_at_zeros(x.T, share) * (-center) ** power
+
+        return matrix.summed(total, x, share)
 
     mean = share @ x
     # A second pass makes the mean of a constant feature exact. Beside a variance at

@@ -24,7 +24,7 @@ from ssljax._base.numerics import (
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax.core.fit import Fit
-from ssljax.core.loop import Step, iterate
+from ssljax.core.loop import Rounds, Step, iterate
 from ssljax.supervised.centered import Centered
 
 _MEMORY = 10
@@ -82,13 +82,8 @@ class _Point(NamedTuple):
 
 
 def lbfgs(
-    problem: LinearProblem,
-    start: jax.Array,
-    *,
-    max_steps: int,
-    tol: Real,
-    progress: str | None = None,
-) -> Fit[jax.Array]:
+    problem: LinearProblem, start: jax.Array, tol: Real
+) -> Rounds[_Point, jax.Array]:
     """Descend until the scaled gradient's norm is at most `tol * sqrt(objective)`.
 
     The rule does not depend on the start, nor on the units of the features or loss.
@@ -136,9 +131,11 @@ def lbfgs(
         stalled = (length == 0) & (tol > 0)
         return outcome._replace(converged=outcome.converged | stalled)
 
-    first = visit(start, design.scores(start), directions.init(start))
-    loop = iterate(step, first, max_steps=max_steps, progress=progress)
-    return loop.with_model(loop.model.params, loop.targets)
+    return Rounds(
+        lambda: visit(start, design.scores(start), directions.init(start)),
+        step,
+        lambda loop: loop.with_model(loop.model.params, loop.targets),
+    )
 
 
 class _Bracket(NamedTuple):

@@ -9,9 +9,11 @@ from jax.tree_util import Partial
 from ssljax._base import settings
 from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real, is_zero
+from ssljax._base.types import PyTree
 from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
+from ssljax.core.loop import Rounds
 from ssljax.core.model import Model
 from ssljax.core.rows import Rows
 from ssljax.supervised import linear_solver
@@ -72,14 +74,19 @@ class LogisticRegression(Learner[LinearModel]):
         )
 
     def train(self, data: Rows, key: jax.Array) -> Fit[LinearModel]:
-        return self._solve(data, None)
+        return self._solve(self.rounds(data, key))
 
     def retrain(self, data: Rows, key: jax.Array, previous: Model) -> Fit[LinearModel]:
-        return self._solve(
-            data, previous if isinstance(previous, LinearModel) else None
-        )
+        start = previous if isinstance(previous, LinearModel) else None
+        return self._solve(self.rounds(data, key, start))
 
-    def _solve(self, data: Rows, previous: LinearModel | None) -> Fit[LinearModel]:
+    def _solve(self, rounds: Rounds[PyTree, LinearModel]) -> Fit[LinearModel]:
+        title = "LogisticRegression" if self.progress else None
+        return rounds.run(self.max_steps, progress=title)
+
+    def rounds(
+        self, data: Rows, key: jax.Array, previous: LinearModel | None = None
+    ) -> Rounds[PyTree, LinearModel]:
         mass = data.weight[:, None] * data.targets
         weight = mass.sum(1)
         is_binary = len(data.classes) == 2
@@ -97,17 +104,14 @@ class LogisticRegression(Learner[LinearModel]):
             start = jnp.zeros((data.x.shape[1] + 1, mass.shape[1]), mass.dtype)
         else:
             start = design.join(previous.weights, previous.intercept)
-        fit = linear_solver.lbfgs(
-            problem,
-            free_columns(start),
-            max_steps=self.max_steps,
-            tol=self.tol,
-            progress="LogisticRegression" if self.progress else None,
-        )
-        fit = linear_solver.with_derivatives(problem, fit)
-        sharpness = 0.5 if is_binary else 1.0  # The scores (-h, h) differ by 2h.
-        model = linear_model(*design.split(fit.model), data, sharpness=sharpness)
-        return supervised_fit(model, data, fit)
+
+        def finish(fit: Fit[jax.Array]) -> Fit[LinearModel]:
+            fit = linear_solver.with_derivatives(problem, fit)
+            sharpness = 0.5 if is_binary else 1.0  # The scores (-h, h) differ by 2h.
+            model = linear_model(*design.split(fit.model), data, sharpness=sharpness)
+            return supervised_fit(model, data, fit)
+
+        return linear_solver.lbfgs(problem, free_columns(start), self.tol).then(finish)
 
 
 def _sigmoid_loss(mass: jax.Array, scores: jax.Array) -> jax.Array:

@@ -79,7 +79,7 @@ def joint_fit(model: J, data: Rows) -> Fit[J]:
 def _require_counts(x: Matrix) -> Requirement:
     return checks.nonnegative(
         "x",
-        matrix.stored_values(x),
+        matrix.least(x),
         "Multinomial naive Bayes takes counts; use GaussianNaiveBayes for real values.",
     )
 
@@ -207,7 +207,7 @@ class NaiveBayes(Learner[NaiveBayesModel]):
     prior_alpha: Real = real(0.0, at_least=0)
     tf_idf: bool | Literal["auto"] | None = choice(None, False, True, "auto")
 
-    abilities = Abilities(can_shard=True, may_pad=True, passes=1)
+    abilities = Abilities(can_shard=True, can_stream=True, may_pad=True, passes=1)
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         return [_require_counts(data.x)]
@@ -319,7 +319,9 @@ class BernoulliNaiveBayes(Learner[BernoulliNaiveBayesModel]):
     _: KW_ONLY
     prior_alpha: Real = real(0.0, at_least=0)
 
-    abilities = Abilities(can_shard=True, ignores_units=True, may_pad=True, passes=1)
+    abilities = Abilities(
+        can_shard=True, can_stream=True, ignores_units=True, may_pad=True, passes=1
+    )
 
     @property
     def preferred_form(self) -> FormKind:

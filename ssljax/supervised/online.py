@@ -18,7 +18,7 @@ from ssljax._runtime.derivatives import lane_by_lane
 from ssljax.core.abilities import Abilities, usual_steps
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
-from ssljax.core.loop import Step, iterate
+from ssljax.core.loop import Rounds, Step
 from ssljax.core.rows import Rows
 from ssljax.supervised.linear import (
     LinearModel,
@@ -30,6 +30,7 @@ from ssljax.supervised.updates import perceptron_step, smallest_step
 from ssljax.supervised.visits import Visits
 
 _FEW_UPDATES = 4  # With fewer for each class, one of them may have had just one.
+_Linear = tuple[jax.Array, jax.Array]  # The weights and the intercept.
 
 
 class _Visit(NamedTuple):
@@ -113,7 +114,12 @@ class OnlineLearner(Learner[LinearModel]):
         return False
 
     def train(self, data: Rows, key: jax.Array) -> Fit[LinearModel]:
-        loop = lane_by_lane(_run)(self, data, key)
+        return self._finish(data, lane_by_lane(_run)(self, data, key))
+
+    def rounds(self, data: Rows, key: jax.Array) -> Rounds[_State, LinearModel]:
+        return _epochs(self, data, key).then(lambda loop: self._finish(data, loop))
+
+    def _finish(self, data: Rows, loop: Fit[_Linear]) -> Fit[LinearModel]:
         weights, intercept = loop.model
         model = linear_model(weights, intercept, data, sharpness=1.0)
         sharpness = margin_sharpness(len(data.classes), self._gap(model, data))
@@ -125,10 +131,14 @@ class OnlineLearner(Learner[LinearModel]):
         return supervised_fit(model, data, loop)
 
 
-def _run(
+def _run(learner: OnlineLearner, data: Rows, key: jax.Array) -> Fit[_Linear]:
+    title = type(learner).__name__ if learner.progress else None
+    return _epochs(learner, data, key).run(learner.max_steps, progress=title)
+
+
+def _epochs(
     learner: OnlineLearner, data: Rows, key: jax.Array
-) -> Fit[tuple[jax.Array, jax.Array]]:
-    """The epochs. The result's `model` is the weights and the intercept."""
+) -> Rounds[_State, _Linear]:
     rows = MatrixRows.of(data.x)
     weight = jnp.where(data.labeled, data.weight, 0)
     squared_norms = matrix.squared(data.x).sum(1) + learner.intercept
@@ -179,7 +189,7 @@ def _run(
             steps = jnp.where(current.squared_norm > 0, steps, 0)
             if lasting_steps is not None:
                 elapsed = (number - 1 + position / visits.size) / learner.max_steps
-                total = item(lasting_steps, row) + (1 - elapsed) * steps
+                total = item(lasting_steps, row) + jnp.maximum(1 - elapsed, 0) * steps
                 lasting_steps = with_item(lasting_steps, row, total)
             weights = rows.add(row, weights, steps)
             intercept += learner.intercept * steps
@@ -198,29 +208,29 @@ def _run(
         metrics = {"objective": end.mistakes, "updates": end.updates}
         return Step(state, metrics, converged=end.updates == 0)
 
-    no_steps = jnp.zeros_like(free_columns(targets))
-    zeros = jnp.zeros((data.x.shape[1], no_steps.shape[1]), no_steps.dtype)
-    start = _State(
-        weights=rows.orient(zeros),
-        intercept=zeros[0],
-        lasting_steps=no_steps if learner._averages else None,
-        visits=Visits.of(weight > 0, key),
-    )
-    loop = iterate(
-        epoch,
-        Step(start, {"objective": weight.sum(), "updates": jnp.int32(0)}),
-        max_steps=learner.max_steps,
-        progress=type(learner).__name__ if learner.progress else None,
-    )
-    weights, intercept, lasting_steps, _ = loop.model
-    weights = rows.orient(weights)
-    if lasting_steps is not None:
-        weights = data.x.T @ lasting_steps
-        intercept = learner.intercept * lasting_steps.sum(0)
-    if len(classes) > 2:
-        places = jnp.argsort(classes)
-        weights, intercept = weights[:, places], intercept[places]
-    return loop.with_model((weights, intercept), loop.targets)
+    def init() -> Step[_State]:
+        no_steps = jnp.zeros_like(free_columns(targets))
+        zeros = jnp.zeros((data.x.shape[1], no_steps.shape[1]), no_steps.dtype)
+        start = _State(
+            weights=rows.orient(zeros),
+            intercept=zeros[0],
+            lasting_steps=no_steps if learner._averages else None,
+            visits=Visits.of(weight > 0, key),
+        )
+        return Step(start, {"objective": weight.sum(), "updates": jnp.int32(0)})
+
+    def finish(loop: Fit[_State]) -> Fit[_Linear]:
+        weights, intercept, lasting_steps, _ = loop.model
+        weights = rows.orient(weights)
+        if lasting_steps is not None:
+            weights = data.x.T @ lasting_steps
+            intercept = learner.intercept * lasting_steps.sum(0)
+        if len(classes) > 2:
+            places = jnp.argsort(classes)
+            weights, intercept = weights[:, places], intercept[places]
+        return loop.with_model((weights, intercept), loop.targets)
+
+    return Rounds(init, epoch, finish)
 
 
 @pytree

@@ -50,12 +50,9 @@ def multipliers(problem: HingeProblem) -> Fit[jax.Array]:
     def step(state: _State, number: jax.Array) -> Step[_State]:
         sharpness = jnp.minimum(number.astype(costs.dtype), _MOST_SHARPNESS)
         loss = Partial(_rounded_hinge, costs, state.duals, sharpness)
-        fit = linear_solver.lbfgs(
-            linear_solver.LinearProblem(design, loss, 0.5, scale),
-            state.params,
-            max_steps=_STEPS_PER_ROUND,
-            tol=_ROUND_TOL,
-        )
+        smooth = linear_solver.LinearProblem(design, loss, 0.5, scale)
+        descent = linear_solver.lbfgs(smooth, state.params, _ROUND_TOL)
+        fit = descent.run(_STEPS_PER_ROUND)
         duals = state.duals + sharpness * _shortfalls(design.scores(fit.model))
         return report(_State(fit.model, duals.clip(0, 1)), has_failed(fit.status))
 

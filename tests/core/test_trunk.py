@@ -14,41 +14,12 @@ import ssljax
 from ssljax import Data
 from ssljax._runtime import programs
 from ssljax.core import Abilities, Learner, abilities_of, fitting, pytree
-from ssljax.core.loop import before_any_step
 
 random = np.random.default_rng(0)
 Y = np.arange(30) % 2
 X = random.poisson(np.where(np.arange(8) % 2 == Y[:, None], 3.0, 0.5))
 DATA = Data.from_labels(X, Y, labeled=np.arange(30) < 6)
 BAYES = ssljax.NaiveBayes()
-
-
-@pytest.mark.parametrize(
-    "learner",
-    [
-        ssljax.EM(BAYES, max_steps=3, tol=0.0, textbook=True),
-        ssljax.CoTraining(BAYES, max_steps=3, textbook=True),
-        ssljax.Yarowsky(max_steps=3, safeguard=False),
-    ],
-    ids=lambda learner: type(learner).__name__,
-)
-def test_a_loop_by_hand_over_init_and_step_gives_the_fit(learner):
-    key = jax.random.key(3)
-    settled = learner._settled()
-
-    def trainer():
-        return settled._trainer(DATA, key, settled._guide(DATA, key))
-
-    start = jax.jit(lambda: trainer().init())()
-    step = jax.jit(lambda *arguments: trainer().step(*arguments))
-    state = start.state
-    for number in 1, 2, 3:
-        state = step(state, jnp.int32(number)).state
-    loop = before_any_step(start, 3).replace(model=state)
-    by_hand = jax.jit(lambda loop: trainer().finish(loop))(loop)
-    fit = learner.fit(DATA, key=key)
-    assert fit.num_steps == 3
-    np.testing.assert_allclose(by_hand.targets, fit.targets, atol=1e-5)
 
 
 def pasted(cls, monkeypatch):

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
+from sklearn.metrics import f1_score, recall_score
 
 from ssljax import (
     EM,
@@ -11,9 +12,11 @@ from ssljax import (
     NaiveBayes,
     Status,
     compare,
+    grid,
     seed_data,
 )
 from ssljax.core import pytree
+from ssljax.experiment import metrics
 
 RANDOM = np.random.default_rng(0)
 Y = np.arange(120) % 2
@@ -181,7 +184,10 @@ def test_a_failed_fit_is_left_out_of_the_mean_accuracy():
 )
 def test_verdict(gains, status, verdict):
     common = {"learner": "EM", "labels": 2, "baseline": "NB", "status": status}
-    rows = [{**common, "accuracy": 0.5 + gain, "gain": gain} for gain in gains]
+    rows = [
+        {**common, "draw": draw, "accuracy": 0.5 + gain, "gain": gain}
+        for draw, gain in enumerate(gains)
+    ]
     assert verdict in str(Comparison(rows, "the test set"))
 
 
@@ -195,10 +201,109 @@ def test_verdict(gains, status, verdict):
         ({"num_labels": [1]}, "at least 2"),
         ({"num_labels": 2, "draws": 0}, "draws must be"),
         ({"num_labels": 2, "test": (X, Y[:3])}, "test y has shape"),
-        ({"num_labels": 2, "test": (X, Y.astype(str))}, "none is among"),
+        ({"num_labels": 2, "test": (X, np.array(["a", "b"])[Y])}, "none is among"),
         ({"num_labels": 2, "test": (X[:, :3], Y)}, "3 columns"),
     ],
 )
 def test_bad_arguments(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         compare({"EM": LEARNER}, X, Y, **options)
+
+
+def log_loss(y, proba):
+    return -np.log(proba[np.arange(len(y)), y]).mean()
+
+
+def test_failed_fits_have_no_loss():
+    options = {"labels_per_class": 1, "draws": 1, "baseline": NaiveBayes()}
+    found = compare({"NB": failing_on([0])}, X, Y, metrics=log_loss, **options)
+    assert found.summary[1]["log_loss"] is found.records()[1]["value"] is None
+    assert "1 of 1 fits failed" in found.to_markdown()
+
+
+def test_metrics_equal_scikit_learns():
+    y, proba = RANDOM.choice([0, 1, 4], 50), RANDOM.dirichlet([1, 1, 1, 0.001], 50)
+    assert metrics.macro_f1(y, proba) == pytest.approx(
+        f1_score(y, proba.argmax(1), average="macro")
+    )
+    assert metrics.balanced_accuracy(y, proba) == pytest.approx(
+        recall_score(y, proba.argmax(1), labels=[0, 1, 4], average="macro")
+    )
+
+
+def test_records_axes_and_tables():
+    name = r"a|b_c\ 5% [x]"
+    options = {"labels_per_class": [1, 3], "draws": 4, "seeds": 2}
+    found = compare({name: LEARNER}, X, Y, metrics=["macro_f1", log_loss], **options)
+    assert [*found.axes] == ["learner", "labels", "draw", "seed", "metric"]
+    assert found.scores.shape == (2, 2, 4, 2, 2)
+    frame = pd.DataFrame(found.records())
+    own = frame.query("learner == @name and labels == 6 and metric == 'log_loss'")
+    np.testing.assert_allclose(own.value, found.scores[1, 1, ..., 1].ravel())
+
+    # Seeds of one draw are no new draws.
+    f1 = found.scores[:, 0, :, 0, 0].filled()
+    low, high = 100 * np.array(
+        scipy.stats.ttest_rel(f1[1], f1[0]).confidence_interval()
+    )
+    markdown, latex = found.to_markdown("macro_f1"), found.to_latex()
+    assert f"{low:+.1f} to {high:+.1f}" in markdown
+    assert r"a\|b\_c\\ 5% \[x\]" in markdown
+    assert r"a\textbar{}b\_c\textbackslash{} 5\% {[}x] & " in latex
+    assert latex.count(r" \\") == 5
+    assert found.metrics == {"macro_f1": 1, "log_loss": -1}
+
+
+@pytest.mark.parametrize(
+    "validation", [None, (X[60:90], Y[60:90])], ids=["folds", "rows"]
+)
+def test_settings_are_chosen_without_the_test_rows(validation):
+    learners = {"NB": grid(NaiveBayes(), {"alpha": [1e4, 0.7]})}
+    options = {"labels_per_class": 15, "draws": 2, "validation": validation}
+    for y in Y[90:], 1 - Y[90:]:  # On swapped labels, the first would do better.
+        found = compare(
+            learners, X[:60], Y[:60], test=(X[90:], y), metrics=log_loss, **options
+        )
+        assert {record["alpha"] for record in found.records()} == {0.7}
+    plain = compare(
+        {"NB": NaiveBayes(0.7)}, X[:60], Y[:60], test=(X[90:], y), **options
+    )
+    assert [r["accuracy"] for r in found.rows] == [r["accuracy"] for r in plain.rows]
+
+
+def test_a_grid_under_all_draws_compiles_once():
+    traces = []
+
+    @pytree
+    class Counted(EM):
+        def train(self, data, key):
+            traces.append("fit")
+            return super().train(data, key)
+
+    learner = Counted(NaiveBayes(), max_steps=2, textbook=True)
+    learners = grid(learner, {"base.alpha": [1, 2], "unlabeled_weight": [0.1, 1]})
+    options = {"labels_per_class": [3, 4], "draws": 2, "test": (X[90:], Y[90:])}
+    rows = compare({"EM": learners}, X[:90], Y[:90], **options).rows
+    assert traces == ["fit"]
+    assert [[*row["settings"]] for row in rows[:2]] == [
+        ["alpha"],
+        ["base.alpha", "unlabeled_weight"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"labels_per_class": 1}, "more than one label in a class"),
+        ({"validation": (X, Y)}, "in training or in validation"),
+        ({"validation": (X[:3], [0, 1, 5])}, "holds 5, which is none"),
+        ({"metrics": "f1"}, "nor one of"),
+        ({"metrics": {"gain": log_loss}}, "cannot be called 'gain'"),
+        ({"metrics": lambda y, proba: proba.max(1).mean()}, "Put another first"),
+        ({"metrics": lambda y, proba: proba}, "one finite number"),
+    ],
+)
+def test_bad_arguments_for_a_grid(options, message):
+    learners = {"NB": grid(NaiveBayes(), {"alpha": [1, 2]})}
+    with pytest.raises(ValueError, match=message):
+        compare(learners, X, Y, **{"labels_per_class": 2} | options)

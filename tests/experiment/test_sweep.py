@@ -1,3 +1,5 @@
+import pickle
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -179,3 +181,53 @@ def test_several_keys_add_an_axis_of_seeds(way):
     assert (jax.jit(run) if way == "traced" else run)(
         keys
     ).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("way", ["in turn", "batched", "traced"])
+def test_masks_add_a_last_axis_of_draws(way):
+    data = Data.from_labels(X, np.arange(12) % 2)
+    masks = np.arange(12) // 4 == np.arange(3)[:, None]
+    learners = grid(NaiveBayes(), {"alpha": [1, 2]})
+    keys = jax.random.split(jax.random.key(0), 4)
+
+    def run(masks):
+        size = 5 if way == "batched" else None
+        return sweep(learners, data, key=keys, labeled=masks, batch_size=size)
+
+    fits = (jax.jit(run) if way == "traced" else run)(masks)
+    assert fits.status.shape == (2, 4, 3)
+    expected = NaiveBayes(2).fit(data.with_labeled(masks[2]))
+    np.testing.assert_allclose(fits.targets[1, 3, 2], expected.targets, atol=1e-6)
+
+
+def test_a_mask_with_one_class_fails_alone_and_row_numbers_are_refused():
+    masks = np.arange(12) < np.array([[1], [4]])
+    status = sweep(NaiveBayes(), DATA, labeled=masks).status
+    assert status.tolist() == [Status.INVALID_INPUT, Status.CONVERGED]
+    with pytest.raises(ValueError, match=r"boolean mask for each draw, \[draws, 12\]"):
+        sweep(NaiveBayes(), DATA, labeled=[[0, 1], [2, 3]])
+
+
+def test_a_grid_holds_one_copy_of_a_networks_weights():
+    start = jnp.ones((5, 2))
+    network = Gradient(None, lambda w, x: x @ w, start=start, max_steps=3)
+    learners = grid(EM(network, textbook=True), {"base.learning_rate": [0.1, 0.2]})
+    assert {leaf.shape for leaf in jax.tree.leaves(learners)} == {(2,)}
+    assert learners.base.start is learners[1].base.start is start
+
+    learners = pickle.loads(
+        pickle.dumps(
+            grid(
+                Gradient(None, linear, start=start, max_steps=3),
+                {"learning_rate": [0.1, 0.2]},
+            )
+        )
+    )
+    expected = network.replace(learning_rate=0.2).fit(DATA).model.params
+    for run in sweep, jax.vmap(Gradient.fit, (0, None)):
+        found = run(learners.replace(progress=False), DATA).model.params
+        np.testing.assert_allclose(found[1], expected, atol=1e-5)
+
+
+def linear(weights, x):
+    return x @ weights

@@ -89,7 +89,7 @@ def double(key, row):
 @jax.jit
 def first_updates(learner, is_source=(True,) * 4):
     """Two updates from the same weights and batch, with what the first remembered."""
-    start = learner._begin(DATA, KEY, learner.base._untrained(DATA, KEY)).model
+    start = learner._begin(DATA, KEY, learner.base._untrained(DATA, KEY))
     start = start._replace(average=start.average.replace(params=TEACHER))
     batch = Batch(LABELED, UNLABELED, jnp.array(is_source), KEY)
 
@@ -199,7 +199,7 @@ def test_shares_are_equal_within_chance_and_then_held(count, predicted, wanted):
 
 @jax.jit
 def pulled(learner, count, proba):
-    seen = learner._first_memory(None, DATA, KEY)
+    seen = learner.initial_state(None, DATA, KEY)
     survey = seen.survey._replace(updates=count)
     seen = seen._replace(survey=survey, proba=proba, wanted=jnp.full(2, 0.5))
     return learner._aligned(jnp.log(proba)[None], seen)
@@ -381,11 +381,11 @@ def test_a_run_goes_on_from_a_pause_and_from_ctrl_c(tmp_path, monkeypatch, capsy
 
     advance, starts = running._advance, []
 
-    def interrupted_once(learner, data, key, loop, end, **static):
+    def interrupted_once(learner, data, key, loop, end, window):
         starts.append(int(loop.num_steps))
         if len(starts) == 3:
             raise KeyboardInterrupt
-        return advance(learner, data, key, loop, end, **static)
+        return advance(learner, data, key, loop, end, window)
 
     monkeypatch.setattr(running, "_advance", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
@@ -433,21 +433,27 @@ def test_a_checkpoint_of_other_code_under_the_same_name_is_refused(
         FIX_MATCH.fit(DATA, checkpoint=path)
 
 
-def test_a_checkpoint_knows_optimizers_and_functions_by_name(tmp_path):
-    def file(optimizer, augment):
-        run = FixMatch(BASE.replace(optimizer=optimizer), augment)
-        return Checkpoint(tmp_path / "state", run)
+def written(path, run, state):
+    file = Checkpoint(path)
+    file.claim(run)
+    file.write(state, 1, 1)
+    return Checkpoint(path)
 
-    file(optax.adam, double).write(START)
-    assert (file(optax.adam, double).read(0 * START) == START).all()
-    for other in file(optax.adamw, double), file(optax.adam, lambda key, row: row):
-        with pytest.raises(ValueError, match="checkpoint of another run"):
-            other.read(START)
+
+def test_a_checkpoint_knows_optimizers_and_functions_by_name(tmp_path):
+    def run(optimizer, augment):
+        return FixMatch(BASE.replace(optimizer=optimizer), augment)
+
+    file = written(tmp_path / "state", run(optax.adam, double), START)
+    assert not file.claim(run(optax.adamw, double))
+    assert not file.claim(run(optax.adam, lambda key, row: row))
+    assert file.claim(run(optax.adam, double))
+    assert (file.read(0 * START) == START).all()
 
 
 def test_a_checkpoint_holds_keys_and_bfloat16(tmp_path):
-    file = Checkpoint(tmp_path / "state", ())
-    file.write((jax.random.key(3), np.array([[1.5]], jnp.bfloat16)))
+    state = jax.random.key(3), np.array([[1.5]], jnp.bfloat16)
+    file = written(tmp_path / "state", (), state)
     key, half = file.read((KEY, np.zeros((1, 1), jnp.bfloat16)))
     assert (key == jax.random.key(3), half.tolist(), half.dtype) == (
         True,

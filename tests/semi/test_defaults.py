@@ -12,10 +12,9 @@ import ssljax
 from ssljax import EM, Data, GaussianNaiveBayes, NaiveBayes, Status
 from ssljax.core import Step
 from ssljax.core.folds import folds_in_order
-from ssljax.core.trainer import Trainer
 from ssljax.estimate.shares import best_classes
 from ssljax.semi.guide import Guide
-from ssljax.semi.safeguard import has_collapsed, safeguarded
+from ssljax.semi.safeguard import Method, Safeguard, has_collapsed
 from ssljax.testing import check_learner
 
 ROWS = 400
@@ -95,7 +94,7 @@ SCRIPTED = Data.from_labels(np.ones((120, 1)), Y, labeled=np.arange(120) < 30)
 def follow(script):
     """Round t gives each row the class `script[t]`, but a labeled row its own."""
 
-    def trainer_of(rows):
+    def method_of(rows):
         def logits(number):
             guessed = jax.nn.one_hot(script[number], 2)
             return jnp.where(rows.labeled[:, None], rows.targets, guessed)
@@ -104,10 +103,10 @@ def follow(script):
             return Step(number, {"round": number}, converged=number == 3)
 
         start = jnp.int32(0)
-        return Trainer(lambda: outcome(start), lambda _, t: outcome(t), None, logits)
+        return Method(lambda: outcome(start), lambda _, t: outcome(t), None, logits)
 
     guide = Guide.of(SCRIPTED, None, None, jax.random.key(0))
-    return safeguarded(trainer_of, SCRIPTED, guide, max_steps=3)
+    return Safeguard(method_of, SCRIPTED, guide, max_steps=3).run()
 
 
 def right(tenths):

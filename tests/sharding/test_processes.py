@@ -34,6 +34,29 @@ def results(data, **options):
     return {"fit": LEARNER.fit(data).model.predict_proba(whole.x), "sweep": swept}
 
 
+class Counted:
+    def __init__(self):
+        self.x, self.reads = np.asarray(rows().x.todense()), set()
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, number):
+        self.reads.add(number)
+        return self.x[number]
+
+
+def from_source(place):
+    source, whole = Counted(), rows()
+    y = np.array(CLASSES)[np.arange(101) % 3]
+    data = place(ssljax.Data.from_source(source, y, labeled=np.asarray(whole.labeled)))
+    found = {"blocks": LEARNER.fit(data).model.predict_proba(whole.x)}
+    share = len(source.reads) / len(source)
+    base = ssljax.Gradient(None, lambda w, x: x @ w, start=np.zeros((9, 3)))
+    network = ssljax.neural.LabelsOnly(base, updates=5).fit(data).model
+    return found | {"batches": network.params}, share
+
+
 def work(address, number, path):
     jax.config.update("jax_num_cpu_devices", 2)
     jax.distributed.initialize(
@@ -52,7 +75,9 @@ def work(address, number, path):
         rows(part, CLASSES + ["d"] * number).shard(mesh)
     data = rows(part).shard(mesh)
     assert data.num_rows == 101
-    np.savez(path, **results(data, mesh=mesh))
+    found, share = from_source(lambda data: data.shard(mesh))
+    assert share < 0.55
+    np.savez(path, **results(data, mesh=mesh), **found)
 
 
 def test_each_process_loads_its_own_rows_and_gets_the_whole_model(tmp_path):
@@ -68,7 +93,7 @@ def test_each_process_loads_its_own_rows_and_gets_the_whole_model(tmp_path):
         for i, path in enumerate(paths)
     ]
     try:
-        expected = results(rows())
+        expected = results(rows()) | from_source(lambda data: data)[0]
         assert [worker.wait(300) for worker in workers] == [0, 0]
     finally:
         for worker in workers:

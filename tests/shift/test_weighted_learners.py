@@ -31,8 +31,16 @@ def tiny():
     ],
     ids=repr,
 )
-def test_contract(learner):
-    check_learner(learner)
+@pytest.mark.parametrize(
+    "checks",
+    [
+        ["probabilities", "vmap", "bad_lane", "zero_weight", "lone_row", "copies"],
+        pytest.param(None, marks=pytest.mark.slow),
+    ],
+    ids=["in part", "whole"],
+)
+def test_contract(learner, checks):
+    check_learner(learner, checks=checks)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,77 @@
+"""Labeled rows that no fit learns from: a test set, or a validation set."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ssljax._base import frames
+from ssljax._base.types import Column, Marks
+from ssljax._linalg import matrix
+from ssljax._linalg.matrix import Features
+from ssljax.core.array_rows import encoded_rows, keeps_shapes
+from ssljax.core.rows import Rows
+from ssljax.core.source import Source
+from ssljax.inputs import labels
+
+Pair = tuple[object, Column | None]
+"""Rows and their labels, as the user has them."""
+
+
+class HeldOut(NamedTuple):
+    """Rows that are encoded as some data's are.
+
+    Attributes:
+        x: As a model of that data takes it.
+        truth: Each row's position in its classes: -1 without a label, and `K` for a
+            label that is none of them.
+    """
+
+    x: Features
+    truth: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        pair: Pair | None,
+        data: Rows,
+        *,
+        unlabeled: Marks = None,
+        allows_new_classes: bool = False,
+    ) -> "HeldOut | None":
+        """Errors call the pair `name`."""
+        if pair is None:
+            return None
+        if not isinstance(pair, tuple | list) or len(pair) != 2 or pair[1] is None:
+            raise TypeError(f"{name} must be a pair (x, y) of rows and their labels.")
+        frames.check_aligned(**{f"{name} x": pair[0], f"{name} y": pair[1]})
+        given = pair[0][:] if isinstance(pair[0], Source) else pair[0]
+        x = encoded_rows(data.encoder, given, f"{name} x")
+        if not keeps_shapes(data.encoder):
+            x = matrix.map_views(matrix.to_device, x)
+            if (width := sum(matrix.widths(x))) != sum(data.schema.columns):
+                raise ValueError(
+                    f"{name} x has {width} columns, but x has "
+                    f"{sum(data.schema.columns)}."
+                )
+        found, codes = labels.encode(
+            f"{name} y",
+            pair[1],
+            matrix.num_rows(x),
+            unlabeled=unlabeled,
+            known=data.classes,
+        )
+        new = [label for label in found if label not in data.classes]
+        if len(new) == len(found):
+            raise ValueError(
+                f"{name} y has the labels {found}, and none is among the training "
+                f"classes {data.classes}. Write both in the same way."
+            )
+        if new and not allows_new_classes:
+            raise ValueError(
+                f"{name} y holds {new[0]!r}, which is none of the classes "
+                f"{data.classes}. Correct the label, or leave its rows out."
+            )
+        positions = labels.positions(found, codes, data.classes)
+        is_new = (positions < 0) & (codes >= 0)
+        return cls(x, np.where(is_new, len(data.classes), positions))
