@@ -37,6 +37,7 @@ TOPICS = {
         *("pmi-dimensions", "pmi-trainers"),
     ],
     "scale": ["command", "million", "growth", "graph-scale"],
+    "loops": ["own-loop", "on-disk", "grids"],
     "cold_start": ["cold-start", "pasted"],
 }
 TOPIC_OF = {name: topic for topic, names in TOPICS.items() for name in names}

@@ -7,6 +7,7 @@ import platform
 import resource
 import statistics
 import sys
+import threading
 import time
 import warnings
 from pathlib import Path
@@ -80,6 +81,28 @@ def peak_bytes(usage=None):
     """The most memory that this process has held, or the one of `usage`."""
     usage = usage or resource.getrusage(resource.RUSAGE_SELF)
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+class PrivateMemory:
+    """Within it, the peak of memory that no file backs, read on Linux every 20 ms."""
+
+    def __enter__(self):
+        self.peak, self._is_over = 0, threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._is_over.set()
+
+    def __str__(self):
+        return f"{self.peak / 1e9:.2f}"
+
+    def _watch(self):
+        while not self._is_over.wait(0.02):
+            status = Path("/proc/self/status").read_text()
+            self.peak = max(
+                self.peak, 1024 * int(status.split("RssAnon:")[1].split()[0])
+            )
 
 
 def print_environment():
