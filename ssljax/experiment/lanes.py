@@ -207,7 +207,8 @@ class Sweep:
         kind = cast(str, jax.random.key_impl(self._keys))  # Or a generator's record.
         common = _Common(arrays, data, structure, kind)
 
-        valid = self._validity(common, settings)
+        with data.on_mesh():
+            valid = self._validity(common, settings)
         bits = jax.random.key_data(self._keys).reshape(self._keys.size, -1)
         own = place((settings, bits, masks, valid))
 

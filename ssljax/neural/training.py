@@ -99,7 +99,7 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
         >>> class LeastEntropy(NetworkLearner):
         ...     def unlabeled_loss(self, batch, state):
         ...         return entropy_loss(batch.logits)
-        >>> base = Gradient(lambda key, x: jnp.zeros((1, 2)), jnp.matmul)
+        >>> base = Gradient(lambda key, x: jnp.zeros((1, 2)), lambda w, x: x @ w)
         >>> data = Data.from_labels([[-2], [-1], [1], [2]], ["a", None, None, "b"])
         >>> LeastEntropy(base, updates=9).fit(data).model.predict([[3]]).tolist()
         ['b']
