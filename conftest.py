@@ -74,6 +74,14 @@ def _data_in_doctests(doctest_namespace):
     doctest_namespace["Data"] = Data
 
 
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """A folder with a tiny pretrained model of each kind."""
+    from tests.pretrained import tiny
+
+    return tiny.write_all(tmp_path_factory.mktemp("models"))
+
+
 @pytest.fixture
 def x64():
     """Run a test in float64."""

@@ -184,7 +184,9 @@ def auto_newsgroups(folder, *, draws=5, labels_per_class=(1, 15)):
     texts, y, test_texts, y_test = datasets.newsgroups_text(folder)
     vectors, _, test_vectors, _ = datasets.newsgroups_vectors(folder)
     stored = dict(zip(texts + test_texts, [*vectors, *test_vectors], strict=True))
-    encoder = ssljax.features.Sentences()  # It made the stored vectors.
+    encoder = ssljax.features.Sentences(  # It made the stored vectors.
+        "sentence-transformers/all-MiniLM-L6-v2", max_tokens=128
+    )
 
     def embed(batch):
         return (

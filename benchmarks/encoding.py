@@ -1,14 +1,13 @@
 """Raw texts and tables: accuracy and the cost of encoding, beside other libraries."""
 
 import collections
-import functools
 
 import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 import ssljax
-from benchmarks import datasets, labels, peers, report, timing
+from benchmarks import datasets, labels, report, timing
 from benchmarks.peers import tables
 
 LABELS, TEXT_ROWS = 300, 3000
@@ -84,28 +83,3 @@ def encoding(folder, *, draws=3, sets=(*datasets.TEXTS, *datasets.TABLES)):
             f"{gains.mean():+.1f}, from {gains.min():+.1f} to {gains.max():+.1f}",
             f"{np.median(ratios):.2f} at the median, {ratios.max():.2f} at most",
         )
-
-
-def sentences(folder):
-    """The texts that `Sentences` encodes in a second, beside sentence-transformers."""
-    ours = ssljax.features.Sentences()
-    encoders = {"ssljax": ours}
-    if peers.installed("sentence_transformers"):
-        from sentence_transformers import SentenceTransformer
-
-        peer = SentenceTransformer(
-            "sentence-transformers/all-MiniLM-L6-v2", device="cpu"
-        )
-        peer.max_seq_length = ours.max_tokens
-        encoders["sentence-transformers"] = peer.encode
-    short = datasets.frame(folder, "banking77", 1000)["text"].tolist()
-    long = datasets.newsgroups_text(folder)[0][:200]
-    report.header("Texts", *encoders)
-    for name, texts in ("Short", short), ("Of 128 tokens", long):
-        calls = (functools.partial(encode, texts) for encode in encoders.values())
-        times = timing.race(*calls, repeats=2)
-        report.row(name, *(f"{len(texts) / each.warm:.0f}" for each in times))
-    cosines = (times[0].result * datasets.newsgroups_vectors(folder)[0][:200]).sum(1)
-    print(
-        f"\nCosine to minilm.npz: mean {cosines.mean():.4f}, least {cosines.min():.4f}"
-    )

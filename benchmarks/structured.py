@@ -9,35 +9,48 @@ from benchmarks import datasets, peers, report
 from benchmarks.peers import crfsuite
 from ssljax import shift, structured
 from ssljax.structured import Features, Parser, Tagger
+from ssljax.structured.spans import span_f1
 
-CARELESS = Tagger(update="MIRA", max_steps=5, recase=0.5)
-# These also get unlabeled tweets.
-ON_TWEETS = {
-    "careless": CARELESS,
-    "SelfTraining-careless": structured.SelfTraining(CARELESS, max_steps=1),
-    "LabelShift-careless": structured.LabelShift(CARELESS),
-    "LabelShift": structured.LabelShift(Tagger()),
-}
 GENRES = "answers", "email", "newsgroup", "reviews", "weblog"
 SOURCE_SIZE, TEXT_SIZE, MOST_WORDS = 3000, 800, 63
+
+
+def taggers_with(encoder):
+    """The wrappers also get unlabeled tweets."""
+    plain = Tagger(encoder=encoder)
+    careless = plain.replace(update="MIRA", max_steps=5, recase=0.5)
+    return {
+        "Tagger": plain,
+        "careless": careless,
+        "SelfTraining-careless": structured.SelfTraining(careless, max_steps=1),
+        "LabelShift-careless": structured.LabelShift(careless),
+        "LabelShift": structured.LabelShift(plain),
+    }
+
+
+TAGGERS = tuple(taggers_with(None))
 
 
 def tagging(
     folder,
     *,
     draws=3,
-    learners=("CRFsuite", "Tagger", *ON_TWEETS, "Parser"),
+    learners=("CRFsuite", *TAGGERS, "Parser"),
     development=False,
+    encoder="",
 ):
     """Tagging and parsing EWT, and tagging Tweebank from EWT and unlabeled tweets.
 
     --development scores on the development splits, in place of the test splits.
+    --encoder names a pretrained model for the taggers.
     """
     ewt, tweebank = (datasets.treebank(folder, name) for name in ("ewt", "tweebank"))
     split = "val" if development else "test"
     train, test, tweets = ewt("train"), ewt(split), tweebank(split)
     both = train + tweebank("train").replace(tags=None, heads=None)
     is_x = np.concatenate(tweets.tags) == "X"
+
+    taggers = taggers_with(encoder or None)
 
     def models(learner, bank):
         return (learner.fit(bank, key=jax.random.key(n)).model for n in range(draws))
@@ -58,13 +71,42 @@ def tagging(
         if name == "Parser":
             found = [model.evaluate(test).accuracy for model in models(Parser(), train)]
             report.row("Parser, with gold tags", report.percent(found), "", "")
-        elif name == "Tagger":
-            print_taggers(name, (model.predict for model in models(Tagger(), train)))
-        elif name in ON_TWEETS:
-            print_taggers(name, (m.predict for m in models(ON_TWEETS[name], both)))
+        elif name in taggers:
+            print_taggers(name, (m.predict for m in models(taggers[name], both)))
         elif peers.installed("pycrfsuite"):
-            taggers = (crfsuite.train(train.tokens, train.tags) for _ in range(draws))
-            print_taggers(name, taggers)
+            trained = (crfsuite.train(train.tokens, train.tags) for _ in range(draws))
+            print_taggers(name, trained)
+
+
+def spans(
+    folder,
+    *,
+    draws=3,
+    sets=("ai", "music", "science"),
+    encoder="google-bert/bert-base-cased",
+    development=False,
+):
+    """Span F1 on CrossNER, from its 100 or 200 training sentences, beside CRFsuite."""
+    learners = Tagger(), Tagger(encoder=encoder)
+    report.header("Domain", "CRFsuite", "Tagger", "With the encoder")
+    for name in sets:
+        rows = datasets.records(folder, f"spans/crossner_{name}")
+        train, test = (
+            structured.Treebank.from_lists(
+                [row["tokens"] for row in rows if row["split"] == split],
+                tags=[row["tags"] for row in rows if row["split"] == split],
+            )
+            for split in ("train", "dev" if development else "test")
+        )
+        cells, keys = [""], [jax.random.key(n) for n in range(draws)]
+        if peers.installed("pycrfsuite"):
+            tags = (crfsuite.train(train.tokens, train.tags)(test.tokens) for _ in keys)
+            pairs = (zip(test.tags, each, strict=True) for each in tags)
+            cells = [report.percent([*map(span_f1, pairs)])]
+        for learner in learners:
+            models = (learner.fit(train, key=key).model for key in keys)
+            cells.append(report.percent([m.evaluate(test).span_f1 for m in models]))
+        report.row(name, *cells)
 
 
 def short(bank):

@@ -7,7 +7,7 @@ import io
 import pickle
 import types
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import chex
 import jax
@@ -66,7 +66,8 @@ def check_learner(
     if unexplained := [name for name, reason in exempt.items() if not reason.strip()]:
         raise ValueError(f"exempt_checks gives no reason for {unexplained}.")
 
-    case = _Case(learner, _word_counts() if data is None else data, atol)
+    rows = learner._reading(_word_counts() if data is None else data)
+    case = _Case(learner, cast(Data, rows), atol)
     if min(np.bincount(np.asarray(case.data.labeled), minlength=2)) < 2:
         raise ValueError("data needs at least two labeled and two unlabeled rows.")
     is_arrays = keeps_shapes(case.data.encoder)

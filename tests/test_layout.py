@@ -14,6 +14,7 @@ ORDER = [
     "_linalg",
     "core",
     "objectives",
+    "pretrained",
     "features",
     "inputs",
     "estimate",

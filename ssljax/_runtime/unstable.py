@@ -40,6 +40,11 @@ def in_isolation(trial: Callable[[], T]) -> T:
         return pool.submit(trial).result()
 
 
+def eagerly(work: Callable[[], T]) -> T:
+    """For work on concrete values whose result the host needs, even under `jit`."""
+    return work() if is_eager() else in_isolation(work)
+
+
 def current_trace() -> object | None:
     """Stands for the innermost transformation in progress; `None` if JAX won't say."""
     reader = _trace_reader()

@@ -52,7 +52,7 @@ def list_candidates(problem: Problem) -> list[Candidate]:
             found += _from_all_rows(problem, source)
     if len(problem.sources) == 1:
         return found
-    return [dataclasses.replace(c, name=f"{c.source.kind}: {c.name}") for c in found]
+    return [dataclasses.replace(c, name=f"{c.source.name}: {c.name}") for c in found]
 
 
 def _from_labels(problem: Problem, source: Source) -> Iterator[Candidate]:

@@ -81,7 +81,10 @@ def cross_fit(problem: Problem, candidates: list[Candidate], bar: tqdm) -> Findi
             if not np.isfinite(logits.max(2)).all():
                 failures.append(candidate)
                 continue
-            outcomes.append(_outcome(candidate, model, logits, judge))
+            outcome = _outcome(candidate, model, logits, judge)
+            if _is_needless(outcome, outcomes, judge):
+                continue
+            outcomes.append(outcome)
             if stage is not Stage.ALL_ROWS:
                 logits *= outcomes[-1].sharpness
                 votes += softmax(logits, axis=2)
@@ -124,6 +127,16 @@ def _outcome(
     return Outcome(candidate, model, sharpness, scaled(logits[0]), scaled(held_out))
 
 
+def _is_needless(outcome: Outcome, earlier: list[Outcome], judge: Judge) -> bool:
+    """An encoder's inner layers get a say only if they do better than its last one."""
+    if not outcome.candidate.source.is_inner or not outcome.candidate.is_plain:
+        return False
+    if not len(judge.held) or not earlier:
+        return True
+    own, last = (judge.loss(softmax(o.held_out, axis=1)) for o in (outcome, earlier[0]))
+    return own >= last
+
+
 def _consensus(problem: Problem, votes: np.ndarray) -> np.ndarray:
     """Turn sums of probabilities into their mean, in place, with the class names."""
     if (names := problem.names) is not None:
@@ -137,8 +150,10 @@ def _in_the_running(
     problem: Problem, judge: Judge, outcomes: list[Outcome]
 ) -> set[Source]:
     """The sources on which a later candidate could still win."""
-    if not outcomes or problem.data.graph is not None:
+    if not outcomes:
         return set(problem.sources)
+    if problem.data.graph is not None:
+        return {outcome.candidate.source for outcome in outcomes}
     losses = [judge.loss(softmax(each.held_out, axis=1)) for each in outcomes]
     chances = weigh_by_loss(np.array(losses), judge.size, judge.trust)
     tried = [outcome.candidate for outcome in outcomes]

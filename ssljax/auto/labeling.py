@@ -15,6 +15,7 @@ from ssljax.auto.model import AutoFit
 from ssljax.auto.sources import find_sources, for_distances
 from ssljax.core.fit import Fit, has_failed
 from ssljax.core.model import Model
+from ssljax.core.rereading import read_by
 from ssljax.core.staging import flattened
 from ssljax.core.traces import row_keys
 from ssljax.estimate import sampling
@@ -112,7 +113,8 @@ def _margins(fit: Fit[Model], data: Data) -> np.ndarray:
         )
     proba = np.asarray(fit.targets)
     if np.isin(proba, (0, 1)).all():  # Hard labels do not show how sure it is.
-        proba = np.asarray(fit.model.predict_proba(data.x))
+        x = read_by(fit.model.input_encoder, data).x
+        proba = np.asarray(fit.model.predict_proba(x))
     return np.diff(np.partition(proba, -2, axis=1)[:, -2:])[:, 0]
 
 

@@ -130,7 +130,7 @@ def encode(
 
 def _check(learner: Learner, data: Data) -> None:
     """Class names may stand in for labels."""
-    rows = dataclasses.replace(data, encoder=None)
+    rows = data.bare()
     if data.layout is None and sum(map(bool, phrases(data))) > 1:
         rows = rows.replace(targets=np.full(data.targets.shape, 1 / len(data.classes)))
     check_fit(learner, rows if data.layout else padding.pad(rows))

@@ -168,6 +168,8 @@ def _treatment(source: Source) -> str:
         "embeddings": "were taken as embeddings",
         "words": "got tf-idf" if source.are_whole else "got unit length",
     }
+    if source.is_inner:
+        return "The encoder's inner layers were tried too."
     return f"{source.width} features {treatments[source.kind]}."
 
 
@@ -275,7 +277,7 @@ def _advice(problem: Problem, judge: Judge, blend: Blend) -> Message:
         advice = Message(
             f"For want of a label, the model never predicts {never}. ", advice
         )
-    kinds = {block.kind for block in problem.data.blocks}
+    kinds = {b.kind for b in problem.data.blocks if not b.is_of_pictures}
     if "counts" in kinds and "embeddings" not in kinds:
         advice = Message(
             advice,

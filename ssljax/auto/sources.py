@@ -13,7 +13,7 @@ from ssljax._linalg import matrix
 from ssljax._linalg.matrix import HostMatrix, Matrix
 from ssljax.auto.model import Input
 from ssljax.core import padding
-from ssljax.core.encoders import Form, apply_form
+from ssljax.core.encoders import Block, Form, apply_form
 from ssljax.core.rows import Rows
 from ssljax.features.forms import choose_form
 from ssljax.features.groups import GroupKind, find_groups
@@ -42,6 +42,7 @@ class Source:
             classes are numbers, so that tasks share programs.
         view_widths: Those of the views that the columns came in, if there were several.
         key: For the projection and the fits.
+        block: If it is one encoder's vectors, their block.
     """
 
     kind: GroupKind | Literal["joint"]
@@ -51,6 +52,21 @@ class Source:
     padded: Rows
     view_widths: tuple[int, ...]
     key: jax.Array
+    block: Block | None = None
+
+    @property
+    def name(self) -> str:
+        """For the report."""
+        return self.kind if self.block is None else self.block.name
+
+    @property
+    def is_inner(self) -> bool:
+        """Whether these are the vectors of a sentence encoder's inner layers."""
+        return self.block is not None and self.block.kind == "layers"
+
+    @property
+    def is_of_pictures(self) -> bool:
+        return self.block is not None and self.block.is_of_pictures
 
     @property
     def num_rows(self) -> int:
@@ -192,14 +208,15 @@ def find_sources(
         return padding.pad(rows)
 
     sources = []
-    for kind, columns in groups:
+    for kind, columns, block in groups:
         raw = host if columns is None else host[:, columns]
         if isinstance(raw, np.ndarray) and kind == "words":
             raw = scipy.sparse.csr_array(raw)
         elif not isinstance(raw, np.ndarray) and kind != "words":
             raw = raw.toarray()
         scaling = choose_scaling(raw, data.weight, kind)
-        sources.append(Source(kind, columns, raw, scaling, padded(raw), widths, key))
+        rows = padded(raw)
+        sources.append(Source(kind, columns, raw, scaling, rows, widths, key, block))
     if len(groups) > 1 and data.blocks:
         form = choose_form("scaled", data, data.blocks)
         sources.append(Source("joint", None, host, form, padded(host), (), key))
@@ -208,6 +225,10 @@ def find_sources(
 
 def for_distances(sources: Sequence[Source]) -> list[Source]:
     """Those that count in comparing rows. Vectors stand for their words."""
-    has_vectors = any(source.kind == "embeddings" for source in sources)
+    has_vectors = any(s.kind == "embeddings" and not s.is_of_pictures for s in sources)
     left_out = {"joint", "words"} if has_vectors else {"joint"}
-    return [source for source in sources if source.kind not in left_out]
+    return [
+        source
+        for source in sources
+        if source.kind not in left_out and not source.is_inner
+    ]

@@ -31,6 +31,8 @@ class Options:
     classes: Sequence[str] | None = None
     kinds: Sequence[tuple[str, str]] = ()
     sentences: bool | str = False
+    encoder: bool | str = False
+    no_cache: bool = False
     encoding: str = "utf-8"
     no_quotes: bool = False
     quotes: bool = False
@@ -166,7 +168,7 @@ def _add_learning(parser: _Parser, classes: str) -> None:
         type=_kind,
         action="append",
         metavar="COLUMN=KIND",
-        help="KIND is number, decimal-comma, category, date, text or ignore",
+        help="KIND is number, decimal-comma, category, date, text, image or ignore",
     )
     _add_sentences(
         parser, "add a pretrained text encoder: the default, a hub name or a folder"
@@ -176,6 +178,10 @@ def _add_learning(parser: _Parser, classes: str) -> None:
 
 def _add_sentences(parser: _Parser, use: str) -> None:
     parser.add_argument("--sentences", nargs="?", const=True, metavar="NAME", help=use)
+    about = "likewise for the encoder of a column of the kind image"
+    parser.add_argument("--encoder", nargs="?", const=True, metavar="NAME", help=about)
+    about = "keep no encoder's vectors in the cache, and take none from it"
+    parser.add_argument("--no-cache", action="store_true", help=about)
 
 
 def _add_reading(parser: _Parser) -> None:

@@ -109,7 +109,7 @@ def _read_checked(
 
     trace, sure = predictor.model.training_trace, proba.max(1)[is_given]
     if trace.num_rows:
-        named = dict(zip(predictor.names, columns, strict=True))
+        named = predictor.named(source, columns)
         known = population.keys[population.labeled] if population else keys[:0]
         own, suspects = encoded_keys(predictor.model, named), np.isin(keys, known)
         grounds.refuse_training_rows(trace, own[is_given], sure, suspects[is_given])

@@ -81,6 +81,7 @@ def _quiet_finalizers() -> Iterator[None]:
 def _subcommand(options: Options) -> list[str]:
     """Each writes its files and returns its report. Importing them imports JAX."""
     from ssljax.cli import audit, choose, label, outputs, predict
+    from ssljax.pretrained.store import Store
 
     subcommand = {
         "label": label.label,
@@ -89,7 +90,9 @@ def _subcommand(options: Options) -> list[str]:
         "draw": choose.draw,
         "audit": audit.audit,
     }[options.command]
-    with outputs.guarding(options):
+    vectors = Store(_cache("vectors") / "vectors.sqlite").in_use()
+    keeping = contextlib.nullcontext() if options.no_cache else vectors
+    with outputs.guarding(options), keeping:
         return subcommand(options)
 
 
@@ -97,9 +100,12 @@ def _keep_programs() -> None:
     import jax
 
     if not jax.config.values["jax_compilation_cache_dir"]:
-        folder = platformdirs.user_cache_path("ssljax") / "programs"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_dir", str(_cache("programs")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _cache(name: str) -> Path:
+    return platformdirs.user_cache_path("ssljax") / name
 
 
 def _one_line(trouble: Exception | str) -> str:

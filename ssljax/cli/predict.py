@@ -5,12 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from ssljax._runtime import progress
-from ssljax.cli import cells, files, headers, predictions
+from ssljax.cli import cells, files, headers, predictions, table
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
 from ssljax.cli.source import Source
-from ssljax.features.columns import Number
+from ssljax.features.columns import Number, Reader
 from ssljax.features.encoder import RawEncoder
+from ssljax.features.images import ImageEncoder, Pictures
+from ssljax.features.network_rows import Pixels, Tokens
+from ssljax.pretrained.pictures import PictureError
 from ssljax.saving.files import load
 
 _LARGEST_FRACTION = 2
@@ -41,21 +44,30 @@ class Predictor:
     """
 
     def __init__(self, options: Options) -> None:
-        model = load(options.model, sentences=options.sentences)
+        model = load(
+            options.model, sentences=options.sentences, encoder=options.encoder
+        )
         encoder = getattr(model, "input_encoder", None)
-        if not isinstance(encoder, RawEncoder):
+        readers: tuple[Reader, ...] = ()
+        if isinstance(encoder, RawEncoder):
+            readers, self.names = encoder.readers, encoder.sources
+            self._pictures = [r.name for r in readers if isinstance(r, Pictures)]
+        elif isinstance(encoder, Tokens):
+            self.names, self._pictures = ("text",), []
+        elif isinstance(encoder, ImageEncoder | Pixels):
+            self.names, self._pictures = ("image",), ["image"]
+        else:
             raise ValueError(
                 f"{options.model} was fitted on a matrix, so it cannot read a file's "
                 "columns. Make one with ssljax label --model, Data.from_table or "
                 "Data.from_texts."
             )
-        self.names, self.classes = encoder.sources, model.classes
-        self.model, self._is_table = model, encoder.is_table
-        self._label = options.label
+        self.model, self.classes, self._label = model, model.classes, options.label
+        self._is_table = isinstance(encoder, RawEncoder) and encoder.is_table
         # A model from before percent formats were read holds their fractions.
         self._fractions = {
             reader.name
-            for reader in encoder.readers
+            for reader in readers
             if isinstance(reader, Number)
             and reader.format.unit != "%"
             and abs(reader.center) <= _LARGEST_FRACTION
@@ -73,19 +85,32 @@ class Predictor:
                 return rest
         return [_position(source, name) for name in self.names]
 
+    def named(
+        self, source: Source, columns: list[list[object]]
+    ) -> dict[str, list[object]]:
+        """Its columns as the model takes them."""
+        named = dict(zip(self.names, columns, strict=True))
+        for name in self._fractions:
+            named[name] = [getattr(cell, "fraction", cell) for cell in named[name]]
+        return named | {
+            name: table.beside(source, named[name]) for name in self._pictures
+        }
+
     def batches(
         self, source: Source, positions: list[int]
     ) -> Iterator[tuple[list[Row], np.ndarray]]:
         """Each batch, with the probabilities of its rows that are data."""
+        done = 0
         with progress.bar(None, "predict", "row") as bar:
             for rows in source.batches():
                 columns = cells.filled_columns(rows, positions)
                 proba = np.zeros((0, len(self.classes)))
                 if columns[0]:
-                    named = dict(zip(self.names, columns, strict=True))
-                    for name in self._fractions:
-                        named[name] = [getattr(c, "fraction", c) for c in named[name]]
-                    proba = np.asarray(self.model.predict_proba(named))
+                    try:
+                        proba = self.model.predict_proba(self.named(source, columns))
+                    except PictureError as error:
+                        raise error.after(done) from error
+                    proba, done = np.asarray(proba), done + len(proba)
                 yield rows, proba
                 bar.update(len(rows))
 

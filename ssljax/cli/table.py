@@ -1,7 +1,9 @@
 """The rows of a file as `Data`."""
 
+import os
 import re
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from ssljax._base.values import is_missing
 from ssljax.auto.names import phrase
@@ -56,14 +58,24 @@ def read_data(
     answers = [n for n in (*_earlier_answers(table), *source.bookkeeping) if n != name]
     kinds: dict[str, str] = dict.fromkeys(answers, "ignore")
     kinds |= {source.names[source.position(n)]: kind for n, kind in options.kinds}
+    for column_name in (n for n, kind in kinds.items() if kind == "image"):
+        table[column_name] = beside(source, table[column_name])
     data = Data.from_table(
         table,
         name,
         kinds=kinds,
         sentences=options.sentences,
+        encoder=options.encoder or True,
         classes=options.classes or [*found],
     )
     return data, [*source.report(), *labels.report(column, given)]
+
+
+def beside(source: Source, paths: Sequence[object]) -> list[object]:
+    """A relative path starts from the file's folder; if it is not there, from here."""
+    folder = Path(source.path).parent
+    texts = ["" if is_missing(path) else cells.as_text(path).strip() for path in paths]
+    return [str(folder / t) if t and os.path.isfile(folder / t) else t for t in texts]  # noqa: PTH113
 
 
 def _earlier_answers(table: dict[str, Sequence[object]]) -> list[str]:

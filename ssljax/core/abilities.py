@@ -22,6 +22,7 @@ class Abilities:
         can_stream: It takes a source in blocks: of `x` it uses only `@`, `.T @`, `sum`
             and `map_entries`.
         needs_host: Its `fit` does more than `train` can, so `compare` calls that.
+        is_costly: One fit may take minutes, so a wrapper makes few, and none on folds.
         reads_graph: It goes by `data.graph`, which its model will not know.
         ignores_units: A column's unit hardly matters, which `check_learner` tests.
         may_pad: A row of weight 0 changes nothing, and each result with an entry per
@@ -39,6 +40,7 @@ class Abilities:
     can_shard: bool = False
     can_stream: bool = False
     needs_host: bool = False
+    is_costly: bool = False
     reads_graph: bool = False
     ignores_units: bool = False
     may_pad: bool = False
@@ -55,6 +57,7 @@ class Abilities:
             takes_arrays=self.takes_arrays and base.takes_arrays,
             can_shard=self.can_shard and base.can_shard,
             can_stream=self.can_stream and base.can_stream,
+            is_costly=self.is_costly or base.is_costly,
             reads_graph=self.reads_graph or base.reads_graph,
             ignores_units=self.ignores_units and base.ignores_units,
             may_pad=self.may_pad and base.may_pad,

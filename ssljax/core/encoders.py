@@ -23,7 +23,8 @@ class Block(NamedTuple):
     """Columns `start` to `stop` of `x`, and what they hold.
 
     Attributes:
-        kind: `"counts"`, `"numbers"`, `"categories"` or `"embeddings"`.
+        kind: `"counts"`, `"numbers"`, `"categories"`, `"embeddings"`, or `"layers"` for
+            the vectors of a sentence encoder's inner layers.
         name: What they were made from.
     """
 
@@ -31,6 +32,15 @@ class Block(NamedTuple):
     name: str
     start: int
     stop: int
+
+    @property
+    def is_of_pictures(self) -> bool:
+        """Whether these are the vectors of images."""
+        return self.kind == "embeddings" and self.name.endswith(" pictures")
+
+
+VECTORS = "embeddings", "layers"
+"""The kinds of the blocks that a pretrained encoder makes."""
 
 
 class RowsToForm(Protocol):

@@ -54,7 +54,7 @@ class Job(Generic[M]):
 
     Attributes:
         valid: Whether any traced input is valid.
-        given: The data as the user has it.
+        given: The data as the user has it, or as the learner reads its raw rows.
     """
 
     learner: Trainable[M]
@@ -67,6 +67,7 @@ class Job(Generic[M]):
     def of(cls, learner: Trainable[M], given: Rows) -> "Job[M]":
         """Raises for invalid concrete input."""
         check_data(given)
+        given = learner._reading(given)
         learner, data = as_working_type((unshared(learner), given))
         staged = stage(learner, data)
         learner, data = learner.sized_for(staged.data), staged.data

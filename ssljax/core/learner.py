@@ -141,6 +141,12 @@ class Learner(Settings, abc.ABC, Generic[M]):
         """
         return self
 
+    def _reading(self, data: Rows) -> Rows:
+        """The data with other rows, if it or a base reads the raw ones itself."""
+        for base in self.bases():
+            data = base._reading(data)
+        return data
+
     def sized_for(self, data: Rows) -> Self:
         """This learner, told any size that only the host can read off the rows."""
         return self

@@ -63,6 +63,7 @@ def sharded(data: R, mesh: jax.sharding.Mesh) -> R:
     is_dense = not matrix.is_sparse(x)
     x = jax.device_get(x) if is_dense else x.to_scipy()
     if mesh.is_multi_process:
+        data = dataclasses.replace(data, raw=None)  # Each process has only its own.
         has = data.groups is not None, data.is_target is not None
         form = repr((data.classes, sum(data.schema.columns), is_dense, has)).encode()
         entries = jax.tree.leaves(x) if is_dense else [x.data, x.indices, x.indptr]

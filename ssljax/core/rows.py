@@ -18,6 +18,7 @@ from ssljax._linalg.sharding import Layout
 from ssljax.core import row_fields
 from ssljax.core.array_rows import ArrayRows, keeps_shapes
 from ssljax.core.encoders import ColumnNames, Encoder
+from ssljax.core.raw import Raw
 
 
 class Schema(NamedTuple):
@@ -50,6 +51,7 @@ class Rows:
     layout: Layout | None = static(default=None)
     _: dataclasses.KW_ONLY
     encoder: Encoder | None = static(default=None)
+    raw: Raw | None = None
 
     @property
     def num_rows(self) -> int:
@@ -110,6 +112,7 @@ class Rows:
                 changes = {"x": x, "encoder": ArrayRows.of(x)}
             else:
                 changes = {"x": as_matrix(x), "encoder": ColumnNames.of(x)}
+            changes["raw"] = None
             if matrix.num_rows(changes["x"]) != self.num_rows:
                 raise ValueError(
                     f"x has {matrix.num_rows(changes['x'])} rows, but the data has "
@@ -125,6 +128,10 @@ class Rows:
                 weight, lambda size: row_fields.as_weight(weight, size)
             )
         return dataclasses.replace(self, **changes)
+
+    def bare(self) -> Self:
+        """Without what made `x`, so that all data of one shape shares a program."""
+        return dataclasses.replace(self, encoder=None, raw=None)
 
     def map_fields(self, function: Callable[[jax.Array], Array]) -> Self:
         """Apply a function to each array with an entry per row, but not to `x`."""

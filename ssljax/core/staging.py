@@ -15,6 +15,7 @@ from ssljax.core.encoders import Encoder, Form, FormKind, apply_form
 from ssljax.core.fit import Fit
 from ssljax.core.model import M
 from ssljax.core.placement import loaded, streamed
+from ssljax.core.rereading import RawReader
 from ssljax.core.rows import Rows
 from ssljax.core.source import Source
 
@@ -29,6 +30,8 @@ class Stageable(Declares, Protocol):
 
     @property
     def preferred_form(self) -> FormKind: ...
+
+    def _reading(self, data: Rows) -> Rows: ...
 
 
 class Staged(NamedTuple):
@@ -74,13 +77,19 @@ class Staged(NamedTuple):
 
 def stage(learner: Stageable, data: Rows) -> Staged:
     """Give the rows the form that suits the learner."""
-    abilities = abilities_of(learner)
+    abilities, data = abilities_of(learner), learner._reading(data)
     if isinstance(data.x, Source) and abilities.can_stream:
         data = streamed(data)
-        return Staged(dataclasses.replace(data, encoder=None), data.encoder)
+        return Staged(data.bare(), data.encoder)
     data = loaded(data, type(learner).__name__)
     if keeps_shapes(data.encoder) and abilities.takes_arrays:
         return Staged(data, data.encoder)
+    if isinstance(data.encoder, RawReader):
+        raise ValueError(
+            f"{type(learner).__name__} needs a matrix, and so cannot hold an encoder "
+            "that is fine-tuned. Use FixMatch or its kin, SelfTraining or EM; or give "
+            "it another base, on the data's frozen vectors."
+        )
     if keeps_shapes(data.encoder) and _holds_network(learner):
         raise ValueError(
             f"{type(learner).__name__} needs a matrix, and cannot hand its network the "
@@ -89,7 +98,7 @@ def stage(learner: Stageable, data: Rows) -> Staged:
         )
     data = flattened(data)
     encoder, form, columns = data.encoder, None, None
-    data = tame_absent_rows(dataclasses.replace(data, encoder=None))
+    data = tame_absent_rows(data.bare())
     with data.on_mesh():
         if encoder is not None:
             form = encoder.form(learner.preferred_form, data)

@@ -15,7 +15,7 @@ import scipy.sparse
 from ssljax._base import checks, stored
 from ssljax._base.types import PyTree
 from ssljax._linalg import matrix
-from ssljax.core.encoders import Encoder
+from ssljax.core.encoders import VECTORS, Encoder
 from ssljax.core.placement import sample_of
 from ssljax.core.rows import Rows
 from ssljax.core.source import Source
@@ -146,8 +146,10 @@ def row_keys(x: PyTree, encoder: Encoder | None) -> np.ndarray:
     widths = np.cumsum([part.shape[1] for part in parts])
     factors = _mixed(np.arange(1, widths[-1] + 1, dtype=np.uint64)) | np.uint64(1)
     blocks = () if encoder is None else encoder.blocks
-    if blocks[1:] and blocks[-1].kind == "embeddings":
-        factors[blocks[-1].start :] = 0  # Their last digits depend on the batch.
+    for block in blocks:
+        # The last digits of a text's vectors depend on the batch. Its counts do not.
+        if block.kind in VECTORS and any(each.kind == "counts" for each in blocks):
+            factors[block.start : block.stop] *= block.is_of_pictures
     return _mixed(np.sum([*map(_sums, parts, np.split(factors, widths[:-1]))], 0))
 
 

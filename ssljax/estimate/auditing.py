@@ -13,6 +13,7 @@ from ssljax._base.values import (
 from ssljax.core.array_rows import encoded_rows
 from ssljax.core.fitting import check_data
 from ssljax.core.model import Model
+from ssljax.core.rereading import read_by
 from ssljax.core.rows import Rows
 from ssljax.core.traces import Trace, row_keys
 from ssljax.estimate import grounds, sampling
@@ -79,6 +80,7 @@ def audit(
         check_data(training)
         if not isinstance(model, Model):
             raise TypeError("training= is for a model of ssljax, which reads its rows.")
+        training = read_by(model.input_encoder, training)
         trace = Trace.of(training, is_exact=True)
     if isinstance(model, Model) and trace.num_rows:
         keys, is_given = encoded_keys(model, x), checked.y >= 0

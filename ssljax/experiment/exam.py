@@ -26,14 +26,14 @@ class Exam:
 
     Attributes:
         data: What is fitted.
-        test_x: The test set's features, or `None`.
+        test: The test set, or `None`.
         truth: Each scored row's class, or -1 if it has none.
         units: A number that copies share, for the data's rows and then any test rows.
         validated: Those numbers of the validation rows.
     """
 
     data: Rows
-    test_x: PyTree
+    test: HeldOut | None
     truth: np.ndarray
     units: np.ndarray
     validated: np.ndarray
@@ -56,13 +56,12 @@ class Exam:
         ).units
         cut = len(truth) + (0 if test is None else len(test.truth))
         validated = units[cut:][known[cut:] >= 0]
-        scored = test or HeldOut(None, truth)
-        return cls(data, scored.x, scored.truth, units[:cut], validated)
+        return cls(data, test, (test or own).truth, units[:cut], validated)
 
     def scored(self, visible: np.ndarray) -> tuple[np.ndarray, int]:
         """The mask of the rows that count, and how many are left out as copies."""
         is_open = self.truth >= 0
-        if self.test_x is None:
+        if self.test is None:
             is_open &= ~visible
         seen = np.r_[self.units[: len(visible)][visible], self.validated]
         is_copy = np.isin(self._scored_units, seen)
@@ -78,9 +77,9 @@ class Exam:
 
     def answers(self, fit: Fit[Model]) -> np.ndarray:
         """The fit's probabilities for each row, `[m, K]`."""
-        if self.test_x is None:
+        if self.test is None:
             return transduced(fit, self.data)
-        return predicted(fit, self.test_x)
+        return predicted(fit, self.test.rows_for(fit.model))
 
     def deviations(
         self, gain_on: Callable[[np.ndarray], float], is_scored: np.ndarray

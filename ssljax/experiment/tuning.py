@@ -66,7 +66,7 @@ class Tuner:
         assert self.validation is not None
         if has_failed(int(fit.status)):
             return _FAILED
-        x, truth = self.validation
+        x, truth = self.validation.rows_for(fit.model), self.validation.truth
         return self._score(truth[truth >= 0], predicted(fit, x)[truth >= 0])
 
     def _cross_validated(

@@ -91,10 +91,10 @@ def find_copies(
     x, classes = x[np.r_[labeled, others]], labels[labeled]
     firsts = _first_equal_rows(x)
     found = _Clusters(firsts[:count], np.where(firsts < count, firsts, -1)[count:])
-    groups = dict(find_groups(x, np.ones(x.shape[0]), blocks))
-    # A text is what a row is, whatever stands beside it.
-    kind = "words" if "words" in groups else max(groups)
-    x = x if groups[kind] is None else x[:, groups[kind]]
+    groups = find_groups(x, np.ones(x.shape[0]), blocks)
+    # A text or a picture is what a row is, whatever stands beside it.
+    kind, columns, _ = groups[-1] if groups[-1].kind == "words" else groups[0]
+    x = x if columns is None else x[:, columns]
     entries = _entries(x, by_value=kind != "words")
     chance = _chance(x, entries)[:count]
     if kind != "words" and count >= _COPIES_OF_A_KIND * len(np.unique(found.labeled)):

@@ -4,14 +4,16 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 
-import numpy as np
-
 from ssljax._base import stored
 from ssljax._base.messages import Argument, Message
 from ssljax._base.types import Label
 from ssljax.features.cells import Table
 from ssljax.features.columns import Columns, Part, Reader
-from ssljax.features.sentences import Sentences, SentenceSource
+from ssljax.features.language import are_english
+from ssljax.features.sentences import MULTILINGUAL, Sentences, SentenceSource, Vectors
+from ssljax.pretrained import recorded
+from ssljax.pretrained.hub import UnsupportedModelError, canonical_name
+from ssljax.pretrained.texts import Recipe
 
 # Part of the file format. The long one shows where an encoder cuts texts off.
 _PROBES = [
@@ -19,12 +21,11 @@ _PROBES = [
     "Straße, café, 東京 and 42%",
     " ".join(f"line {number} of a long report" for number in range(100)),
 ]
-_TOLERANCE = 0.01  # Of unit vectors' products with directions of length √(d/2).
 
 
 @dataclasses.dataclass(frozen=True)
 class Embedding(Reader):
-    """The sentence vector of a row's text columns, joined.
+    """The sentence vectors of a row's text columns, joined.
 
     Attributes:
         name: The encoder's.
@@ -34,6 +35,8 @@ class Embedding(Reader):
         fingerprint: Projections of its vectors of a few fixed texts. It is empty for a
             function that only looks texts up, which is then known by its name.
         descriptions: Pairs of a class, as text, and what the user says of it.
+        recipes: Of its models. A function has none, nor has an ONNX export.
+        inner_width: The length of the inner vectors, which come first; 0 for none.
     """
 
     stored_as = "embedding"
@@ -44,21 +47,33 @@ class Embedding(Reader):
     width: stored.Size
     fingerprint: tuple[float, ...]
     descriptions: tuple[tuple[str, str], ...] = ()
+    recipes: tuple[Recipe, ...] = ()
+    inner_width: stored.Index = 0
 
     @classmethod
     def fit(
-        cls, encoder: SentenceSource, table: Table, descriptions: Mapping[Label, str]
+        cls, source: SentenceSource, table: Table, descriptions: Mapping[Label, str]
     ) -> tuple["Embedding", list[Columns]]:
         """The reader of all of `table`, and what its `encode` would make of that."""
-        encoder = encoder if isinstance(encoder, Sentences) else Sentences(encoder)
-        vectors = encoder(_joined(table, tuple(table)))
-        max_tokens = encoder.max_tokens if isinstance(encoder.model, str) else 0
-        mark = _fingerprint(encoder)
-        described = tuple((str(c), str(text)) for c, text in descriptions.items())
-        width = vectors.shape[1]
-        reader = cls(encoder.name, tuple(table), max_tokens, width, mark, described)
+        texts = _joined(table, tuple(table))
+        if isinstance(source, Sentences):
+            encoder = source
+        else:
+            is_foreign = source is True and not are_english(texts)
+            encoder = Sentences(MULTILINGUAL if is_foreign else source)
+        vectors = encoder._vectors(texts)
+        reader = cls(
+            name=encoder.name,
+            columns=tuple(table),
+            max_tokens=encoder.max_tokens if encoder._recipes else 0,
+            width=vectors.final.shape[1],
+            fingerprint=_fingerprint(encoder),
+            descriptions=tuple((str(c), str(text)) for c, text in descriptions.items()),
+            recipes=encoder._recipes,
+            inner_width=vectors.inner.shape[1],
+        )
         vars(reader)["encoder"] = encoder
-        return reader, [vectors]
+        return reader, reader._wanted(vectors)
 
     @functools.cached_property
     def encoder(self) -> Sentences:
@@ -68,60 +83,85 @@ class Embedding(Reader):
                 f"This model reads texts with your function {self.name}, which no file "
                 f"holds. Pass it again: ssljax.load(path, sentences={self.name})."
             )
-        try:
-            encoder = Sentences(self.name, max_tokens=self.max_tokens, download=False)
-            return self._checked(encoder)
-        except FileNotFoundError as error:
-            raise FileNotFoundError(
-                Message(
-                    f"This model needs the sentence encoder {self.name!r}, which is "
-                    "not on this machine. Load it with ",
-                    Argument("sentences", True),
-                    " to download that, or with ",
-                    Argument("sentences", ...),
-                    " and its folder.",
-                )
-            ) from error
+        with recorded.on_this_machine(self.name, "sentences"):
+            return self._found(True, download=False)
 
     def attach(self, given: SentenceSource) -> None:
         """Use the encoder that `load` was given. `True` means the recorded one."""
-        if given is True and not self.max_tokens:
-            return
-        if not isinstance(given, Sentences):
-            source = self.name if given is True else given
-            given = Sentences(source, max_tokens=self.max_tokens or 128)
-        vars(self)["encoder"] = self._checked(given)
+        if given is not True or self.max_tokens:
+            vars(self)["encoder"] = self._found(given, download=True)
 
     @property
     def sources(self) -> tuple[str, ...]:
         return self.columns
 
     def parts(self) -> Iterator[Part]:
+        if self.inner_width:
+            names = (f"inner {number}" for number in range(self.inner_width))
+            yield Part("layers", "inner layers", tuple(names))
         names = (f"sentence {number}" for number in range(self.width))
         yield Part("embeddings", "sentences", tuple(names))
 
     def encode(self, table: Table) -> list[Columns]:
-        return [self.encoder(_joined(table, self.columns))]
+        return self._wanted(self.encoder._vectors(_joined(table, self.columns)))
 
     def describe(self) -> str:
-        cut = f", from the first {self.max_tokens} tokens" if self.max_tokens else ""
+        cut = f", from up to {self.max_tokens:,} tokens" if self.max_tokens else ""
         return f"vectors of {self.width} numbers by {self.name}{cut}"
 
-    def _checked(self, encoder: Sentences) -> Sentences:
-        mark = _fingerprint(encoder)
-        is_same = len(mark) == len(self.fingerprint) and np.allclose(
-            mark, self.fingerprint, rtol=0, atol=_TOLERANCE
-        )
-        if not is_same or not (mark or encoder.name == self.name):
-            raise ValueError(
-                f"The sentence encoder {encoder.name!r} gives other vectors than the "
-                f"one that this model was fitted with, which was called {self.name!r}. "
-                "Use that one, or fit again."
-            )
-        return encoder
-
     def check_stored(self) -> None:
-        stored.require(self.width <= 2**16, "its vectors are too long.")
+        is_sound = self.width + self.inner_width <= 2**16
+        stored.require(is_sound, "its vectors are too long.")
+
+    def _wanted(self, vectors: Vectors) -> list[Columns]:
+        return [*vectors] if self.inner_width else [vectors.final]
+
+    def _found(self, given: SentenceSource, *, download: bool) -> Sentences:
+        try:
+            for encoder in self._candidates(given, download):
+                if self._is_same(encoder):
+                    return encoder
+        except (OSError, UnsupportedModelError) as error:
+            if self.recipes or given is not True:
+                raise
+            raise ValueError(
+                Message(
+                    f"This model was fitted with the ONNX export {self.name!r}, and "
+                    "ssljax runs safetensors. Load it with ",
+                    Argument("sentences", ...),
+                    " and the name or folder of the model that was exported, or a "
+                    f"function that reads the first {self.max_tokens} tokens of each "
+                    "text as that did.",
+                )
+            ) from error
+        raise recorded.other_vectors(encoder.name, self.describe().partition(" by ")[2])
+
+    def _candidates(self, given: SentenceSource, download: bool) -> Iterator[Sentences]:
+        if callable(given):
+            yield given if isinstance(given, Sentences) else Sentences(given)
+            return
+        name = self.name if isinstance(given, bool) else canonical_name(given)
+        # An export got no prompt, and was pooled in one of these ways.
+        choices = (
+            [self.recipes]
+            if self.recipes
+            else [
+                (Recipe(name, "", "", pooling, self.max_tokens or None),)
+                for pooling in ("mean", "cls", None)
+            ]
+        )
+        for recipes in choices:
+            if given is not True:
+                recipes = tuple(recipe.moved_to(name) for recipe in recipes)
+            yield Sentences(
+                recipes, max_tokens=self.max_tokens or 128, download=download
+            )
+
+    def _is_same(self, encoder: Sentences) -> bool:
+        mark = _fingerprint(encoder)
+        has_layers = bool(encoder._recipes) or not self.inner_width
+        is_known = bool(mark) or encoder.name == self.name
+        return has_layers and is_known and recorded.are_alike(mark, self.fingerprint)
 
 
 def _joined(table: Table, columns: tuple[str, ...]) -> list[str]:
@@ -131,8 +171,6 @@ def _joined(table: Table, columns: tuple[str, ...]) -> list[str]:
 
 def _fingerprint(encoder: Sentences) -> tuple[float, ...]:
     try:
-        vectors = encoder(_PROBES)
+        return recorded.fingerprint(encoder(_PROBES))
     except LookupError:
         return ()
-    directions = np.cos(np.outer(np.arange(1, 1 + vectors.shape[1]) ** 2, range(1, 9)))
-    return tuple((vectors @ directions).round(5).ravel().tolist())

@@ -12,6 +12,7 @@ import scipy.sparse
 from ssljax._base import checks, stored
 from ssljax._base.messages import Argument, Message
 from ssljax._base.types import Label
+from ssljax._base.values import as_list
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.encoders import (
     Block,
@@ -26,6 +27,7 @@ from ssljax.features import cells, forms, guesses
 from ssljax.features.cells import Table
 from ssljax.features.columns import Columns, LeftOut, Number, Reader
 from ssljax.features.embedding import Embedding
+from ssljax.features.images import ImageSource, Pictures
 from ssljax.features.kinds import choose_reader
 from ssljax.features.sentences import SentenceSource
 from ssljax.features.words import Words
@@ -44,6 +46,7 @@ class Reading:
 
     kinds: Mapping[str, str] | Mapping[int, str] | None = None
     sentences: SentenceSource | None = False
+    encoder: ImageSource = True
     characters: bool | None = None
     descriptions: Mapping[Label, str] | None = None
     left_out: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -77,16 +80,28 @@ class RawEncoder(Encoder):
         """The encoder, and `x` of these rows."""
         kinds = reading.named_kinds
         find_columns(list(kinds), list(table), "The table, apart from its labels,")
+        if reading.encoder is not True and "image" not in kinds.values():
+            raise ValueError(
+                Message(
+                    Argument("encoder", ...),
+                    " is for pictures. Name their column in ",
+                    Argument("kinds", ...),
+                    ", with the kind 'image'; or for texts, use ",
+                    Argument("sentences", ...),
+                    ".",
+                )
+            )
         parts: list[Columns] = []
         readers: list[Reader] = []
         texts, holds_cells = {}, False
         for name, column in table.items():
-            reason = reading.left_out.get(name)
-            reader = (
-                LeftOut(name, reason)
-                if reason
-                else choose_reader(name, column, kinds.get(name))
-            )
+            reader: Reader | None
+            if reason := reading.left_out.get(name):
+                reader = LeftOut(name, reason)
+            elif kinds.get(name) == "image":
+                reader = Pictures.fit(name, as_list(column.raw), reading.encoder)
+            else:
+                reader = choose_reader(name, column, kinds.get(name))
             if reader is None:
                 reader, own = Words.fit(name, column.texts(name), reading.characters)
                 if not own:

@@ -11,7 +11,7 @@ from ssljax._linalg import matrix, narrowing
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sharding import ShardedMatrix
 from ssljax._runtime import programs
-from ssljax.core.encoders import Block, Form, FormKind, RowsToForm
+from ssljax.core.encoders import VECTORS, Block, Form, FormKind, RowsToForm
 from ssljax.features.groups import column_kinds
 from ssljax.features.scaling import Scaled
 
@@ -68,9 +68,10 @@ def choose_form(
 ) -> Form | None:
     """What gives `data.x` a learner's `preferred_form`; `None` if it has it."""
     kinds = column_kinds(blocks)
-    is_real = np.isin(kinds, ["numbers", "embeddings"])
+    is_real = np.isin(kinds, ["numbers", *VECTORS])
     reduces = kind == "reduced" and not isinstance(data.x, jax.Array)
-    is_needed = is_real.any() if kind == "counts" else reduces or "counts" in kinds
+    needs_scale = np.isin(kinds, ["counts", *VECTORS]).any()
+    is_needed = is_real.any() if kind == "counts" else reduces or needs_scale
     if not is_needed:
         return None
     if isinstance(data.x, ShardedMatrix) and kind != "scaled":

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from ssljax._linalg.matrix import HostMatrix
-from ssljax.core.encoders import Block
+from ssljax.core.encoders import VECTORS, Block
 
 GroupKind = Literal["embeddings", "table", "words"]
 
@@ -15,7 +15,7 @@ _KIND_OF = {
     "counts": "words",
     "numbers": "table",
     "categories": "table",
-    "embeddings": "embeddings",
+    **dict.fromkeys(VECTORS, "embeddings"),
 }
 # Features with a smaller share of nonzero entries are treated as words are.
 _SPARSE_BELOW = 0.25
@@ -26,10 +26,16 @@ _LEAST_EMBEDDING_WIDTH, _FEWEST_WORDS, _SAMPLED_ROWS = 32, 100, 2000
 
 
 class Group(NamedTuple):
-    """The columns of one kind: their numbers, or `None` if they are all there are."""
+    """Columns of one kind.
+
+    Attributes:
+        columns: Their numbers, or `None` if they are all there are.
+        block: If they are one encoder's vectors, its block.
+    """
 
     kind: GroupKind
     columns: np.ndarray | None
+    block: Block | None = None
 
 
 def find_groups(
@@ -41,9 +47,14 @@ def find_groups(
     else:
         kinds = _kinds_of_columns(x if weight.all() else x[np.flatnonzero(weight)])
     found = [kind for kind in _KINDS if kind in kinds]
-    if len(found) == 1:
-        return [Group(found[0], None)]
-    return [Group(k, np.flatnonzero(kinds == k).astype(np.int32)) for k in found]
+    groups = [Group(k, np.flatnonzero(kinds == k).astype(np.int32)) for k in found]
+    # Each encoder has a space of its own. That of sentences comes last, and so first.
+    if vectors := [block for block in blocks[::-1] if block.kind in VECTORS]:
+        groups[:1] = (
+            Group("embeddings", np.arange(b.start, b.stop, dtype=np.int32), b)
+            for b in vectors
+        )
+    return groups if groups[1:] else [groups[0]._replace(columns=None)]
 
 
 def column_kinds(blocks: tuple[Block, ...]) -> np.ndarray:

@@ -15,7 +15,7 @@ from ssljax.features.cells import Cells
 from ssljax.features.columns import Category, Codes, Date, LeftOut, Number, Reader
 from ssljax.features.words import UNSPACED
 
-KINDS = "number", "decimal-comma", "category", "date", "text", "ignore"
+KINDS = "number", "decimal-comma", "category", "date", "text", "image", "ignore"
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|no|number|nr|#)\.?$|^id[\W_]|^unnamed: )"

@@ -22,7 +22,9 @@ from ssljax.features.projection import RANK, Projection
 
 # A block of counts or a sentence vector weighs as much as a few standardized numbers.
 # At length 1, the learners' default penalties would be too strong for few labels.
-_COUNTS_LENGTH, _VECTOR_LENGTH = 2.5, 4.0
+_COUNTS_LENGTH = 2.5
+# These are of the part that varies, as some encoders' vectors are mostly one constant.
+_VECTOR_LENGTHS, _LEAST_SPREAD = {"embeddings": 4.0, "layers": 2.0}, 0.25
 # A column in most rows, this many times the size of the sparse entries, is no word.
 _MEASUREMENT_SIZE = 100
 
@@ -134,15 +136,15 @@ class Scaled(Form):
         cls, x: Matrix, num_rows: int, blocks: tuple[Block, ...], *, reduces: bool
     ) -> "Scaled":
         """Fit to encoded rows, which hold `num_rows` before any padding."""
-        kinds = column_kinds(blocks)
-        factor = np.where(kinds == "embeddings", _VECTOR_LENGTH, 1.0)
+        spans = tuple((b.start, b.stop) for b in blocks if b.kind == "counts")
+        vectors = tuple(
+            (b.start, b.stop, _VECTOR_LENGTHS[b.kind])
+            for b in blocks
+            if b.kind in _VECTOR_LENGTHS
+        )
+        is_count = column_kinds(blocks) == "counts"
         return _fit_scaled(
-            x,
-            num_rows,
-            kinds == "counts",
-            factor.astype(checks.float_dtype()),
-            spans=tuple((b.start, b.stop) for b in blocks if b.kind == "counts"),
-            reduces=reduces,
+            x, num_rows, is_count, spans=spans, vectors=vectors, reduces=reduces
         )
 
     @property
@@ -211,14 +213,19 @@ def _fit_scaled(
     x: Matrix,
     num_rows: Count,
     is_count: Array,
-    factor: Array,
     *,
     spans: tuple[tuple[int, int], ...],
+    vectors: tuple[tuple[int, int, float], ...],
     reduces: bool,
 ) -> Scaled:
     with full_precision():
         idf = inverse_frequencies(num_rows, matrix.binarize(x).sum(0))
-        form = Scaled(jnp.where(is_count, idf, factor), spans)
+        factor = jnp.where(is_count, idf, 1)
+        for start, stop, length in vectors:
+            mean = x.sum(0)[start:stop] / num_rows
+            spread = jnp.sqrt(jnp.maximum(1 - mean @ mean, _LEAST_SPREAD**2))
+            factor = factor.at[start:stop].set(length / spread)
+        form = Scaled(factor, spans)
         if reduces:
             return Scaled(form.factor, spans, Projection.of(form(x), RANK))
     return form

@@ -1,11 +1,10 @@
-"""Pretrained sentence encoders, run by ONNX Runtime."""
+"""Sentence vectors, from pretrained models or from the user's own function."""
 
+import contextlib
 import functools
-import json
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -13,15 +12,19 @@ from ssljax._base import checks
 from ssljax._base.types import ArrayLike, FilePath
 from ssljax._runtime import progress
 from ssljax.features.cells import read_texts
+from ssljax.pretrained.hub import UnsupportedModelError, canonical_name
+from ssljax.pretrained.pooling import MODES
+from ssljax.pretrained.recorded import unit_length
+from ssljax.pretrained.texts import Recipe, TextModel
 
-DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-_GRAPHS = "onnx/model.onnx", "model.onnx"
-_POOLING = "1_Pooling/config.json"
-_FILES = [*_GRAPHS, "onnx/model.onnx_data", "tokenizer.json", _POOLING]
-_TOKENS_PER_BATCH = 1024
-_TEXTS_PER_SORT = 8192
-# No token is this long, so the tokenizer need not read a whole book.
-_CHARACTERS_PER_TOKEN = 50
+# The first knows tone and form, and the second fine differences of topic. The first's
+# vectors vary half as much, so at these lengths they count somewhat more.
+ENGLISH = (
+    Recipe("intfloat/e5-small-v2", prompt="query: ", length=0.92),
+    Recipe("sentence-transformers/all-MiniLM-L6-v2", length=0.38),
+)
+MULTILINGUAL = (Recipe("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),)
+_CHARACTERS_AT_A_TIME = 2**16
 
 
 class TextEncoder(Protocol):
@@ -35,20 +38,38 @@ SentenceSource: TypeAlias = bool | FilePath | TextEncoder
 """What `sentences=` takes."""
 
 
+class Vectors(NamedTuple):
+    """Of some texts, each of length 1.
+
+    Attributes:
+        inner: Of the first model's inner layers; `[n, 0]` from a function.
+        final: What `Sentences` returns.
+    """
+
+    inner: np.ndarray
+    final: np.ndarray
+
+
 class Sentences:
     """Turns texts into unit vectors, with a pretrained model or your own function.
 
-    A model needs the extra `sentences`. It is downloaded at the first call, and kept in
-    Hugging Face's cache. Its token vectors are averaged, unless its pooling file asks
-    for the first one.
+    A model needs the extra `sentences`. It is downloaded at the first call, kept in
+    Hugging Face's cache, and run by JAX on its default device. Its own pooling, dense
+    layers and default prompt are followed, as sentence-transformers follows them. A
+    text that is longer than its window gets the mean vector of equal pieces.
 
     Args:
-        model: `True` for `Xenova/all-MiniLM-L6-v2`, which is English. Otherwise a name
-            on the Hugging Face Hub or a folder, with `tokenizer.json` and
-            `onnx/model.onnx` or `model.onnx`; or a function from a list of texts to an
+        model: `True` for English: e5-small-v2 and all-MiniLM-L6-v2, side by side.
+            Otherwise a name on the Hugging Face Hub or a folder, of a BERT, RoBERTa,
+            XLM-R or MPNet with safetensors; or a function from a list of texts to an
             `[n, d]` array.
-        max_tokens: A longer text is cut off: 128 tokens are about 90 English words. A
-            function gets the whole text.
+        max_tokens: The rest of a longer text is not read: 4,096 tokens are about 3,000
+            English words. Time grows with them. A function gets the whole text.
+        prompt: Put before each text, in place of the model's own. The E5 models want
+            `"query: "`, and their files do not say so.
+        pooling: In place of the model's own pooling and dense layers: `"mean"`,
+            `"cls"`, `"max"`, `"lasttoken"` or another of sentence-transformers' modes.
+        revision: A commit, tag or branch on the hub.
         download: `False` keeps to the models that are already on this machine.
         progress: Show a progress bar. By default, after a few seconds, on a terminal or
             in a notebook.
@@ -59,185 +80,119 @@ class Sentences:
         [['0.6', '0.8'], ['0.0', '1.0']]
 
     References:
-        Reimers and Gurevych (2019), Sentence-BERT.
+        Reimers and Gurevych (2019), Sentence-BERT. Wang et al. (2022), Text embeddings
+        by weakly-supervised contrastive pre-training.
     """
 
     def __init__(
         self,
-        model: SentenceSource = True,
+        model: SentenceSource | tuple[Recipe, ...] = True,
         *,
-        max_tokens: int = 128,
+        max_tokens: int = 4096,
+        prompt: str | None = None,
+        pooling: str | None = None,
+        revision: str | None = None,
         download: bool = True,
         progress: bool | None = None,
     ) -> None:
-        model = DEFAULT_MODEL if model is True else model
+        given = {"prompt": prompt, "pooling": pooling, "revision": revision}
+        options = {name: value for name, value in given.items() if value is not None}
+        if pooling not in (None, *MODES):
+            raise ValueError(f"pooling must be one of {MODES}, got {pooling!r}.")
         if isinstance(model, str | os.PathLike):
-            folder = Path(model).expanduser()
-            is_folder = not isinstance(model, str) or folder.is_dir()
-            model = str(folder.resolve() if is_folder else model)
-        elif not callable(model):
+            recipe = Recipe(canonical_name(model), revision or "", prompt, pooling)
+            model = (recipe,)
+        elif options:
+            raise ValueError(f"{min(options)} is for a model that you name. Name one.")
+        model = ENGLISH if model is True else model
+        if not (callable(model) or _are_recipes(model)):
             raise TypeError(
                 "The sentence encoder must be True, a name on the Hugging Face Hub, a "
                 f"folder or a function; got {model!r}."
             )
-        self.model, self.download, self.progress = model, download, progress
+        self._function = model if callable(model) else None
+        self._recipes = model if isinstance(model, tuple) else ()
+        self.download, self.progress = download, progress
         self.max_tokens = checks.integer("max_tokens", max_tokens, at_least=3)
 
     @property
     def name(self) -> str:
-        """The hub name, the folder, or the function's name."""
-        if isinstance(self.model, str):
-            return self.model
-        return getattr(self.model, "__name__", type(self.model).__name__)
+        """The hub names, the folder, or the function's name."""
+        own = getattr(self._function, "__name__", type(self._function).__name__)
+        return " + ".join(recipe.name for recipe in self._recipes) or own
 
     def __call__(self, texts: Iterable[object]) -> np.ndarray:
         """The vectors, `[n, d]` in float32. A missing text counts as an empty one."""
-        texts = read_texts(texts, "texts").texts("texts")
-        if not texts:
-            raise ValueError("texts is empty. Pass at least one text.")
-        run = self._run_model if isinstance(self.model, str) else self.model
-        vectors = np.asarray(checks.floats(f"The result of {self.name}", run(texts)))
-        if vectors.ndim != 2 or len(vectors) != len(texts) or not vectors.size:
-            raise ValueError(
-                f"{self.name} made an array of shape {vectors.shape} from {len(texts)} "
-                "texts. It must give one vector for each."
-            )
-        checks.enforce([checks.finite(f"The result of {self.name}", vectors)])
-        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-        return (vectors / np.where(lengths > 0, lengths, 1)).astype(np.float32)
+        return self._vectors(read_texts(texts, "texts").texts("texts")).final
 
     def __repr__(self) -> str:
         return f"Sentences({self.name!r})"
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_network"}
+        return {name: value for name, value in vars(self).items() if name != "_models"}
 
     @functools.cached_property
-    def _network(self) -> "_Network":
-        try:
-            return _Network(_folder(self.name, self.download), self.max_tokens)
-        except ImportError as error:
-            raise ImportError(
-                f"A sentence encoder needs {error.name}. Install it with: pip install "
-                "huggingface-hub onnxruntime tokenizers"
-            ) from error
+    def _models(self) -> list[TextModel]:
+        with _or_a_function():
+            found = [TextModel.open(r, download=self.download) for r in self._recipes]
+        self._recipes = tuple(model.recipe for model in found)
+        return found
 
-    def _run_model(self, texts: list[str]) -> np.ndarray:
-        distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-        network, queue, vectors = self._network, list(distinct), None
-        with progress.bar(self.progress, "Sentences", "text", len(queue)) as bar:
-            for start in range(0, len(queue), _TEXTS_PER_SORT):
-                tokens = network.tokenize(queue[start : start + _TEXTS_PER_SORT])
-                for rows in _batches(np.array([*map(len, tokens)])):
-                    batch = network.embed([tokens[row] for row in rows])
-                    if vectors is None:
-                        vectors = np.empty((len(queue), batch.shape[1]), np.float32)
-                    vectors[start + rows] = batch
-                    bar.update(len(rows))
-        return np.asarray(vectors)[[distinct[text] for text in texts]]
-
-
-def _batches(lengths: np.ndarray) -> Iterator[np.ndarray]:
-    """Rows of like length together, so that little is padding."""
-    order = np.argsort(-lengths, kind="stable")
-    while len(order):
-        size = max(1, _TOKENS_PER_BATCH // max(lengths[order[0]], 1))
-        yield order[:size]
-        order = order[size:]
-
-
-def _folder(name: str, download: bool) -> Path:
-    if Path(name).is_absolute():
-        return Path(name)
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # It is read on import.
-    from huggingface_hub import snapshot_download
-
-    fetch = functools.partial(snapshot_download, name, allow_patterns=_FILES)
-    try:
-        if _graph(folder := Path(fetch(local_files_only=True))):
-            return folder
-    except (OSError, ValueError):
-        pass
-    if not download:
-        raise FileNotFoundError(
-            f"The sentence encoder {name!r} is not on this machine."
-        )
-    try:
-        return Path(fetch())
-    except Exception as error:  # Each version's HTTP client has its own errors.
-        cause = str(error).strip().partition("\n")[0]
-        raise OSError(
-            f"Cannot download the sentence encoder {name!r} ({cause:.120}). Check the "
-            "name and the network, or copy its tokenizer.json and onnx/model.onnx to a "
-            "folder, and pass that."
-        ) from error
-
-
-def _graph(folder: Path) -> Path | None:
-    found = [folder / name for name in _GRAPHS if (folder / name).is_file()]
-    return found[0] if found and (folder / "tokenizer.json").is_file() else None
-
-
-class _Network:
-    def __init__(self, folder: Path, max_tokens: int) -> None:
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
-        import onnxruntime
-        import tokenizers
-
-        onnxruntime.disable_telemetry_events()  # The caller may have imported it first.
-        if (graph := _graph(folder)) is None:
-            raise FileNotFoundError(
-                f"{folder} lacks tokenizer.json, or both onnx/model.onnx and "
-                "model.onnx. Choose a sentence encoder that has an ONNX export."
-            )
-        self._max_tokens, pooling = max_tokens, folder / _POOLING
-        self._takes_first = pooling.is_file() and json.loads(pooling.read_bytes()).get(
-            "pooling_mode_cls_token"
-        )
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # Its errors are raised as well.
-        try:
-            # Through the file's own settings, which both tokenizers 0.x and 1.x read.
-            settings = json.loads((folder / "tokenizer.json").read_bytes())
-            cut = {"direction": "Right", "strategy": "LongestFirst", "stride": 0}
-            settings |= {
-                "padding": None,
-                "truncation": {"max_length": max_tokens, **cut},
-            }
-            # Its class has other methods in each version.
-            tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
-            self._tokenizer = getattr(tokenizer, "compile", lambda: tokenizer)()
-            self._session = onnxruntime.InferenceSession(
-                str(graph), options, ["CPUExecutionProvider"]
-            )
-        except Exception as error:  # Neither library has a base class for its errors.
-            raise ValueError(f"{folder} holds a damaged encoder: {error}") from error
-
-    def tokenize(self, texts: list[str]) -> list[list[int]]:
-        most = self._max_tokens * _CHARACTERS_PER_TOKEN
-        texts = [text[:most].encode(errors="replace").decode() for text in texts]
-        return [each.ids for each in self._tokenizer.encode_batch(texts)]
-
-    def embed(self, tokens: list[list[int]]) -> np.ndarray:
-        lengths = np.array([*map(len, tokens)])
-        mask = np.arange(lengths.max(initial=1)) < lengths[:, None]
-        ids = np.zeros(mask.shape, np.int64)
-        ids[mask] = np.concatenate(tokens)
-        known = {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
-        inputs = {
-            i.name: known.get(i.name, 0 * ids) for i in self._session.get_inputs()
-        }
-        outputs = [output.name for output in self._session.get_outputs()]
-        wanted = "sentence_embedding" if "sentence_embedding" in outputs else outputs[0]
-        try:
-            (states,) = self._session.run([wanted], inputs)
-        except Exception as error:
+    def _vectors(self, texts: list[str]) -> Vectors:
+        if not texts:
+            raise ValueError("texts is empty. Pass at least one text.")
+        if self._function is None:
+            inner, final = self._run_models(texts)
+        else:
+            given = checks.floats(f"The result of {self.name}", self._function(texts))
+            inner, final = np.zeros((len(texts), 0)), np.asarray(given)
+        if final.ndim != 2 or len(final) != len(texts) or not final.size:
             raise ValueError(
-                f"The sentence encoder failed on texts of {lengths.max()} tokens. "
-                f"Lower max_tokens, if that is past its limit. ({error!s:.200})"
-            ) from error
-        if states.ndim == 2:
-            return states
-        if self._takes_first:
-            return states[:, 0]
-        return np.einsum("ntd,nt->nd", states, mask.astype(states.dtype))
+                f"{self.name} made an array of shape {final.shape} from {len(texts)} "
+                "texts. It must give one vector for each."
+            )
+        checks.enforce([checks.finite(f"The result of {self.name}", final)])
+        return Vectors(unit_length(inner), unit_length(final))
+
+    def _run_models(self, texts: list[str]) -> Vectors:
+        distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
+        models, parts = self._models, []
+        with progress.bar(self.progress, "Sentences", "text", len(distinct)) as bar:
+            for some in _portions(distinct):
+                with _or_a_function():
+                    pairs = [m.text_vectors(some, self.max_tokens) for m in models]
+                finals = [
+                    model.recipe.length * unit_length(final)
+                    for model, (final, _) in zip(models, pairs, strict=True)
+                ]
+                parts.append((pairs[0][1], np.hstack(finals)))
+                bar.update(len(some))
+        rows = [distinct[text] for text in texts]
+        return Vectors(*(np.vstack(each)[rows] for each in zip(*parts, strict=True)))
+
+
+def _are_recipes(model: object) -> bool:
+    return isinstance(model, tuple) and {*map(type, model)} == {Recipe}
+
+
+def _portions(texts: Iterable[str]) -> Iterator[list[str]]:
+    """Enough to fill many batches, and few enough for the bar to move."""
+    portion, size = [], 0
+    for text in texts:
+        portion.append(text)
+        if (size := size + len(text) + 10) > _CHARACTERS_AT_A_TIME:
+            yield portion
+            portion, size = [], 0
+    if portion:
+        yield portion
+
+
+@contextlib.contextmanager
+def _or_a_function() -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedModelError as error:
+        raise UnsupportedModelError(
+            f"{error} From Python, any model can be run by its own library: pass a "
+            "function, as in sentences=SentenceTransformer(name).encode."
+        ) from error

@@ -20,6 +20,7 @@ from ssljax.core.encoders import Block, ColumnNames, find_columns
 from ssljax.core.rows import Rows
 from ssljax.core.source import Columns, Readable, Source
 from ssljax.features.encoder import Reading
+from ssljax.features.images import ImageSource
 from ssljax.features.sentences import SentenceSource
 from ssljax.inputs import building, leaks, raw
 from ssljax.inputs import labels as label_codes
@@ -43,6 +44,8 @@ class Data(Rows):
         is_target: Which rows are from the target domain, `[n]`, or `None`.
         layout: Where `shard` put the rows, or `None`.
         encoder: What made `x` of the user's rows, or `None`. Models keep it.
+        raw: The texts or images themselves, for an encoder that is fine-tuned; or
+            `None`. No model keeps them.
 
     Examples:
         >>> data = Data.from_labels([[0], [1], [9]], ["low", None, "high"])
@@ -190,8 +193,9 @@ class Data(Rows):
         Args:
             texts: One string a row, in any language. Missing ones count as empty.
             labels: As `y` in `from_labels`.
-            sentences: Add the vectors of a pretrained encoder: `True`, or anything
-                else that `features.Sentences` takes, or one of those.
+            sentences: Add the vectors of a pretrained encoder. `True` chooses one for
+                the texts' language. Otherwise what `features.Sentences` takes, or one
+                of those.
             characters: Count runs of characters beside words. By default they are for
                 short texts, for those with many rare words, and for scripts without
                 spaces.
@@ -210,6 +214,31 @@ class Data(Rows):
         return cls._of(raw.from_texts(texts, labels, reading, **keywords))
 
     @classmethod
+    def from_images(
+        cls,
+        images: object,
+        labels: Column,
+        *,
+        encoder: ImageSource = True,
+        is_target: ArrayLike | None = None,
+        **keywords: Unpack[RowOptions],
+    ) -> "Data":
+        """Build data from a pretrained encoder's vectors of images.
+
+        A model fitted on it takes images too. It needs the extra `images`.
+
+        Args:
+            images: uint8 of shape `[n, height, width, 3]`; or a list of paths, of such
+                arrays or of Pillow's images, in any sizes up to 64 million pixels.
+            labels: As `y` in `from_labels`.
+            encoder: `True` for `facebook/dinov2-small`. Otherwise a ViT or a DINOv2, by
+                its name on the Hugging Face Hub or its folder.
+            is_target: As in `from_arrays`.
+            **keywords: Those of `from_labels`.
+        """
+        return cls._of(raw.from_images(images, labels, encoder, is_target, **keywords))
+
+    @classmethod
     def from_table(
         cls,
         frame: object,
@@ -217,6 +246,7 @@ class Data(Rows):
         *,
         kinds: Mapping[str, str] | Mapping[int, str] | None = None,
         sentences: SentenceSource = False,
+        encoder: ImageSource = True,
         characters: bool | None = None,
         descriptions: Mapping[Label, str] | None = None,
         **keywords: Unpack[RowOptions],
@@ -231,10 +261,11 @@ class Data(Rows):
             frame: A pandas, polars or Arrow table, or a dict of columns.
             label: The name of the column of labels, or the labels themselves.
             kinds: Overrules how columns are read. It maps a name to `"number"`,
-                `"decimal-comma"`, `"category"`, `"date"`, `"text"`, `"ignore"`, or a
-                format of dates such as `"%m/%d/%Y"`.
+                `"decimal-comma"`, `"category"`, `"date"`, `"text"`, `"image"`,
+                `"ignore"`, or a format of dates such as `"%m/%d/%Y"`.
             sentences: As in `from_texts`, like `characters` and `descriptions`. A row's
                 text columns are joined into one text for the encoder.
+            encoder: As in `from_images`, for the columns of the kind `"image"`.
             **keywords: Those of `from_labels`. `weight`, `groups` and `labeled` may
                 name columns.
 
@@ -248,6 +279,7 @@ class Data(Rows):
         reading = Reading(
             kinds=kinds,
             sentences=sentences,
+            encoder=encoder,
             characters=characters,
             descriptions=descriptions,
         )

@@ -9,6 +9,8 @@ from ssljax._base.types import Column, Marks
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features
 from ssljax.core.array_rows import encoded_rows, keeps_shapes
+from ssljax.core.model import Model
+from ssljax.core.rereading import RawReader
 from ssljax.core.rows import Rows
 from ssljax.core.source import Source
 from ssljax.inputs import labels
@@ -24,10 +26,16 @@ class HeldOut(NamedTuple):
         x: As a model of that data takes it.
         truth: Each row's position in its classes: -1 without a label, and `K` for a
             label that is none of them.
+        given: The rows as the user has them.
     """
 
     x: Features
     truth: np.ndarray
+    given: object = None
+
+    def rows_for(self, model: Model) -> object:
+        """`x`, unless the model has an encoder of its own."""
+        return self.given if isinstance(model.input_encoder, RawReader) else self.x
 
     @classmethod
     def of(
@@ -74,4 +82,4 @@ class HeldOut(NamedTuple):
             )
         positions = labels.positions(found, codes, data.classes)
         is_new = (positions < 0) & (codes >= 0)
-        return cls(x, np.where(is_new, len(data.classes), positions))
+        return cls(x, np.where(is_new, len(data.classes), positions), given)

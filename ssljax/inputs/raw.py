@@ -1,4 +1,4 @@
-"""Rows from raw texts and tables. `Data`'s own methods document these."""
+"""Rows from raw texts, images and tables. `Data`'s own methods document these."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sized
@@ -12,14 +12,16 @@ from ssljax._base.types import ArrayLike, Column, Label, Marks
 from ssljax._base.values import as_list
 from ssljax._linalg.matrix import Features, as_matrix
 from ssljax.core.encoders import find_columns
+from ssljax.core.raw import Raw
 from ssljax.core.rows import Rows
 from ssljax.features import cells
-from ssljax.features.cells import Table
+from ssljax.features.cells import Cells, Table
 from ssljax.features.encoder import RawEncoder, Reading
-from ssljax.inputs.building import RowOptions, domain_rows, labeled_rows
+from ssljax.features.images import ImageEncoder, ImageSource, Pictures, read_pictures
+from ssljax.inputs.building import RowOptions, domain_rows, labeled_rows, with_domains
 from ssljax.inputs.leaks import leaking_columns
 
-_TEXT = "text"
+_TEXT, _IMAGE = "text", "image"
 
 T = TypeVar("T")
 
@@ -35,6 +37,27 @@ def from_texts(
     frames.check_aligned(texts=texts, labels=labels, **options)
     data = labeled_rows("labels", _no_features(table, "texts"), labels, **options)
     return _encoded(data, table, {_TEXT: "text"}, reading, labels, is_table=False)
+
+
+def from_images(
+    images: object,
+    labels: Column,
+    encoder: ImageSource,
+    is_target: ArrayLike | None,
+    **options: Unpack[RowOptions],
+) -> Rows:
+    """`Data.from_images`."""
+    pictures = read_pictures(images, "images")
+    frames.check_aligned(images=images, labels=labels, is_target=is_target, **options)
+    x = _no_features({_IMAGE: Cells(list(pictures))}, "images")
+    data = with_domains(labeled_rows("labels", x, labels, **options), is_target)
+    reader = Pictures.fit(_IMAGE, pictures, encoder)
+    return dataclasses.replace(
+        data,
+        x=as_matrix(reader.vectors(pictures)),
+        encoder=ImageEncoder(reader),
+        raw=Raw.of("images", pictures),
+    )
 
 
 def from_table(
@@ -167,4 +190,5 @@ def _encoded(
         left_out=leaking_columns(table, data, labels, kinds),
     )
     encoder, x = RawEncoder.fit(table, reading, is_table=is_table)
-    return dataclasses.replace(data, x=as_matrix(x), encoder=encoder)
+    raw = None if is_table else Raw.of("texts", table[_TEXT].texts("texts"))
+    return dataclasses.replace(data, x=as_matrix(x), encoder=encoder, raw=raw)

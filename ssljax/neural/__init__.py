@@ -3,6 +3,7 @@
 from ssljax.neural.augment import (
     Chain,
     Cutout,
+    DropTokens,
     Flip,
     Mask,
     Noise,
@@ -18,6 +19,7 @@ from ssljax.neural.training import LabelsOnly, NetworkFit, NetworkLearner
 __all__ = [
     "Chain",
     "Cutout",
+    "DropTokens",
     "Flip",
     "LabelsOnly",
     "Loss",

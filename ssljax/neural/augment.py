@@ -152,6 +152,21 @@ class Mask(Augmentation):
 
 
 @pytree
+class DropTokens(Augmentation):
+    """Leave tokens out of a text, for `Gradient.from_pretrained`. The rest close up.
+
+    Attributes:
+        rate: The chance that a token is left out. A text never loses them all.
+    """
+
+    rate: Real = settings.real(0.15, at_least=0, at_most=1)
+
+    def __call__(self, key: jax.Array, row: PyTree) -> PyTree:
+        kept = Mask(self.rate)(key, row)
+        return jnp.where(kept.any(), kept, row)
+
+
+@pytree
 class _OnImages(Augmentation):
     _: dataclasses.KW_ONLY
     channels_first: bool = settings.flag(False)

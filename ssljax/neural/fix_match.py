@@ -33,7 +33,8 @@ class FixMatch(Teaching):
     Attributes:
         base: A `Gradient`. It gives the network, the optimizer, the labeled loss and
             the labeled batch's size, 32 if it has none. Its `max_steps` is not read.
-        augment: `augment(key, row)` returns a strongly changed row.
+        augment: `augment(key, row)` returns a strongly changed row. A pretrained base
+            has a default.
         weak: Likewise, for the rows that are predicted; `None` leaves them as they are.
         augmented_share: The part of each labeled batch that gets `augment`, a half by
             default. The rest get `weak`.
@@ -44,8 +45,8 @@ class FixMatch(Teaching):
             rows' for `"labeled"`, or with none for `None`. Wrong shares do harm.
             `"auto"` takes the shares that the network predicts early in the run,
             made as equal as chance allows, and pulls toward them by at most 2 nats.
-        updates: How many updates to make.
-        unlabeled_batch_size: Unlabeled rows in each.
+        updates: How many updates to make: 4,000, or 200 for a pretrained base.
+        unlabeled_batch_size: Unlabeled rows in each: 128, or 32 for a pretrained base.
         unlabeled_weight: Multiplies the loss on them.
         ramp: The part of the updates over which that weight rises from 0; 0.2 by
             default.

@@ -16,7 +16,7 @@ from ssljax._base.keys import row_uniform
 from ssljax._base.numerics import all_finite
 from ssljax._base.pytree import pytree, static
 from ssljax._base.settings import Rate, Real
-from ssljax._base.types import PyTree
+from ssljax._base.types import Count, FilePath, PyTree
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features
 from ssljax._runtime.convolutions import with_fast_convolutions
@@ -41,6 +41,7 @@ from ssljax.core.placement import loaded, taken
 from ssljax.core.rows import Rows
 from ssljax.neural import modules
 from ssljax.neural.batches import Drawn
+from ssljax.neural.fine_tuning import FineTuning, scheduled
 from ssljax.neural.network import GradientModel, batch_reader, blank_row
 from ssljax.neural.outcome import (
     invalid_unless,
@@ -54,6 +55,8 @@ from ssljax.objectives.bregman import Psi, psi_cross_entropy, xlogx
 from ssljax.objectives.weighted import weighted_log_loss
 
 S = TypeVar("S")
+_MEASURED_BATCHES = 4  # Of an encoder's, for which a whole pass would cost too much.
+_FEWEST_UPDATES = 10
 _NO_LOSS = 1e-4  # As a part of the loss of a uniform guess.
 
 
@@ -112,7 +115,8 @@ class Gradient(Stepwise):
         tol: The stopping rule of `minimize`. Minibatches, and a stateful network,
             run every pass.
         differentiable: Let `jax.grad` pass through the updates.
-        progress: Show a progress bar.
+        progress: Show a progress bar. With `None`, a long fit of an encoder shows one
+            in a terminal or a notebook.
 
     Examples:
         >>> def init(key, x):
@@ -123,7 +127,7 @@ class Gradient(Stepwise):
         ['left']
     """
 
-    init: Callable[[jax.Array, Features], PyTree] | None = static()
+    init: Callable[[jax.Array, Features], PyTree] | FineTuning | None = static()
     apply: Callable[..., PyTree] = static()
     _: dataclasses.KW_ONLY
     optimizer: Optimizer = settings.setting(optax.adam, check_optimizer, is_static=True)
@@ -134,7 +138,7 @@ class Gradient(Stepwise):
     max_steps: int = settings.integer(200, at_least=0)
     tol: Real = settings.real(1e-5, at_least=0)
     differentiable: bool = settings.flag(False)
-    progress: bool = settings.flag(False)
+    progress: bool | None = settings.choice(False, True, None)
     stateful: bool = settings.flag(False)
     start: PyTree = dataclasses.field(default=None, repr=False)
     # How many places the labeled rows need, if the host has counted them.
@@ -142,7 +146,6 @@ class Gradient(Stepwise):
         default=None, init=False, repr=False, metadata={"static": True}
     )
 
-    abilities = Abilities(takes_arrays=True, can_shard=True)
     _LENGTH = "max_steps"
 
     @classmethod
@@ -166,16 +169,63 @@ class Gradient(Stepwise):
         init, apply, start = modules.adapt(module, variables)
         return cls(init, apply, stateful=True, start=start, **options)
 
+    @classmethod
+    def from_pretrained(
+        cls,
+        name: FilePath,
+        *,
+        layers: int | None = None,
+        prompt: str | None = None,
+        max_tokens: int | None = None,
+        revision: str = "",
+        **options: Any,
+    ) -> Self:
+        """Fine-tune an encoder on `Data.from_texts` or `Data.from_images`.
+
+        A linear head starts at the means of the classes. A `learning_rate` that is a
+        number rises for a tenth of the run, and then falls. The model takes raw texts
+        or images, and is saved with all its weights. See :doc:`/pretrained`.
+
+        Args:
+            name: On the Hugging Face Hub, or a folder, of a BERT, RoBERTa, XLM-R,
+                MPNet, ViT or DINOv2 with safetensors.
+            layers: How many of the top ones to train; all by default. The vectors of
+                the tokens stay, or those that no label has would be left behind.
+            prompt: As in `features.Sentences`.
+            max_tokens: A longer text is cut; by default at the model's window.
+            revision: A commit, tag or branch on the hub.
+            **options: The other settings of `Gradient`. By default it makes 4 passes in
+                batches of 16, at a rate of 1e-4, or less for a wide model or images. A
+                pass over few labels repeats them, up to 10 updates.
+        """
+        tuning = FineTuning.of(name, revision, prompt, max_tokens)
+        defaults = dict(tuning.own_defaults)
+        if not callable(options.get("optimizer", optax.adam)):
+            del defaults["learning_rate"]  # It is built with its own.
+        start = tuning.start(layers)
+        return cls(
+            tuning, tuning.classifier, stateful=True, start=start, **defaults | options
+        )
+
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self._fine_tuning and self.differentiable:
+            raise ValueError("A pretrained encoder's updates are not differentiable.")
         optional = {"loss": True, "init": self.start is not None}
         for name in ("init", "apply", "psi", "loss"):
             function = getattr(self, name)
+            if isinstance(function, FineTuning):
+                continue
             if not callable(function) and not (function is None and optional.get(name)):
                 raise TypeError(f"{name} must be a function, got {function!r}.")
         if self.loss is not None and not self._is_log_loss:
             raise ValueError("psi and loss each set the loss. Pass one of them.")
         build_optimizer(self.optimizer, None if self.learning_rate is None else 1.0)
+
+    @property
+    def abilities(self) -> Abilities:
+        is_costly = self._fine_tuning is not None
+        return Abilities(takes_arrays=True, can_shard=True, is_costly=is_costly)
 
     @property
     def exempt_checks(self) -> Mapping[str, str]:
@@ -192,17 +242,47 @@ class Gradient(Stepwise):
     def _is_log_loss(self) -> bool:
         return getattr(self.psi, "func", None) is xlogx.func
 
+    @property
+    def _fine_tuning(self) -> FineTuning | None:
+        return self.init if isinstance(self.init, FineTuning) else None
+
+    def _reading(self, data: Rows) -> Rows:
+        return data if self._fine_tuning is None else self._fine_tuning.reading(data)
+
     def requirements(self, data: Rows) -> Iterable[Requirement]:
-        yield from probe(self._untrained(data, jax.random.key(0)), data)
+        yield from self._probe(data)
+        yield from warms_up_in_time(self.learning_rate, self._updates(data))
+
+    def _probe(
+        self, data: Rows, *, aligns_features: bool = False
+    ) -> Iterator[Requirement]:
+        if self._fine_tuning is None:  # That network is the library's own.
+            network = self._untrained(data, jax.random.key(0))
+            yield from probe(network, data, aligns_features=aligns_features)
+
+    def _updates(self, data: Rows) -> Count:
         count = (data.labeled & (data.weight > 0)).sum()
         batches = 1 if self.batch_size is None else -(-count // self.batch_size)
-        yield from warms_up_in_time(self.learning_rate, self.max_steps * batches)
+        return self.max_steps * batches * self._turns(batches)
+
+    def _turns(self, num_batches: Count) -> Count:
+        """How often a pass goes through its batches. An encoder needs some updates."""
+        if self._fine_tuning is None:
+            return 1
+        return -(-_FEWEST_UPDATES // jnp.maximum(num_batches, 1))
+
+    def _solver(self, updates: Count) -> optax.GradientTransformationExtraArgs:
+        rate = self.learning_rate
+        rate = rate if self._fine_tuning is None else scheduled(rate, updates)
+        return build_optimizer(self.optimizer, rate)
 
     def retrain(
         self, data: Rows, key: jax.Array, previous: Model
     ) -> Fit[GradientModel]:
-        rounds = self.rounds(data, key, self._resumed(data, key, previous))
-        loop = self._run(rounds, before_any_step(rounds.init(), self.max_steps))
+        # A wrapper has labeled many more rows, and one pass is enough for an encoder.
+        learner = self if self._fine_tuning is None else self._planned_for(1)
+        rounds = learner.rounds(data, key, self._resumed(data, key, previous))
+        loop = learner._run(rounds, before_any_step(rounds.init(), learner.max_steps))
         return self._result(data, loop)[0]
 
     def rounds(
@@ -232,7 +312,7 @@ class Gradient(Stepwise):
 
     @property
     def _may_run_long(self) -> bool:
-        return False
+        return self._fine_tuning is not None
 
     @property
     def _is_differentiable(self) -> bool:
@@ -277,7 +357,9 @@ class Gradient(Stepwise):
 
     def _untrained(self, data: Rows, key: jax.Array) -> GradientModel:
         name, start = "start", self.start
-        if start is None:
+        if isinstance(self.init, FineTuning):
+            start = self.init.with_head(start, data, self._room)
+        elif start is None:
             assert self.init is not None
             name = "init's result"
             start = self.init(jax.random.split(key)[0], blank_row(data.x))
@@ -368,7 +450,7 @@ class Gradient(Stepwise):
             output = network.replace(params=params).run(batch.labeled, key)
             return self._total(output.logits, targets, share), output.state
 
-        solver = build_optimizer(self.optimizer, self.learning_rate)
+        solver = self._solver(self._updates(data))
         (value, state), gradient = jax.value_and_grad(loss, has_aux=True)(old.params)
         moved = take_step(solver, lambda p: loss(p)[0], *old[:2], value, gradient)
         new, metrics = _Descent(*moved, state), {"objective": value}
@@ -414,7 +496,7 @@ class Gradient(Stepwise):
         self, data: Rows, share: jax.Array, key: jax.Array, start: GradientModel
     ) -> _Steps:
         key = jax.random.split(key)[1]
-        solver = build_optimizer(self.optimizer, self.learning_rate)
+        solver = self._solver(self._updates(data))
         room, count = self._room or data.num_rows, (share > 0).sum()
         size = min(self.batch_size or room, data.num_rows)
         (labeled,) = jnp.nonzero(share > 0, size=room)
@@ -441,9 +523,11 @@ class Gradient(Stepwise):
 
             return loss
 
-        def each_batch(visit: Callable[[jax.Array, S], S], state: S) -> S:
+        def each_batch(
+            visit: Callable[[jax.Array, S], S], state: S, stop: jax.Array = num_batches
+        ) -> S:
             if not self.differentiable:
-                return jax.lax.fori_loop(0, num_batches, visit, state)
+                return jax.lax.fori_loop(0, stop, visit, state)
 
             def visit_if_any(number: jax.Array, state: S) -> S:
                 return optax.tree.where(
@@ -453,14 +537,17 @@ class Gradient(Stepwise):
             return jax.lax.fori_loop(0, -(-room // size), visit_if_any, state)
 
         def report(state: _Descent, order: jax.Array) -> Step[_Descent]:
-            network = self._latest(data, state)
+            network, stop = self._latest(data, state), num_batches
+            if self._fine_tuning is not None:
+                stop = jnp.minimum(stop, _MEASURED_BATCHES)
             total = each_batch(
                 lambda number, total: (
                     total + batch_loss(network, order, key, number)(network.params)[0]
                 ),
                 jnp.zeros((), share.dtype),
+                stop,
             )
-            metrics = {"objective": total / num_batches}
+            metrics = {"objective": total / stop}
             return Step(state, metrics, failed=~all_finite(network))
 
         def epoch(state: _Descent, number: jax.Array) -> Step[_Descent]:
@@ -470,11 +557,13 @@ class Gradient(Stepwise):
             own_key = jax.random.fold_in(order_key, 0)  # The rows' keys count from 1.
 
             def update(number: jax.Array, state: _Descent) -> _Descent:
+                number = number if self.differentiable else number % num_batches
                 loss = batch_loss(self._latest(data, state), order, own_key, number)
                 *moved, _, own = take_step_with_aux(solver, loss, *state[:2])
                 return _Descent(moved[0], moved[1], own)
 
-            return report(each_batch(update, state), order)
+            stop = num_batches * self._turns(num_batches)
+            return report(each_batch(update, state, stop), order)
 
         def init() -> Step[_Descent]:
             first = _Descent(start.params, solver.init(start.params), start.state)

@@ -74,7 +74,7 @@ class Monitor:
     ) -> Best:
         """Take in a step's model. Of two equally accurate, the lower loss wins."""
         assert self.validation is not None
-        x, truth = self.validation
+        x, truth, _ = self.validation
         index, proba = finished._predict(x, must_succeed=False)
         (rows,) = np.nonzero(truth >= 0)
         chance = np.nan_to_num(np.asarray(proba)[rows, truth[rows]]).clip(1e-30)

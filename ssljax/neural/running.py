@@ -202,7 +202,7 @@ class Run:
         if data is not self.job.given:
             rest += [data.targets, data.weight]
         if self.monitor.validation is not None:
-            rest += [self.monitor.validation]
+            rest += [self.monitor.validation[:2]]
         file = Checkpoint(path)
         if (file.length or 0) > learner._length:
             raise ValueError(

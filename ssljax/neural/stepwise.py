@@ -98,6 +98,7 @@ class Stepwise(Learner[GradientModel]):
                 f"save_every must be 0 or more seconds, got {save_every!r}."
             )
         fitting.check_data(data)
+        data = self._reading(data)
         key, length = checks.random_key(key), self._length
         if until is not None:
             length = min(checks.integer("until", until, at_least=1), length)

@@ -67,11 +67,21 @@ class Seen(NamedTuple):
 class Teaching(NetworkLearner):
     """The base of `FixMatch`, which describes the settings, and of `MeanTeacher`."""
 
-    augment: Augment = augmentation()
+    augment: Augment = augmentation(None)
     _: dataclasses.KW_ONLY
     weak: Augment | None = augmentation(None)
     augmented_share: Real | None = settings.real(None, at_least=0, at_most=1)
     class_proportions: Proportions = settings.proportions("auto")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.augment is None:
+            if self.base._fine_tuning is None:
+                raise TypeError(
+                    f"{type(self).__name__} needs augment, a function of a key and one "
+                    "row, such as ssljax.neural.Noise(0.1)."
+                )
+            object.__setattr__(self, "augment", self.base._fine_tuning.augmentation)
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from super().requirements(data)

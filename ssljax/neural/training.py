@@ -20,7 +20,7 @@ from ssljax.core.fit import Fit, M, Status, has_failed
 from ssljax.core.fitting import as_working_type
 from ssljax.core.learner import Learner
 from ssljax.core.loop import Rounds, Step, before_any_step
-from ssljax.core.minimize import build_optimizer, take_step_with_aux
+from ssljax.core.minimize import take_step_with_aux
 from ssljax.core.model import Model
 from ssljax.core.placement import sample_of
 from ssljax.core.rows import Rows, target_rows
@@ -39,7 +39,6 @@ from ssljax.neural.outcome import (
     warms_up_in_time,
     with_predictions,
 )
-from ssljax.neural.probe import probe
 from ssljax.neural.stepwise import Stepwise
 from ssljax.neural.watch import Watch
 from ssljax.semi.safeguard import Guarded, has_collapsed
@@ -111,8 +110,8 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
 
     base: Gradient
     _: dataclasses.KW_ONLY
-    updates: int = settings.integer(4000)
-    unlabeled_batch_size: int = settings.integer(128)
+    updates: int = settings.integer(None)
+    unlabeled_batch_size: int = settings.integer(None)
     unlabeled_weight: Real = settings.real(1.0, at_least=0)
     ramp: Real | None = settings.real(0.2, at_least=0, at_most=1)
     average_decay: Real = settings.real(0.99, at_least=0, below=1)
@@ -134,6 +133,12 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
                 f"ssljax.Gradient(init, apply); got {self.base!r:.80}."
             )
         super().__post_init__()
+
+    @property
+    def _defaults(self) -> Mapping[str, object]:
+        if (tuning := self.base._fine_tuning) is None:
+            return {"updates": 4000, "unlabeled_batch_size": 128}
+        return tuning.defaults_of_wrappers
 
     def unlabeled_loss(self, batch: UnlabeledBatch, state: PyTree) -> jax.Array | Loss:
         """The method: a scalar or a loss for each row, alone or in a `Loss`.
@@ -158,8 +163,7 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
         return None
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
-        network = self.base._untrained(data, jax.random.key(0))
-        yield from probe(network, data, aligns_features=self._ALIGNS_FEATURES)
+        yield from self.base._probe(data, aligns_features=self._ALIGNS_FEATURES)
         yield from warms_up_in_time(self.base.learning_rate, self.updates)
 
     def retrain(
@@ -320,7 +324,7 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
         )
 
     def _begin(self, data: Rows, key: jax.Array, network: GradientModel) -> _Carried:
-        solver = build_optimizer(self.base.optimizer, self.base.learning_rate)
+        solver = self.base._solver(self.updates)
         memory = self.initial_state(network, data, _key_of_update(key, 0))
         # It is filled in at the end, so no checkpoint holds it.
         network = network.replace(has_lone_label=None)
@@ -345,7 +349,7 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
             loss = self.base._total(outcome.labeled_logits, targets, shares)
             return loss + weight * outcome.loss.value, (loss, outcome)
 
-        solver = build_optimizer(self.base.optimizer, self.base.learning_rate)
+        solver = self.base._solver(self.updates)
         params, solver_state, value, aux = take_step_with_aux(
             solver, objective, network.params, solver_state
         )

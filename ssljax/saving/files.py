@@ -11,8 +11,10 @@ from ssljax._base.types import FilePath
 from ssljax.core.fit import Fit
 from ssljax.core.model import Model
 from ssljax.embeddings.vectors import WordVectors
+from ssljax.features.images import Pictures
 from ssljax.saving import checking, entries, migrations
 from ssljax.saving.networks import Code, Function
+from ssljax.structured.context import WordsInContext
 from ssljax.structured.model import StructuredModel
 
 Saved = Model | StructuredModel | WordVectors
@@ -70,6 +72,7 @@ def load(
     apply: Function | Sequence[Function] | None = None,
     init: Function | Sequence[Function] | None = None,
     sentences: bool | FilePath | Callable[[list[str]], object] | None = None,
+    encoder: bool | FilePath = False,
     attributes: Mapping[str, Callable[[str], object]] | None = None,
     module: object = None,
 ) -> Any:
@@ -87,7 +90,10 @@ def load(
         sentences: For a model with a sentence encoder: its function, its folder, or
             `True` to download it by its recorded name. Left out, nothing is fetched or
             run, and `predict` looks for the encoder on this machine. One that gives
-            other vectors is refused.
+            other vectors is refused. For two encoders, pass a folder that holds a
+            folder of each one's name.
+        encoder: Likewise for the encoder of images, or a tagger's. A model of
+            `Gradient.from_pretrained` needs neither.
         attributes: For a tagger or a parser, the functions that were given to
             `Features.add`, by name.
         module: For a network from `Gradient.from_module`, in place of `apply` and
@@ -109,6 +115,8 @@ def load(
     embedding = getattr(getattr(model, "input_encoder", None), "embedding", None)
     if embedding is not None and sentences is not None and sentences is not False:
         embedding.attach(sentences)
+    for each in _other_encoders(model) if encoder else ():
+        each.attach(encoder)
     return _with_attributes(model, attributes) if attributes else model
 
 
@@ -121,6 +129,12 @@ def _read(path: FilePath, code: Code) -> Saved:
     if isinstance(model, Model):
         checking.check_model(model)
     return model
+
+
+def _other_encoders(model: Saved) -> list[Pictures | WordsInContext]:
+    own = getattr(model, "input_encoder", model)
+    parts = *getattr(own, "readers", ()), *vars(own or model).values()
+    return [part for part in parts if isinstance(part, Pictures | WordsInContext)]
 
 
 def _with_attributes(

@@ -15,11 +15,19 @@ from ssljax.features.dates import DateFormat
 from ssljax.features.embedding import Embedding
 from ssljax.features.encoder import RawEncoder
 from ssljax.features.forms import Ranges, Selection
+from ssljax.features.images import ImageEncoder, Pictures
+from ssljax.features.network_rows import Pixels, Tokens
 from ssljax.features.numbers import NumberFormat
 from ssljax.features.projection import Projection
 from ssljax.features.scaling import Scaled, Standardize, TfIdf
 from ssljax.features.words import Words
 from ssljax.neural.network import GradientModel
+from ssljax.pretrained.classifier import ImageClassifier, TextClassifier
+from ssljax.pretrained.pictures import Framing
+from ssljax.pretrained.pooling import Pooling
+from ssljax.pretrained.texts import Recipe
+from ssljax.pretrained.tokens import Tokenizer
+from ssljax.pretrained.transformer import Architecture
 from ssljax.semi.mixture import MixtureModel
 from ssljax.semi.modified_yarowsky import FeatureVoteModel
 from ssljax.semi.pooled_votes import PooledVoteModel
@@ -31,6 +39,7 @@ from ssljax.shift.label_shift import PriorShiftModel
 from ssljax.shift.scl import SCLModel
 from ssljax.shift.subspaces import SubspaceEnsemble, SubspaceModel
 from ssljax.structured.attributes import Lexicon
+from ssljax.structured.context import WordsInContext
 from ssljax.structured.features import Features
 from ssljax.structured.parser import ParserModel
 from ssljax.structured.tagger import TaggerModel
@@ -60,6 +69,18 @@ LIBRARY: tuple[type, ...] = (
     Number,
     NumberFormat,
     Embedding,
+    Recipe,
+    Architecture,
+    Pooling,
+    Tokenizer,
+    Tokens,
+    Pixels,
+    TextClassifier,
+    ImageClassifier,
+    WordsInContext,
+    Pictures,
+    Framing,
+    ImageEncoder,
     RawEncoder,
     Ranges,
     Scaled,

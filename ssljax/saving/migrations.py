@@ -126,6 +126,29 @@ def _add_word_weighting(entry: Entry) -> Entry:
     return dataclasses.replace(entry, fields=entry.fields | {"weighting": None})
 
 
+def _add_recipes(entry: Entry) -> Entry:
+    """Format 2 ran ONNX exports. The two that its manual named have known originals."""
+    if entry.kind != "embedding":
+        return entry
+    fields = entry.fields | {"recipes": (), "inner_width": 0}
+    publisher, _, model = str(fields["name"]).partition("/")
+    known = "all-MiniLM-L6-v2", "paraphrase-multilingual-MiniLM-L12-v2"
+    if publisher == "Xenova" and model in known and fields["max_tokens"]:
+        name = f"sentence-transformers/{model}"
+        recipe: dict[str, object] = {"name": name, "revision": "", "prompt": ""}
+        recipe |= {"pooling": "mean", "window": fields["max_tokens"], "length": 1.0}
+        fields |= {"name": name, "recipes": (Entry("recipe", recipe),)}
+    return dataclasses.replace(entry, fields=fields)
+
+
+def _add_context(entry: Entry) -> Entry:
+    """A tagger of format 2 had no encoder, and could give any sequence of tags."""
+    if entry.kind != "tagger":
+        return entry
+    added = {"encoder": None, "keeps_to_bio": False}
+    return dataclasses.replace(entry, fields=entry.fields | added)
+
+
 STEPS: dict[int, list[Step]] = {
     2: [_add_inputs],
     3: [
@@ -134,6 +157,8 @@ STEPS: dict[int, list[Step]] = {
         _merge_autos,
         _add_lone_rows,
         _add_word_weighting,
+        _add_recipes,
+        _add_context,
     ],
 }
 """For each format, the steps that lead to it from the one before, in order."""

@@ -12,6 +12,7 @@ from ssljax._base.stored import require
 from ssljax._base.types import PyTree
 from ssljax.core.array_rows import keeps_shapes
 from ssljax.neural import modules
+from ssljax.pretrained.classifier import Classifier
 
 Function = Callable[..., object]
 
@@ -39,9 +40,10 @@ def without_code(
 ) -> dict[str, object]:
     """What a file holds of a `GradientModel`. Its `apply` is a place in `applies`."""
     fields = dict(fields)
-    if fields["apply"] not in applies:
-        applies.append(fields["apply"])
-    fields["apply"] = applies.index(fields["apply"])
+    if not isinstance(fields["apply"], Classifier):  # That is a record, and no code.
+        if fields["apply"] not in applies:
+            applies.append(fields["apply"])
+        fields["apply"] = applies.index(fields["apply"])
     if not fields.pop("stateful"):  # A file says so by holding a state.
         del fields["state"]
     for name in "params", "state":
@@ -53,6 +55,8 @@ def without_code(
 def with_code(fields: dict[str, Any], code: Code) -> dict[str, object]:
     """Undo `without_code`. Only the network's `init` can rebuild its own containers."""
     number, stateful = fields.get("apply", -1), "state" in fields
+    if isinstance(number, Classifier):
+        return fields | {"stateful": stateful}
     require(type(number) is int and number >= 0, "apply must be a position.")
     apply = _chosen("apply", code.applies, number)
     fields = {"state": None} | fields | {"apply": apply, "stateful": stateful}

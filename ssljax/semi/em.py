@@ -147,7 +147,7 @@ class EM(SafeLearner[_Round, Model]):
     def _settled(self) -> Self:
         if not self.textbook:
             base = self.base.for_unlabeled_rows()
-            return self._filled(max_steps=10).replace(base=base)
+            return self._filled(max_steps=self._usual_rounds(10)).replace(base=base)
         return self._filled(
             unlabeled_weight=1.0, temperature=1.0, class_proportions=None, max_steps=100
         )

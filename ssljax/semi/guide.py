@@ -14,6 +14,7 @@ from ssljax._base.pytree import Record, pytree, static
 from ssljax._base.settings import Proportions, Real
 from ssljax._base.types import Count
 from ssljax._linalg import matrix
+from ssljax.core.abilities import abilities_of
 from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.folds import CrossFitted, cross_fit_folds, folds_in_order
 from ssljax.core.learner import Learner
@@ -68,13 +69,14 @@ class Guide(Record):
             data: The rows, as `base.train` takes them.
             proportions: The learner's `class_proportions`.
             base: Cross-fitted, for `"auto"`, to tell whether the labeled rows are like
-                the others. With `None`, any that are not equal in number pass.
+                the others. With `None` or a costly one, any that are not equal in
+                number pass.
             key: For those fits.
         """
         is_auto = isinstance(proportions, str) and proportions == "auto"
         counts = presence(data) @ data.targets
         is_random, recall = ~are_equal_counts(counts), None
-        if is_auto and base is not None:
+        if is_auto and base is not None and not abilities_of(base).is_costly:
             folds = folds_in_order(data, FOLDS)
             base, rows = jax.lax.stop_gradient((base, data))
             fitted = cross_fit_folds(base, rows, key, folds, FOLDS, pool=False)

@@ -23,7 +23,7 @@ import optax
 from ssljax._base.numerics import safe_divide
 from ssljax._base.settings import Real
 from ssljax._base.types import Count, PyTree
-from ssljax.core.abilities import usual_steps
+from ssljax.core.abilities import abilities_of, usual_steps
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.folds import folds_in_order
 from ssljax.core.learner import Learner
@@ -41,6 +41,7 @@ from ssljax.semi.guide import (
 
 _HELD_OUT = "held_out"  # The metric in which a run collects evidence.
 _ENOUGH_HELD_OUT = 100  # Past so many rows, further folds are skipped.
+_COSTLY_ROUNDS = 2
 _LEAST_AT_STAKE = 0.2  # Under this, no folds are run.
 # At most, the held-out rows that a change must win before it is believed.
 _DOUBT = 1.0
@@ -106,6 +107,9 @@ class SafeLearner(Guarded[M], Generic[S, M]):
     def _filled(self, **defaults: object) -> Self:
         """With these values for the settings that are still at their defaults."""
         return self.replace(**{k: v for k, v in defaults.items() if self.is_open(k)})
+
+    def _usual_rounds(self, rounds: int) -> int:
+        return _COSTLY_ROUNDS if abilities_of(self).is_costly else rounds
 
     def baseline(self) -> Learner:
         # With the settings that are filled in for the base: they are no gain.
@@ -194,6 +198,7 @@ class SafeLearner(Guarded[M], Generic[S, M]):
             guide,
             max_steps=self._rounds,
             credit=self._credit,
+            runs_folds=not abilities_of(self).is_costly,
             differentiable=getattr(self, "differentiable", False),
             progress=type(self).__name__ if self.progress else None,
         )
@@ -225,6 +230,7 @@ class Safeguard(Generic[S, M]):
         max_steps: As in `iterate`, like `differentiable` and `progress`.
         doubt: How many held-out rows a change must win where most is at stake.
         credit: How many it may lose, however few are held out.
+        runs_folds: If not, it sees only a collapse.
     """
 
     method_of: Callable[[Rows], Method[S, M]]
@@ -234,6 +240,7 @@ class Safeguard(Generic[S, M]):
     max_steps: int
     doubt: Real = _DOUBT
     credit: float = 0.0
+    runs_folds: bool = True
     differentiable: bool = False
     progress: str | None = None
 
@@ -288,6 +295,7 @@ class Safeguard(Generic[S, M]):
         folds, guide = folds_in_order(self.data, FOLDS), self.guide
         is_needed = (folds >= 0).sum() * jnp.arange(FOLDS) < _ENOUGH_HELD_OUT * FOLDS
         needed = (is_needed & (jnp.arange(FOLDS) <= folds.max())).sum()
+        needed *= self.runs_folds
         at_stake = 1 - guide.novelty
         if guide.recall is not None:
             # The more rows the base gets right, the likelier a change is for the worse.

@@ -45,8 +45,8 @@ class SelfTraining(PseudoLabeling[M]):
             lose or change its label. Given labels never change. On unless `textbook`.
         unlabeled_weight: Multiplies the weight of each pseudo-labeled row. Left open,
             it grows to 1 at round `max_steps`.
-        max_steps: The most rounds after the fit on the labeled rows alone: 6, or 10
-            with `textbook`.
+        max_steps: The most rounds after the fit on the labeled rows alone: 6, or 2
+            for an encoder that is fine-tuned, or 10 with `textbook`.
         textbook: The plain algorithm: permanent labels of weight 1, no shares unless
             given, the base as it is, and no safeguard.
         safeguard: As in `EM`.
@@ -108,7 +108,8 @@ class SelfTraining(PseudoLabeling[M]):
             )
         else:
             base = self.base.for_unlabeled_rows()
-            learner = self._filled(revocable=True, max_steps=6).replace(base=base)
+            learner = self._filled(revocable=True, max_steps=self._usual_rounds(6))
+            learner = learner.replace(base=base)
         return learner._with_threshold()
 
     def _guide(self, data: Rows, key: jax.Array) -> Guide:

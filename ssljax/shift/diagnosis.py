@@ -192,7 +192,7 @@ def diagnose(
     if checks.is_traced(data):
         raise TypeError("diagnose writes a report. Call it outside jit and vmap.")
     check_data(data)
-    data = tame_absent_rows(dataclasses.replace(flattened(data), encoder=None))
+    data = tame_absent_rows(flattened(data).bare())
     check_fit(LabelShift(_LEARNER), data)
     data = source_labels_only(as_working_type(data))
     data = dataclasses.replace(data, x=matrix.side_by_side(data.x))

@@ -30,6 +30,8 @@ class Evaluation:
         num_correct: How many words of each sentence are right, `[n]`.
         num_words: How many have a label, `[n]`.
         num_unknown: How many of all those are unknown.
+        span_f1: With BIO tags, the F1 of spans whose ends and type are all right, from
+            0 to 1, in the sentences that have a tag on every word. Otherwise `None`.
     """
 
     accuracy: float
@@ -38,6 +40,7 @@ class Evaluation:
     num_correct: np.ndarray
     num_words: np.ndarray
     num_unknown: int
+    span_f1: float | None = None
 
     def gain_over(self, other: "Evaluation", confidence: float = 0.95) -> Gain:
         """This accuracy less another model's on the same sentences.
@@ -66,7 +69,8 @@ class Evaluation:
             (self.unknown, self.num_unknown, "unknown"),
         ]
         shown = (f"{share:.1%} of {n:,} {name}" for share, n, name in parts if n)
-        return f"Evaluation({', '.join(shown)})"
+        spans = "" if self.span_f1 is None else f"; span F1 {self.span_f1:.1%}"
+        return f"Evaluation({', '.join(shown)}{spans})"
 
 
 def evaluate(

@@ -62,7 +62,7 @@ class Structure(abc.ABC):
     """A labeling of a sentence whose score is a sum of entries of one flat table.
 
     It is the part of a model that compiled code sees, in training and prediction alike.
-    `words` is a pytree of arrays with a row for each word: the hashes of its features.
+    `words` is a pytree of arrays with a row for each word: its features.
 
     Attributes:
         bits: Features are hashed to `2 ** bits` places in the table.
@@ -111,7 +111,7 @@ class Structure(abc.ABC):
         labels: jax.Array,
         removal: Removal | None,
     ) -> tuple[jax.Array, jax.Array]:
-        """The places that one word adds to a labeling's score, and which of them count.
+        """The places that one word adds to a labeling's score, each with its factor.
 
         Args:
             words: Those of all sentences, end to end.
@@ -197,9 +197,16 @@ class StructuredModel(Record, abc.ABC):
         tokens = tuple(each if used[i] else () for i, each in enumerate(bank.tokens))
         tags = tuple(each if used[i] else () for i, each in enumerate(bank.tags))
         codes = self.encode_labels(bank.take(used))
-        correct = predict_codes(self, tokens, tags) == codes
+        predicted = predict_codes(self, tokens, tags)
         known = np.isin(_hash_words(tokens), self.vocabulary)
-        return evaluate(correct, codes != NO_LABEL, known, lengths_of(tokens))
+        found = evaluate(
+            predicted == codes, codes != NO_LABEL, known, lengths_of(tokens)
+        )
+        span_f1 = self._span_f1(bank.take(used), predicted)
+        return dataclasses.replace(found, span_f1=span_f1)
+
+    def _span_f1(self, bank: Treebank, predicted: np.ndarray) -> float | None:
+        return None
 
     def check_sentences(
         self, tokens: Tokens, tags: Labels[str], used: Flag = True

@@ -202,7 +202,7 @@ def train(
         start, weight = item(examples.starts, sentence), item(examples.weight, sentence)
 
         def entries(group: jax.Array) -> tuple[jax.Array, jax.Array]:
-            """The places and the signs of a part of Φ(right) - Φ(rival)."""
+            """The places and the values of a part of Φ(right) - Φ(rival)."""
 
             def of_word(
                 labels: jax.Array, word: jax.Array
@@ -210,11 +210,11 @@ def train(
                 return structure.entries(examples.words, start, word, labels, removal)
 
             words = item(contest.affected.reshape(-1, _GROUP), group)
-            places, counts = jax.vmap(jax.vmap(of_word, (None, 0)), (0, None))(
+            places, values = jax.vmap(jax.vmap(of_word, (None, 0)), (0, None))(
                 contest.labels, jnp.maximum(words, 0)
             )
-            counts &= (places[0] != places[1]) & (words >= 0)[:, None]
-            signs = counts * jnp.array([1, -1], weights.dtype)[:, None, None]
+            counts = (places[0] != places[1]) & (words >= 0)[:, None]
+            signs = (counts * values) * jnp.array([1, -1], weights.dtype)[:, None, None]
             return places.ravel(), signs.ravel()
 
         def fold(body: Callable[[T, jax.Array, jax.Array], T], state: T) -> T:

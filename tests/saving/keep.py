@@ -7,7 +7,9 @@ never changes. Until then, delete it and run this again.
 """
 
 import json
+import runpy
 import sys
+import tempfile
 from pathlib import Path
 
 import jax
@@ -211,7 +213,47 @@ def network(kind):
     return model, expectations(model, {"counts": images[:6].tolist()})
 
 
+def pretrained(kind):
+    """The tiny models stand in a cache of the hub, so that no file names a folder."""
+    import huggingface_hub.constants
+
+    tiny = runpy.run_path(str(Path(__file__).parents[1] / "pretrained/tiny.py"))
+    texts = ["a b c", "x y", "b a", "z z y", "c"]
+    images = (np.arange(5 * 8 * 8 * 3).reshape(5, 8, 8, 3) ** 2 % 251).astype("uint8")
+    y, linear = ["ant", "bée", "ant", "bée", None], ssljax.LogisticRegression()
+    with tempfile.TemporaryDirectory() as cache:
+        huggingface_hub.constants.HF_HUB_CACHE = cache
+        for name in "joined", "dinov2":
+            tiny["write"](
+                Path(cache, f"models--tiny--{name}/snapshots/{'0' * 40}"), name
+            )
+            Path(cache, f"models--tiny--{name}/refs").mkdir()
+            Path(cache, f"models--tiny--{name}/refs/main").write_text("0" * 40)
+        if kind == "tiny_tagger":
+            tokens, tags = [["a", "b", "c"]], [["B-X", "I-X", "O"]]
+            bank = structured.Treebank.from_lists(tokens, tags=tags)
+            model = structured.Tagger(encoder="tiny/joined").fit(bank).model
+            rows = [[["b", "ab", "c", "a"]]]
+            confidence = model.confidence(*rows).round(6).tolist()
+            labels = model.predict(*rows)
+            return model, {"x": rows, "labels": labels, "confidence": confidence}
+        if "texts" in kind:
+            name, rows = "tiny/joined", texts
+            data = ssljax.Data.from_texts(texts, y, sentences=name)
+        else:
+            name, rows = "tiny/dinov2", images
+            data = ssljax.Data.from_images(images, y, encoder=name)
+        tuned = ssljax.Gradient.from_pretrained(name, layers=1)
+        model = (tuned if "tuned" in kind else linear).fit(data).model
+        proba = model.predict_proba(rows[3:]).round(6).tolist()
+        labels = model.predict(rows[3:]).tolist()
+    x = np.asarray(rows[3:]).tolist()
+    return model, {"x": x, "labels": labels, "probabilities": proba}
+
+
 MAKERS = {
+    **dict.fromkeys(["tiny_texts", "tiny_images", "tiny_tagger"], pretrained),
+    **dict.fromkeys(["tiny_tuned_texts", "tiny_tuned_images"], pretrained),
     "array_rows": network,
     "tagger": from_treebank,
     "parser": from_treebank,

@@ -15,7 +15,9 @@ FOLDER, keep = CODE["FOLDER"], CODE["keep"]
 KEPT = sorted(FOLDER.parents[1].glob("format*/**/*.npz"))
 
 
-def code_for(name):
+def code_for(name, models):
+    if name.startswith("tiny"):
+        return {} if "tuned" in name else {"sentences": models, "encoder": models}
     if name in CODE["MODULES"]:
         return {"module": CODE["MODULES"][name]()}
     if name == "containers":
@@ -25,15 +27,17 @@ def code_for(name):
 
 
 @pytest.mark.parametrize("kept", KEPT, ids=lambda p: f"{p.parent.name}/{p.stem}")
-def test_a_kept_model_opens_saves_again_and_predicts_as_it_did(kept, tmp_path):
+def test_a_kept_model_opens_saves_again_and_predicts_as_it_did(kept, tmp_path, models):
     expected = json.loads(kept.with_suffix(".json").read_text())
-    code = code_for(kept.stem)
+    if kept.stem.endswith("images"):
+        expected["x"] = np.uint8(expected["x"])
+    code = code_for(kept.stem, models)
     ssljax.save(tmp_path / "again", ssljax.load(kept, **code))
     model = ssljax.load(tmp_path / "again", **code)
     if kept.stem == "word_vectors":
         for word, similar in expected.items():
             assert dict(model.most_similar(word)) == pytest.approx(similar, abs=1e-5)
-    elif kept.stem in ("tagger", "parser"):
+    elif kept.stem in ("tagger", "tiny_tagger", "parser"):
         assert model.predict(*expected["x"]) == expected["labels"]
         confidence = model.confidence(*expected["x"])
         np.testing.assert_allclose(confidence, expected["confidence"], atol=1e-4)

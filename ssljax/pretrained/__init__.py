@@ -1,0 +1,1 @@
+"""Transformers in JAX, and their files on the Hugging Face Hub."""
