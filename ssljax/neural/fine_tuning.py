@@ -119,7 +119,7 @@ class FineTuning:
         x *= (turn[rows] > 0).reshape(
             -1, *[1] * (x.ndim - 1)
         )  # An empty text is quick.
-        return self.classifier.with_head(*start, x, mass[rows])
+        return self.classifier.with_head(start[0], start[1], x, mass[rows])
 
 
 def scheduled(rate: Rate | None, updates: Count) -> Rate | None:

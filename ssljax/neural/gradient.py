@@ -202,10 +202,8 @@ class Gradient(Stepwise):
         defaults = dict(tuning.own_defaults)
         if not callable(options.get("optimizer", optax.adam)):
             del defaults["learning_rate"]  # It is built with its own.
-        start = tuning.start(layers)
-        return cls(
-            tuning, tuning.classifier, stateful=True, start=start, **defaults | options
-        )
+        options, start = {**defaults, **options}, tuning.start(layers)
+        return cls(tuning, tuning.classifier, stateful=True, start=start, **options)
 
     def __post_init__(self) -> None:
         super().__post_init__()

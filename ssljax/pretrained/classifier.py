@@ -111,7 +111,7 @@ class TextClassifier(Classifier):
 
     def _chunks(self, x: jax.Array) -> tuple[Packed, Count, jax.Array]:
         before, after = (
-            np.tile(np.int32(ends), (len(x), 1))
+            np.tile(np.array(ends, np.int32), (len(x), 1))
             for ends in (self.opening, self.closing)
         )
         ids = jnp.hstack([before, x - 1, after])

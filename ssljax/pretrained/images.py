@@ -54,8 +54,9 @@ class ImageModel:
             if config.get("do_rescale", True)
             else 1
         )
-        pixels = {"mean": np.float32(mean) / unit, "std": np.float32(std) / unit}
-        weights = self._checkpoint.image_weights() | {"pixels": pixels}
+        pixels = {"mean": mean, "std": std}
+        scaled = {name: np.array(v, np.float32) / unit for name, v in pixels.items()}
+        weights = self._checkpoint.image_weights() | {"pixels": scaled}
         return unstable.eagerly(lambda: jax.device_put(weights))
 
     def framing_for(self, shorter_sides: Sequence[int]) -> Framing:

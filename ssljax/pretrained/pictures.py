@@ -75,7 +75,8 @@ class Framing:
             with _opened(picture, first_row + row) as image:
                 image = _in_color(image)
                 box = self._box(*image.size)
-                square[:] = image.resize((self.side,) * 2, self.resample, box)
+                resized = image.resize((self.side,) * 2, self.resample, box)
+                square[:] = np.asarray(resized)
         return squares
 
     def _box(self, width: int, height: int) -> tuple[float, float, float, float]:

@@ -73,7 +73,7 @@ class TextModel:
             raise UnsupportedModelError(f"{recipe.name} reads images, not texts.")
         self.architecture = self._checkpoint.architecture
         self.width = self._checkpoint.width
-        self.pooling, self._dense = Pooling((recipe.pooling or "mean",)), []
+        self.pooling, self._dense = Pooling((recipe.pooling or "mean",)), list[str]()
         own = repository.config("sentence_bert_config.json", is_optional=True)
         own.expect("transformer_task", "feature-extraction")
         own.expect("module_output_name", "token_embeddings")

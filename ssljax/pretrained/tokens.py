@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 from ssljax.pretrained.hub import needing
 
@@ -146,7 +146,7 @@ class Tokenizer:
         # Through the file's own settings, which both tokenizers 0.x and 1.x read.
         settings = json.loads(self.definition) | {"padding": None, "truncation": None}
         loaded = tokenizers.Tokenizer.from_str(json.dumps(settings))
-        return getattr(loaded, "compile", lambda: loaded)()
+        return cast(_Engine, getattr(loaded, "compile", lambda: loaded)())
 
 
 class _Encoding(Protocol):
