@@ -20,6 +20,7 @@ MODELS = (
 )
 FOREIGN = "thucnews_zh", "gnad_de"
 ROWS = 1000
+OTHER_ROWS = {"banking77": 3000, "gnad_de": 400}  # Many classes, and long texts.
 
 
 def texts_of(folder, name, count=ROWS):
@@ -87,7 +88,7 @@ def cut_mini(texts):
 
 def _default_and_mini(folder, name, draws):
     """Accuracies, `[encoders, budgets, draws]`."""
-    texts, names = texts_of(folder, name, ROWS * (2 if name == "banking77" else 1))
+    texts, names = texts_of(folder, name, OTHER_ROWS.get(name, ROWS))
     y, found = labels.numbered(names), []
     for encoder in cut_mini, True:
         data = ssljax.Data.from_texts(texts, names, sentences=encoder)
@@ -159,7 +160,7 @@ def setfit(
             report.row(name, learner, report.percent(accuracy), *times)
 
 
-def pictures(folder, *, draws=5, count=1500):
+def pictures(folder, *, draws=5, count=1000):
     """`Auto` on CIFAR-10, beside logistic regression on the same vectors."""
     arrays = np.load(folder / "images" / "cifar10_sample.npz")
     images, y = arrays["x"][-count:], arrays["y"][-count:]

@@ -27,11 +27,11 @@ class RawReader(Encoder):
         """`x` of these texts or images."""
 
 
-def originals_of(data: Rows, kind: Kind, reader: str) -> Sequence[object]:
+def originals_of(data: Rows, kind: Kind) -> Sequence[object]:
     """Those of the rows; if the rows are traced, all that they may be."""
     if data.raw is None or data.raw.originals.kind != kind:
         raise ValueError(
-            f"{reader} reads {kind}, and this data holds none. Build it with "
+            f"This encoder reads {kind}, and the data holds none. Build it with "
             f"Data.from_{kind}, in one process."
         )
     values = data.raw.originals.values
@@ -44,7 +44,7 @@ def read_by(encoder: Encoder | None, data: R) -> R:
     """The data as a model with this encoder sees it. Most take it as it is."""
     if not isinstance(encoder, RawReader) or encoder == data.encoder:
         return data
-    x = encoder.array(originals_of(data, encoder.kind, "A fine-tuned encoder"))
+    x = encoder.array(originals_of(data, encoder.kind))
     assert data.raw is not None
     if checks.is_traced(data.raw):
         placed = jnp.asarray(x)[data.raw.numbers]

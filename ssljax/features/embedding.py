@@ -117,6 +117,12 @@ class Embedding(Reader):
         return [*vectors] if self.inner_width else [vectors.final]
 
     def _found(self, given: SentenceSource, *, download: bool) -> Sentences:
+        is_function = callable(given) and not getattr(given, "_recipes", ())
+        if self.inner_width and is_function:
+            raise ValueError(
+                f"This model reads the inner layers of {self.name} too, and a function "
+                "gives other vectors. Pass that model's name or folder."
+            )
         try:
             for encoder in self._candidates(given, download):
                 if self._is_same(encoder):
@@ -159,9 +165,8 @@ class Embedding(Reader):
 
     def _is_same(self, encoder: Sentences) -> bool:
         mark = _fingerprint(encoder)
-        has_layers = bool(encoder._recipes) or not self.inner_width
         is_known = bool(mark) or encoder.name == self.name
-        return has_layers and is_known and recorded.are_alike(mark, self.fingerprint)
+        return is_known and recorded.are_alike(mark, self.fingerprint)
 
 
 def _joined(table: Table, columns: tuple[str, ...]) -> list[str]:

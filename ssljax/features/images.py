@@ -20,7 +20,7 @@ from ssljax.features.columns import Columns, Part, Reader
 from ssljax.pretrained import recorded
 from ssljax.pretrained.hub import canonical_name
 from ssljax.pretrained.images import ImageModel
-from ssljax.pretrained.pictures import Framing, shorter_sides
+from ssljax.pretrained.pictures import Framing, check_headers
 
 ImageSource: TypeAlias = bool | FilePath
 """What `encoder=` takes."""
@@ -33,7 +33,7 @@ def read_pictures(images: object, name: str) -> Sequence[object]:
     """An array `[n, height, width, ...]`, or a column of paths or of pictures."""
     pictures: Sequence[object]
     if isinstance(images, np.ndarray | jax.Array) and images.ndim > 2:
-        if images.ndim == 3 and images.shape[2] == 3:
+        if images.ndim == 3 and images.shape[2] in (1, 3, 4):
             raise ValueError(
                 f"{name} looks like one image, of shape {images.shape}. Put it in a "
                 "list."
@@ -41,8 +41,10 @@ def read_pictures(images: object, name: str) -> Sequence[object]:
         pictures = [*np.asarray(images)]
     elif isinstance(images, list | tuple) and not cells.is_table(images):
         pictures = list(images)
-    elif isinstance(images, str | os.PathLike | jax.Array) or (
-        isinstance(images, np.ndarray) and images.ndim != 1
+    elif (
+        isinstance(images, str | os.PathLike | jax.Array)
+        or hasattr(images, "getpixel")
+        or (isinstance(images, np.ndarray) and images.ndim != 1)
     ):
         raise TypeError(
             f"{name} must be a list of paths or pictures, or an array of uint8 of "
@@ -79,17 +81,17 @@ class Pictures(Reader):
     def fit(
         cls, name: str, pictures: Sequence[object], source: ImageSource
     ) -> "Pictures":
-        """It reads only their sizes."""
+        """It reads only their headers."""
         if not (source is True or isinstance(source, str | os.PathLike)):
             raise TypeError(
                 "encoder must be True, a name on the Hugging Face Hub or a folder; got "
                 f"{source!r:.60}. For a network of your own, use Data.from_arrays."
             )
-        sides = shorter_sides(pictures)
+        check_headers(pictures)
         model = ImageModel.open(
             _DEFAULT_MODEL if source is True else canonical_name(source)
         )
-        framing = model.framing_for(sides)
+        framing = model.framing
         probe = _probe(model, framing)
         mark = recorded.fingerprint(probe)
         reader = cls(name, model.name, model.revision, framing, probe.shape[1], mark)

@@ -19,7 +19,6 @@ from ssljax.pretrained.classifier import Classifier, ImageClassifier, TextClassi
 from ssljax.pretrained.families import Checkpoint
 from ssljax.pretrained.hub import Repository, canonical_name
 from ssljax.pretrained.images import ImageModel
-from ssljax.pretrained.pictures import shorter_sides
 from ssljax.pretrained.texts import Recipe, TextModel
 from ssljax.pretrained.transformer import Weights
 
@@ -100,13 +99,10 @@ class FineTuning:
         """The data with tokens or pixels for its rows."""
         model, encoder = self.model, data.encoder
         if isinstance(model, ImageModel):
-            if isinstance(encoder, Pixels):
-                return data
-            sides = shorter_sides(originals_of(data, "images", model.name))
-            return read_by(Pixels.fit(model.framing_for(sides)), data)
+            return read_by(Pixels.fit(model.framing), data)
         if isinstance(encoder, Tokens) and encoder.tokenizer == model.tokenizer:
             return data
-        texts = originals_of(data, "texts", model.recipe.name)
+        texts = originals_of(data, "texts")
         return read_by(Tokens.fit(model.tokenizer, texts, model.window), data)
 
     def with_head(self, start: PyTree, data: Rows, room: int | None) -> PyTree:

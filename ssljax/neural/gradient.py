@@ -398,7 +398,9 @@ class Gradient(Stepwise):
         return sized
 
     def _has_diverged(self, first: jax.Array, last: jax.Array, data: Rows) -> jax.Array:
-        return has_diverged(last, jnp.maximum(first, self._loss_of_a_guess(data)))
+        start = jnp.maximum(first, self._loss_of_a_guess(data))
+        # An encoder's head is sure from the start, so its batches' losses vary widely.
+        return has_diverged(last, start if self._fine_tuning is None else 4 * start)
 
     def _labeled_loss(self, logits: jax.Array, data: Rows) -> jax.Array:
         weight = jnp.where(data.labeled, data.weight, 0)

@@ -100,7 +100,7 @@ class Repository:
         cached = _cached(name, revision)
         if download and not (cached and _has_all_settings(cached)):
             cached = _completed(name, revision, cached)
-        if cached is None or not (download or any(cached.glob(_WEIGHTS[0]))):
+        if cached is None or not (download or _weights_in(cached)):
             raise FileNotFoundError(f"The model {name!r} is not on this machine.")
         return cls(name, cached.name, cached, download, f"{name}@{cached.name}")
 
@@ -124,12 +124,9 @@ class Repository:
         with needing("sentences"):
             from safetensors.numpy import load_file
 
-        if self.download and not any((self.folder / part).glob(_WEIGHTS[0])):
+        if self.download and not _weights_in(self.folder / part):
             _fetched(self.name, self.revision, _WEIGHTS, None)
-        place = self.folder / part
-        files = [*place.glob("model.safetensors")] or [
-            *place.glob("model-*.safetensors")
-        ]
+        files = _weights_in(self.folder / part)
         if not files:
             raise UnsupportedModelError(
                 f"{self.name} has no {Path(part, 'model.safetensors')}. ssljax runs no "
@@ -173,16 +170,29 @@ def needing(extra: str) -> Iterator[None]:
 
 
 def _has_all_settings(folder: Path) -> bool:
-    """Another program may have fetched a transformer without its pooling."""
+    """They are fetched before the weights. But transformers fetches no pooling."""
     lists = ["modules.json", "tokenizer.json"], ["preprocessor_config.json"]
-    return any(all((folder / file).is_file() for file in each) for each in lists)
+    is_listed = any(all((folder / file).is_file() for file in each) for each in lists)
+    return is_listed and bool(_weights_in(folder))
+
+
+def _weights_in(folder: Path) -> list[Path]:
+    """The one file, or all the shards, or none."""
+    shards = sorted(folder.glob("model-*-of-*.safetensors"))
+    is_whole = all(shard.stem.endswith(f"-of-{len(shards):05}") for shard in shards)
+    return [*folder.glob("model.safetensors")] or shards * is_whole
 
 
 def _cached(name: str, revision: str) -> Path | None:
     with needing("sentences"):
         from huggingface_hub import try_to_load_from_cache
 
-    file = try_to_load_from_cache(name, "config.json", revision=revision or None)
+    try:
+        file = try_to_load_from_cache(name, "config.json", revision=revision or None)
+    except ValueError as error:
+        raise FileNotFoundError(
+            f"There is no folder {name!r}, and that is no name on the Hugging Face Hub."
+        ) from error
     return Path(file).parent if isinstance(file, str) else None
 
 
@@ -207,8 +217,8 @@ def _fetched(name: str, revision: str, files: list[str], bar: type | None) -> Pa
     except Exception as error:  # Each version's HTTP client has its own errors.
         cause = str(error).strip().partition("\n")[0]
         raise OSError(
-            f"Cannot download the model {name!r} ({cause:.120}). Check the name and "
-            "the network, or copy its JSON and safetensors files to a folder, and pass "
-            "that."
+            f"{name!r} is no folder, and cannot be downloaded ({cause:.120}). Check "
+            "the name and the network, or copy its JSON and safetensors files to a "
+            "folder, and pass that."
         ) from error
     return Path(str(folder))

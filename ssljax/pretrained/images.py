@@ -1,8 +1,6 @@
 """A pretrained model of images: a vector for each."""
 
-import dataclasses
 import functools
-from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -58,18 +56,6 @@ class ImageModel:
         scaled = {name: np.array(v, np.float32) / unit for name, v in pixels.items()}
         weights = self._checkpoint.image_weights() | {"pixels": scaled}
         return unstable.eagerly(lambda: jax.device_put(weights))
-
-    def framing_for(self, shorter_sides: Sequence[int]) -> Framing:
-        """Thumbnails are read whole and at half the size, in a quarter of the time.
-
-        That is only for a model that already resamples its positions, as DINOv2 does.
-        """
-        side = self.framing.side
-        is_flexible = self._checkpoint.config.get("image_size", side) != side
-        half = side // 2 // self._patch * self._patch
-        if np.median(shorter_sides) <= half / 2 and is_flexible:
-            return dataclasses.replace(self.framing, side=half, share=1.0)
-        return self.framing
 
     def vectors(self, squares: np.ndarray) -> np.ndarray:
         """The first token's last state, for each of `[n, side, side, 3]` in uint8."""

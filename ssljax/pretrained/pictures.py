@@ -62,9 +62,15 @@ class Framing:
     def of(cls, config: Config) -> "Framing":
         """From a `preprocessor_config.json`."""
         config.expect("do_resize", True)
+        if not config.get("image_processor_type", "ViT").startswith("ViT"):
+            for name in "do_center_crop", "image_mean", "image_std":
+                if name not in config.values:  # Other processors have other defaults.
+                    raise config.refusal(name)
         size = _side(config, "size")
         if not config.get("do_center_crop", False):
             return cls(size, None, config.get("resample", 2))
+        if "height" in str(config.values["size"]):  # It would squeeze, and then crop.
+            raise config.refusal("size")
         side = _side(config, "crop_size")
         return cls(side, min(side / size, 1.0), config.get("resample", 3))
 
@@ -92,13 +98,11 @@ class Framing:
         return spans[0][0], spans[1][0], spans[0][1], spans[1][1]
 
 
-def shorter_sides(pictures: Sequence[object]) -> list[int]:
-    """From the headers, so that a missing or oversized file is refused at once."""
-    sides = []
+def check_headers(pictures: Sequence[object]) -> None:
+    """So that a missing or oversized file is refused before any slow work."""
     for row, picture in enumerate(pictures):
-        with _opened(picture, row) as image:
-            sides.append(min(image.size))
-    return sides
+        with _opened(picture, row):
+            pass
 
 
 def _side(config: Config, name: str) -> int:
@@ -161,10 +165,7 @@ def _in_color(image: "Image") -> "Image":
 
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I;16"):  # `convert` would clip it to white.
-        pixels = np.asarray(image)
-        image = Image.fromarray(
-            (pixels * (255 / max(pixels.max(), 1))).astype(np.uint8)
-        )
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.mode in ("I", "F"):
         raise ValueError("its 32-bit values have no known range. Save it with 8 bits")
     if image.has_transparency_data:

@@ -22,11 +22,11 @@ _SCHEMA = """
     CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, checksum INT, value BLOB);
     CREATE TABLE IF NOT EXISTS uses (key BLOB PRIMARY KEY, size INT, time INT);
 """
-_EVICT = """
-    DELETE FROM uses WHERE key IN (
-        SELECT key FROM (SELECT key, sum(size) OVER (ORDER BY time DESC, key) AS total
-        FROM uses) WHERE total > ?
-    ) RETURNING key
+# Of one run's, the first stay. Else a run too large for it would find none next time.
+_SURPLUS = """
+    SELECT key FROM (
+        SELECT key, sum(size) OVER (ORDER BY time DESC, rowid) AS total FROM uses
+    ) WHERE total > ?
 """
 _PAGE = 1024  # A row wastes half of one.
 
@@ -46,7 +46,7 @@ class Store:
     def __init__(self, path: Path | None, most_bytes: int = _MOST_BYTES) -> None:
         self._path, self._most_bytes = path, most_bytes
         self._connection: sqlite3.Connection | None = None
-        self._lock = threading.Lock()
+        self._lock, self._time = threading.Lock(), time.time_ns()
 
     def __del__(self) -> None:
         self._close()
@@ -59,24 +59,25 @@ class Store:
                 for checksum, value in database.execute(query, [key]):
                     if zlib.crc32(key + value) == checksum:
                         found[key] = value
-            uses = ((time.time_ns(), key) for key in found)
+            uses = ((self._time, key) for key in found)
             database.executemany("UPDATE uses SET time = ? WHERE key = ?", uses)
         return found
 
     def put(self, values: dict[bytes, bytes]) -> None:
         """Add them, and drop what was used longest ago."""
         rows = ((key, zlib.crc32(key + value), value) for key, value in values.items())
-        uses = ((key, len(v) + _PAGE, time.time_ns()) for key, v in values.items())
+        uses = ((key, len(v) + _PAGE, self._time) for key, v in values.items())
         with self._forgiving(), self._open() as database:
             database.executemany("REPLACE INTO vectors VALUES (?, ?, ?)", rows)
             database.executemany("REPLACE INTO uses VALUES (?, ?, ?)", uses)
-            dropped = database.execute(_EVICT, [self._most_bytes]).fetchall()
-            database.executemany("DELETE FROM vectors WHERE key = ?", dropped)
+            dropped = database.execute(_SURPLUS, [self._most_bytes]).fetchall()
+            for table in "vectors", "uses":
+                database.executemany(f"DELETE FROM {table} WHERE key = ?", dropped)
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
         """Within this, every pretrained encoder goes through it."""
-        token = _current.set(self)
+        token, self._time = _current.set(self), time.time_ns()
         try:
             yield
         finally:

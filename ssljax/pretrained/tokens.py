@@ -60,7 +60,8 @@ class Tokenizer:
     @functools.cached_property
     def opening(self) -> list[int]:
         """The tokens that each text begins with: the special ones, and the prompt's."""
-        return self.frame[0] + self._ids([self.prompt.rstrip()])[0]
+        # What follows the prompt's last space may merge with the text.
+        return self.frame[0] + self._ids([self.prompt.rpartition(" ")[0]])[0]
 
     def bodies(self, texts: Iterable[str], most: int) -> list[list[int]]:
         """Each text's own tokens, cut so that it has at most `most` once framed."""

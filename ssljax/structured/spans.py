@@ -35,7 +35,9 @@ def barred_moves(tags: Sequence[str]) -> np.ndarray:
         >>> barred_moves(["B-X", "I-X", "O"])[:, 1].tolist()
         [False, False, True, True]
     """
-    return np.array([[not _may_follow(a, b) for b in tags] for a in (*tags, "O")])
+    barred = np.array([[not _may_follow(a, b) for b in tags] for a in (*tags, "O")])
+    # A type that no B begins could otherwise never be given.
+    return barred & [f"B{tag[1:]}" in tags for tag in tags]
 
 
 def spans_of(tags: Sequence[str]) -> list[Span]:

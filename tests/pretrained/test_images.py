@@ -45,20 +45,13 @@ def test_a_model_takes_arrays_paths_and_pictures_also_after_loading(models, tmp_
         np.testing.assert_allclose(proba, model.predict_proba(IMAGES[:3]), atol=1e-6)
     with pytest.raises(ValueError, match="gives other vectors"):
         ssljax.load(tmp_path / "model", encoder=models / "dinov2")
-    with pytest.raises(ValueError, match="looks like one image"):
-        model.predict(IMAGES[0])
-
-
-def test_only_a_model_that_resamples_reads_thumbnails_at_half_the_size(models):
-    def side(name):
-        data = Data.from_images(IMAGES[:, :4, :4], Y, encoder=models / name)
-        return data.encoder.pictures.framing.side
-
-    assert (side("dinov2"), side("vit")) == (8, 16)
+    for lone in IMAGES[0], IMAGES[0, ..., :1], given[0], given[1]:
+        with pytest.raises((ValueError, TypeError), match=r"one image|list of paths"):
+            model.predict(lone)
 
 
 def test_a_file_is_read_as_a_viewer_shows_it(tmp_path):
-    gray = np.uint8(np.arange(16).reshape(4, 4) * 17)
+    gray = np.uint8(np.arange(16).reshape(4, 4) * 11)
     turned = Image.Exif()
     turned[0x0112] = 6  # To be shown a quarter turn clockwise.
     ink = np.dstack([np.zeros((4, 4, 3), np.uint8), 255 - gray])

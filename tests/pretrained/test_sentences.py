@@ -20,6 +20,7 @@ from ssljax import Data
 from ssljax.features import Sentences, embedding
 from ssljax.features.language import are_english
 from ssljax.pretrained import hub
+from ssljax.pretrained.texts import Recipe
 from tests.pretrained import tiny
 
 MINI = "sentence-transformers/all-MiniLM-L6-v2"
@@ -89,6 +90,25 @@ def test_a_prompt_and_a_pooling_replace_the_models_own(models):
     prompted = Sentences(models / "bert", prompt="k : ")(["a b"])
     pooled = Sentences(models / "joined", prompt="", pooling="mean")(["k : a b"])
     np.testing.assert_allclose([prompted, pooled], [plain, plain], atol=1e-6)
+    # The end of this prompt and the text are one unknown word.
+    merged = Sentences(models / "bert", prompt="k q")(["z b"])
+    np.testing.assert_allclose(
+        merged, Sentences(models / "bert")(["k qz b"]), atol=1e-6
+    )
+
+
+def test_a_download_that_was_cut_short_is_completed(models, tmp_path, monkeypatch):
+    place = tmp_path / f"models--cut--short/snapshots/{'1' * 40}"
+    lost = shutil.ignore_patterns("*sentence*", "*.safetensors")
+    shutil.copytree(models / "joined", place, ignore=lost)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(
+        huggingface_hub,
+        "snapshot_download",
+        lambda *_, **__: shutil.copytree(models / "joined", place, dirs_exist_ok=True),
+    )
+    found = Sentences("cut/short", revision=place.name)(tiny.TEXTS)
+    np.testing.assert_allclose(found, Sentences(models / "joined")(tiny.TEXTS))
 
 
 def test_reads_half_precision_and_the_old_names_of_weights(models, tmp_path):
@@ -132,6 +152,7 @@ def test_each_failure_names_its_remedy(models, tmp_path, monkeypatch):
 
     refuses(lambda t: [[1.0]], "one vector for each")
     refuses(lambda t: [[np.nan]] * 2, "NaN")
+    refuses("a/b/c", "no folder", FileNotFoundError)
     refuses(models / "vit", "reads images")
     refuses(tmp_path / "none", "no folder", FileNotFoundError)
     weights.write_bytes(weights.read_bytes()[:-9])
@@ -162,22 +183,32 @@ finally:
     assert done.stdout.strip() == b"True"
 
 
-def test_a_saved_model_finds_its_revisions_and_never_downloads(tmp_path, monkeypatch):
-    path = saved(tmp_path, True)
-    recipes = ssljax.load(path).input_encoder.embedding.recipes
-    for recipe in recipes:
-        found = hub.Repository.find(recipe.name)
-        assert recipe.revision == found.folder.name
-        (tmp_path / Path(recipe.name).name).symlink_to(found.folder)
+def test_a_saved_model_finds_its_revision_and_never_downloads(tmp_path, monkeypatch):
+    path, found = saved(tmp_path, MINI), hub.Repository.find(MINI)
+    (recipe,) = ssljax.load(path).input_encoder.embedding.recipes
+    assert recipe.revision == found.folder.name
     monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
-    for model in ssljax.load(path), ssljax.load(path, sentences=tmp_path):
-        assert model.predict(["football", "cloudy"]).tolist() == ["sport", "weather"]
-    for other in letters, Sentences(max_tokens=16):
+    assert ssljax.load(path).predict(["football"]).tolist() == ["sport"]
+    for other in letters, Sentences(MINI, max_tokens=16):
         with pytest.raises(ValueError, match="gives other vectors"):
             ssljax.load(path, sentences=other)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "no"))
     with pytest.raises(FileNotFoundError, match="sentences=True to download"):
         ssljax.load(path).predict(TEXTS)
+
+
+def test_two_models_are_joined_and_found_again_in_one_folder(models, tmp_path):
+    own = shutil.copytree(models, tmp_path / "own")
+    parts = [
+        Recipe(str(own / "bert"), length=0.8),
+        Recipe(str(own / "mpnet"), length=0.6),
+    ]
+    joined = Sentences(tuple(parts))
+    each = [r.length * Sentences(r.name)(TEXTS) for r in parts]
+    np.testing.assert_allclose(joined(TEXTS), np.hstack(each), atol=1e-6)
+    path = saved(tmp_path, joined)
+    shutil.rmtree(own)
+    assert ssljax.load(path, sentences=models).predict(TEXTS).tolist() == LABELS
 
 
 def test_a_file_of_another_onnx_export_opens_with_its_original(tmp_path):

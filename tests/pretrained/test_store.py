@@ -32,6 +32,8 @@ def test_keeps_what_was_used_last_within_its_size(tmp_path):
     for start in range(10, 400, 30):
         assert 1 not in made_in(store, [1, *range(start, start + 30)])
     assert made_in(store, [1, 2, 399]) == [2]
+    many = [*range(500, 600)]
+    assert len(made_in(store, many)) == 100 > 40 > len(made_in(store, many)) > 0
     assert path.stat().st_size < 220_000
     assert [stat.S_IMODE(p.stat().st_mode) for p in (path.parent, path)] == [
         0o700,

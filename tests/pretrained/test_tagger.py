@@ -77,6 +77,7 @@ def test_bio_tags_decode_to_the_best_valid_sequence():
 def test_other_tags_are_left_free():
     assert not spans.begin_with_b([["I-X", "I-X", "B-X"], ["O", "I-Y"]])  # IOB1.
     assert spans.begin_with_b([["B-X", "I-X"], [None, "I-X", "B-Y"], ["I-Y"]])
+    assert not spans.barred_moves(["B-X", "I-Y", "O"]).any()
     bank = Treebank.from_lists([["a", "b"]], tags=[["INTJ", "BE"]])
     model = Tagger(Features(["word[0]"]), bits=8).untrained(bank)
     assert not model.keeps_to_bio
