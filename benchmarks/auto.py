@@ -90,7 +90,7 @@ def text_cases(folder, name, draws):
             labeled = labels.per_class(y, budget, seed)
             peers = [by_peer(logistic, x, y, labeled) for x in (words, vectors)]
             cases["texts", budget].append(by_auto(data, y, labeled, peers))
-    names = ssljax.features.Sentences()([c.replace("_", " ") for c in data.classes])
+    names = datasets.mini_vectors([c.replace("_", " ") for c in data.classes])
     nearest_name, nothing = score(vectors @ names.T, y), np.zeros(len(y), bool)
     cases["names alone", 0].append(by_auto(data, y, nothing, [nearest_name]))
     return cases
@@ -184,9 +184,7 @@ def auto_newsgroups(folder, *, draws=5, labels_per_class=(1, 15)):
     texts, y, test_texts, y_test = datasets.newsgroups_text(folder)
     vectors, _, test_vectors, _ = datasets.newsgroups_vectors(folder)
     stored = dict(zip(texts + test_texts, [*vectors, *test_vectors], strict=True))
-    encoder = ssljax.features.Sentences(  # It made the stored vectors.
-        "sentence-transformers/all-MiniLM-L6-v2", max_tokens=128
-    )
+    encoder = datasets.mini_vectors  # It made the stored vectors.
 
     def embed(batch):
         return (

@@ -19,6 +19,7 @@ TABLES = (
     *("mammography", "mushroom", "page_blocks", "pendigits", "phoneme", "satimage"),
     *("segment", "sick", "soybean", "spambase", "splice", "telco_churn"),
 )
+MINI = "sentence-transformers/all-MiniLM-L6-v2"
 SSL_BOOK = "digit1", "usps", "coil", "text", "g241c", "g241d", "bci"
 SENSEVAL = "hard", "interest", "line", "serve"
 AMAZON = "books", "dvd", "electronics", "kitchen"
@@ -56,15 +57,22 @@ def frame(folder, name, most_rows=None):
     return rows.iloc[shuffled(range(len(rows)))[:most_rows]].reset_index(drop=True)
 
 
+def mini_vectors(texts):
+    """A quick encoder. As a function, it gives `Auto` no inner layers."""
+    return ssljax.features.Sentences(MINI, max_tokens=128)(texts)
+
+
 def encoded(name, rows, sentences=False):
-    """A `frame` as `Data`, with all its labels. `sentences` applies to texts."""
+    """A `frame` as `Data`, with all its labels. `sentences` adds MiniLM's to texts."""
     if name in TEXTS:
-        return ssljax.Data.from_texts(rows["text"], rows["label"], sentences=sentences)
+        return ssljax.Data.from_texts(
+            rows["text"], rows["label"], sentences=sentences and mini_vectors
+        )
     return ssljax.Data.from_table(rows, label="label")
 
 
 def sentence_vectors(data):
-    """Those that `sentences=True` put into the data."""
+    """Those that an encoder put into the data."""
     return data.x.to_scipy()[:, data.blocks[-1].start :].toarray()
 
 

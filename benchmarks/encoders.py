@@ -9,11 +9,11 @@ from sklearn.linear_model import LogisticRegression
 
 import ssljax
 from benchmarks import auto, datasets, labels, peers, report, timing
+from benchmarks.datasets import MINI
 from benchmarks.peers import set_fit
 from ssljax.features import Sentences
 from ssljax.pretrained.pooling import MODES
 
-MINI = "sentence-transformers/all-MiniLM-L6-v2"
 MODELS = (
     *(MINI, "intfloat/e5-small-v2", "sentence-transformers/all-mpnet-base-v2"),
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
@@ -28,7 +28,7 @@ def texts_of(folder, name, count=ROWS):
     return rows["text"].tolist(), rows["label"].tolist()
 
 
-def sentences(folder, *, models=MODELS, count=400):
+def sentences(folder, *, models=MODELS, count=250):
     """`Sentences` beside sentence-transformers: the least cosine, and the speed."""
     if not peers.installed("sentence_transformers"):
         return
@@ -81,16 +81,11 @@ def accuracy_of(data, y, labeled):
     return np.mean(labels.given_by(fit) == y, where=~labeled)
 
 
-def cut_mini(texts):
-    """As a function, it gives `Auto` no inner layers."""
-    return Sentences(MINI, max_tokens=128)(texts)
-
-
 def _default_and_mini(folder, name, draws):
     """Accuracies, `[encoders, budgets, draws]`."""
     texts, names = texts_of(folder, name, OTHER_ROWS.get(name, ROWS))
     y, found = labels.numbered(names), []
-    for encoder in cut_mini, True:
+    for encoder in datasets.mini_vectors, True:
         data = ssljax.Data.from_texts(texts, names, sentences=encoder)
         masks = (labels.per_class(y, b, seed) for b in (2, 8) for seed in range(draws))
         found.append([accuracy_of(data, y, mask) for mask in masks])

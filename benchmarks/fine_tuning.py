@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegressionCV
 
 import ssljax
-from benchmarks import encoders, labels, report
+from benchmarks import datasets, encoders, labels, report
 
 LABELS, ROWS, TEST_ROWS = 500, 1500, 1000
 WRAPPERS = {
@@ -43,7 +43,7 @@ def fine_tuning(
     draws=3,
     sets=("trec", "sst2", "tweet_emotion"),
     learners=("Frozen", *WRAPPERS),
-    encoder=encoders.MINI,
+    encoder=datasets.MINI,
     keep=None,
 ):
     """`Gradient.from_pretrained` on 500 labels, alone and with 1,000 other texts."""

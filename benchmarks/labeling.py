@@ -94,7 +94,7 @@ def trials_of(folder, name, parts):
     y, auto, trials = labels.numbered(rows["label"]), ssljax.Auto(), {}
     if name in datasets.TEXTS:
         # As numbers, the classes' names are no evidence.
-        data = ssljax.Data.from_texts(rows["text"], y, sentences=True)
+        data = ssljax.Data.from_texts(rows["text"], y, sentences=datasets.mini_vectors)
         x, peer = datasets.sentence_vectors(data), LogisticRegression(C=10)
         if "named" in parts:
             named = datasets.encoded(name, rows, sentences=True)

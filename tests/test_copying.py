@@ -14,6 +14,7 @@ import ssljax
 from ssljax import objectives, shift
 from ssljax._base.settings import Settings
 from ssljax.neural import Noise
+from ssljax.neural.teaching import Teaching
 from ssljax.neural.training import NetworkLearner
 
 KEPT = sorted((Path(__file__).parent / "saving").glob("format*/*.npz"))
@@ -43,9 +44,8 @@ def defaults():
         required = [p.name for p in parameters if p.default is p.empty]
         if set(required) <= set(given):
             if issubclass(kind, NetworkLearner):
-                yield kind(
-                    ssljax.Gradient(init, apply), *[Noise()][: len(required) - 1]
-                )
+                own = {"augment": Noise()} if issubclass(kind, Teaching) else {}
+                yield kind(ssljax.Gradient(init, apply), **own)
                 continue
             yield kind(*map(given.get, required))
 

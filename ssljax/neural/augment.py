@@ -159,7 +159,7 @@ class DropTokens(Augmentation):
         rate: The chance that a token is left out. A text never loses them all.
     """
 
-    rate: Real = settings.real(0.15, at_least=0, at_most=1)
+    rate: Real = settings.real(0.07, at_least=0, at_most=1)
 
     def __call__(self, key: jax.Array, row: PyTree) -> PyTree:
         kept = Mask(self.rate)(key, row)

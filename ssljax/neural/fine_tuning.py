@@ -86,7 +86,7 @@ class FineTuning:
     @property
     def defaults_of_wrappers(self) -> Mapping[str, object]:
         """For `FixMatch` and its kin."""
-        return {"updates": 200, "unlabeled_batch_size": 32}
+        return {"updates": 150, "unlabeled_batch_size": 24}
 
     @property
     def augmentation(self) -> Augment:

@@ -37,7 +37,7 @@ class FixMatch(Teaching):
             has a default.
         weak: Likewise, for the rows that are predicted; `None` leaves them as they are.
         augmented_share: The part of each labeled batch that gets `augment`, a half by
-            default. The rest get `weak`.
+            default, and none for a pretrained base. The rest get `weak`.
         threshold: The probability that a prediction must reach; 0.8 by default.
         adaptive: Follow the network's mean confidence instead, up to `threshold`, and
             ask less of the classes that it predicts less often.
@@ -45,8 +45,8 @@ class FixMatch(Teaching):
             rows' for `"labeled"`, or with none for `None`. Wrong shares do harm.
             `"auto"` takes the shares that the network predicts early in the run,
             made as equal as chance allows, and pulls toward them by at most 2 nats.
-        updates: How many updates to make: 4,000, or 200 for a pretrained base.
-        unlabeled_batch_size: Unlabeled rows in each: 128, or 32 for a pretrained base.
+        updates: How many updates to make: 4,000, or 150 for a pretrained base.
+        unlabeled_batch_size: Unlabeled rows in each: 128, or 24 for a pretrained base.
         unlabeled_weight: Multiplies the loss on them.
         ramp: The part of the updates over which that weight rises from 0; 0.2 by
             default.

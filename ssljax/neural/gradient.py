@@ -19,6 +19,7 @@ from ssljax._base.settings import Rate, Real
 from ssljax._base.types import Count, FilePath, PyTree
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features
+from ssljax._runtime import interrupts
 from ssljax._runtime.convolutions import with_fast_convolutions
 from ssljax.core.abilities import Abilities
 from ssljax.core.array_rows import keeps_shapes
@@ -231,6 +232,8 @@ class Gradient(Stepwise):
             "renamed_classes": "A random start treats the classes differently.",
             "unused_columns": "The network decides which widths it takes.",
         }
+        if self._fine_tuning is not None:
+            exempt["extreme_absent_row"] = "Tokens and pixels have a fixed range."
         if self.stateful and self.batch_size is None:
             reason = "Traced labels cannot be counted, so one batch repeats its rows."
             exempt |= dict.fromkeys(["jit", "vmap", "bad_lane"], reason)
@@ -527,7 +530,7 @@ class Gradient(Stepwise):
             visit: Callable[[jax.Array, S], S], state: S, stop: jax.Array = num_batches
         ) -> S:
             if not self.differentiable:
-                return jax.lax.fori_loop(0, stop, visit, state)
+                return interrupts.repeat(stop, visit, state)
 
             def visit_if_any(number: jax.Array, state: S) -> S:
                 return optax.tree.where(

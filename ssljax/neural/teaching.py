@@ -8,7 +8,7 @@ teacher's class shares.
 """
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -78,10 +78,17 @@ class Teaching(NetworkLearner):
         if self.augment is None:
             if self.base._fine_tuning is None:
                 raise TypeError(
-                    f"{type(self).__name__} needs augment, a function of a key and one "
-                    "row, such as ssljax.neural.Noise(0.1)."
+                    "augment must be a function of a key and one row, "
+                    "such as ssljax.neural.Noise(0.1)."
                 )
             object.__setattr__(self, "augment", self.base._fine_tuning.augmentation)
+
+    @property
+    def _defaults(self) -> Mapping[str, object]:
+        if self.base._fine_tuning is None or self.textbook:
+            return super()._defaults
+        # A text that has lost its telling word would teach the wrong class.
+        return {**super()._defaults, "augmented_share": 0.0}
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from super().requirements(data)

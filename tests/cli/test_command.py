@@ -395,5 +395,7 @@ def test_class_names_alone_label_a_file(capsys):
     ]
     assert main(arguments) == 1
     assert "pass --sentences" in capsys.readouterr().err
-    assert main([*arguments, "--sentences"]) == 0
+    assert (
+        main([*arguments, "--sentences", "sentence-transformers/all-MiniLM-L6-v2"]) == 0
+    )
     assert predicted(read("out.csv")) == ["weather", "football"] * 15

@@ -48,8 +48,11 @@ def test_the_map_over_chunks_has_the_gradient_of_a_plain_loop():
     chex.assert_trees_all_close(found, plain(params), rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["joined", "mpnet"])
-def test_it_starts_from_the_vectors_of_sentence_transformers(models, name):
+@pytest.mark.parametrize(("name", "backend"), [("joined", "cpu"), ("mpnet", "gpu")])
+def test_it_starts_from_the_vectors_of_sentence_transformers(
+    models, name, backend, monkeypatch
+):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)  # It sizes the chunks.
     base = Gradient.from_pretrained(models / name, layers=1)
     x = base._reading(Data.from_texts(tiny.TEXTS * 2, [0, 1] * 5)).x
     expected = np.array(json.loads(tiny.EXPECTED.read_text())[name] * 2)
@@ -151,7 +154,7 @@ def test_each_misuse_names_its_remedy(base, fit, models):
         (lambda: Gradient.from_pretrained(models / "bert", layers=3), "has only 2"),
         (lambda: ssljax.TriTraining(base).fit(DATA), "needs a matrix"),
         (lambda: fit.model.predict(DATA.x), "must be texts"),
-        (lambda: ssljax.FixMatch(Gradient(max, max)), "needs augment"),
+        (lambda: ssljax.FixMatch(Gradient(max, max)), "augment must be"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             call()

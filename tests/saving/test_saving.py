@@ -108,6 +108,7 @@ def test_a_network_of_bfloat16_in_its_own_containers_needs_init(path):
 
 # Forests, also within Auto, and a network with a state.
 HOLD_PARTS_OF_ROWS = "forest", "selection", "array_rows"
+HOLD_PARTS_OF_ROWS += "tiny_tuned_texts", "tiny_tuned_images"
 
 
 @pytest.mark.parametrize("kept", KEPT, ids=lambda p: f"{p.parent.name}/{p.stem}")
@@ -117,7 +118,7 @@ def test_a_model_says_whether_it_holds_rows(kept):
         # Each was fitted on 30 rows, and has no other axis of that length.
         shapes = [leaf.shape for leaf in jax.tree.leaves(model)]
         # No record shows that a kept word of format 2 is in several rows.
-        has_words = kept.stem in ("ranges", "scaled")
+        has_words = kept.stem in ("ranges", "scaled", "tiny_texts")
         has_parts = kept.stem in HOLD_PARTS_OF_ROWS
         has_rows = any(30 in shape for shape in shapes)
         assert model.holds_rows == (has_words or has_parts or has_rows)

@@ -39,7 +39,13 @@ def accuracy(fit, data, y):
     return np.mean((fit.model.predict(data.x) == y)[~np.asarray(data.labeled)])
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(kind, marks=[pytest.mark.slow] * kind.__name__.startswith("Co"))
+        for kind in KINDS
+    ],
+)
 @pytest.mark.parametrize(
     ("shares", "counts"),
     [

@@ -65,6 +65,7 @@ def co_train(views, quota, rounds, revocable):
     return targets, [log_proba(x, targets) for x in views]
 
 
+@pytest.mark.slow
 def test_co_training_contract():
     check_learner(CoTraining(NB, textbook=True))
 

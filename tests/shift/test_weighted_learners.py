@@ -201,6 +201,7 @@ def test_a_class_of_one_or_two_source_rows_is_kept(sizes):
     np.testing.assert_allclose(np.mean(shares, 0), [0.2, 0.6, 0.2], atol=0.03)
 
 
+@pytest.mark.slow
 def test_a_wrapper_keeps_the_results_of_its_base():
     inner = ssljax.SelfTraining(NaiveBayes(), threshold=0.0, textbook=True)
     fit = ImportanceWeighted(inner, estimator=NARROW).fit(tiny())
@@ -264,7 +265,10 @@ def test_target_labels_are_used_and_target_rows_are_needed(learner):
             ssljax.EM(NaiveBayes(), textbook=True), estimator=shift.Perplexity()
         ),
         ssljax.SelfTraining(ssljax.SCL(NaiveBayes()), textbook=True),
-        ssljax.EM(LabelShift(NaiveBayes()), max_steps=3, textbook=True),
+        pytest.param(
+            ssljax.EM(LabelShift(NaiveBayes()), max_steps=3, textbook=True),
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=lambda x: type(x).__name__,
 )
