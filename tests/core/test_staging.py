@@ -32,7 +32,10 @@ def labeled(x):
     "learner",
     [
         ssljax.LabelShift(LogisticRegression()),
-        ssljax.TriTraining(ssljax.KNN(3), max_steps=0, textbook=True),
+        pytest.param(
+            ssljax.TriTraining(ssljax.KNN(3), max_steps=0, textbook=True),
+            marks=pytest.mark.slow,
+        ),
         ssljax.SCL(LogisticRegression(), num_pivots=4, dim=2),
         ssljax.AdaptedSCL(num_pivots=4),
     ],

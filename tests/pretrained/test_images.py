@@ -28,7 +28,9 @@ def test_gives_the_vectors_of_transformers(models, name):
     expected = np.array(json.loads(tiny.EXPECTED.read_text())[name])
     expected /= np.linalg.norm(expected, axis=1, keepdims=True)
     data = Data.from_images(tiny.PICTURES, [0, 1, 0], encoder=models / name)
-    np.testing.assert_allclose(data.x, expected, atol=2e-3)  # Pillow rounds by version.
+    np.testing.assert_allclose(data.x[:2], expected[:2], atol=5e-4)
+    # Pillow's versions round a tall picture's pixels differently.
+    np.testing.assert_allclose(data.x[2], expected[2], atol=1e-2)
 
 
 def test_a_model_takes_arrays_paths_and_pictures_also_after_loading(models, tmp_path):
