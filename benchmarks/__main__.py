@@ -19,6 +19,7 @@ TOPICS = {
     "auto_matrices": ["auto-matrices"],
     "labeling": ["labeling", "out-of-scope"],
     "audits": ["audits"],
+    "supervision": ["votes", "multilabel", "positives", "other-intents"],
     "encoding": ["encoding"],
     "encoders": ["sentences", "default-encoder", "setfit", "pictures"],
     "fine_tuning": ["fine-tuning"],

@@ -26,6 +26,8 @@ from .experiment.comparison import Comparison as Comparison
 from .experiment.grid import grid as grid
 from .experiment.sweep import sweep as sweep
 from .inputs.data import Data as Data
+from .inputs.rules import rule_votes as rule_votes
+from .inputs.rules import seed_data as seed_data
 from .neural.coral import CORAL as CORAL
 from .neural.dann import DANN as DANN
 from .neural.fix_match import FixMatch as FixMatch
@@ -39,10 +41,12 @@ from .semi.co_em import CoEM as CoEM
 from .semi.co_training import CoTraining as CoTraining
 from .semi.contexts import WordContexts as WordContexts
 from .semi.contexts import find_contexts as find_contexts
+from .semi.dawid_skene import DawidSkene as DawidSkene
 from .semi.discourse import one_sense_per_discourse as one_sense_per_discourse
 from .semi.em import EM as EM
 from .semi.modified_yarowsky import ModifiedYarowsky as ModifiedYarowsky
 from .semi.neighbor_graph import neighbor_graph as neighbor_graph
+from .semi.one_vs_rest import OneVsRest as OneVsRest
 from .semi.propagation import LabelPropagation as LabelPropagation
 from .semi.propagation import LabelSpreading as LabelSpreading
 from .semi.s3vm import S3VM as S3VM
@@ -67,7 +71,6 @@ from .supervised.naive_bayes import NaiveBayes as NaiveBayes
 from .supervised.online import MIRA as MIRA
 from .supervised.online import PassiveAggressive as PassiveAggressive
 from .supervised.online import Perceptron as Perceptron
-from .supervised.seed_rules import seed_data as seed_data
 from .supervised.svm import LinearSVM as LinearSVM
 
 __version__: str

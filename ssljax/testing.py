@@ -50,7 +50,7 @@ def check_learner(
     Args:
         learner: The learner to check.
         data: A small dense problem with labeled and unlabeled rows. By default, word
-            counts in three classes. With that of `Data.from_arrays`, the checks of
+            counts in three classes, with votes for a learner that needs them. With that of `Data.from_arrays`, the checks of
             columns and of sparse rows are left out.
         checks: The names of the checks to run; all by default.
         atol: How far two probabilities that should be equal may differ.
@@ -66,7 +66,7 @@ def check_learner(
     if unexplained := [name for name, reason in exempt.items() if not reason.strip()]:
         raise ValueError(f"exempt_checks gives no reason for {unexplained}.")
 
-    rows = learner._reading(_word_counts() if data is None else data)
+    rows = learner._reading(_word_counts(learner) if data is None else data)
     case = _Case(learner, cast(Data, rows), atol)
     if min(np.bincount(np.asarray(case.data.labeled), minlength=2)) < 2:
         raise ValueError("data needs at least two labeled and two unlabeled rows.")
@@ -81,14 +81,19 @@ def check_learner(
                 ) from error
 
 
-def _word_counts() -> Data:
+def _word_counts(learner: Learner) -> Data:
     random = np.random.default_rng(0)
     y = np.arange(48) % 3
     rates = np.where(np.arange(12) % 3 == y[:, None], 3.0, 0.3)
     # Uneven counts and weights leave no ties for rounding to break.
     x = random.poisson(rates) * random.uniform(0.8, 1.2, rates.shape)
     weight = random.uniform(0.5, 1.5, len(y))
-    return Data.from_labels(x, y, labeled=np.arange(len(y)) < 15, weight=weight)
+    votes = None
+    if learner.abilities.uses_votes and not learner.abilities.needs_host:
+        answers = np.where(random.random((3, len(y))) < 0.8, y, (y + 1) % 3)
+        votes = np.where(random.random(answers.shape) < 0.7, answers, np.nan).T
+    labeled = np.arange(len(y)) < 15
+    return Data.from_labels(x, y, labeled=labeled, weight=weight, votes=votes)
 
 
 def _fit_and_predict(
@@ -222,7 +227,10 @@ def _renamed_classes(case: _Case) -> None:
     data, count = case.data, len(case.data.classes)
     names = tuple(f"class {i:06}" for i in range(count))
     targets = jnp.roll(data.targets, 1, axis=1)
-    fit = case.fit(dataclasses.replace(data, targets=targets, classes=names))
+    votes = data.votes and data.votes.renumbered(np.roll(range(count), -1), count)
+    fit = case.fit(
+        dataclasses.replace(data, targets=targets, classes=names, votes=votes)
+    )
     assert fit.model.classes == names
     expected = tuple(np.roll(a, 1, axis=1) for a in case.outputs(case.reference))
     case.assert_close(case.outputs(fit), expected)

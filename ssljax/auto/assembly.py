@@ -5,10 +5,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ssljax.auto.candidates import BAYES
-from ssljax.auto.fitting import Lesson, train
+from ssljax.auto.candidates import BAYES, IMITATOR
+from ssljax.auto.fitting import Candidate, Lesson, Linear, Stage, Trees, train
 from ssljax.auto.model import AutoModel, Input
-from ssljax.auto.names import Names
 from ssljax.auto.novelty import ClassCenters
 from ssljax.auto.problem import Problem
 from ssljax.auto.sources import Source, for_distances
@@ -16,10 +15,11 @@ from ssljax.auto.weighing import Blend, Member
 from ssljax.core.fitting import as_working_type
 from ssljax.core.model import Model
 from ssljax.core.rows import Schema
+from ssljax.core.sums import SumModel, Term
 from ssljax.estimate.calibration import likely_slope, share_offsets, sharpness_of
 from ssljax.features.scaling import Standardize, TfIdf
 from ssljax.semi.propagation import GraphModel
-from ssljax.supervised.linear import LinearModel
+from ssljax.supervised.forest import Forest
 
 
 class _Part(NamedTuple):
@@ -47,9 +47,52 @@ def assemble(problem: Problem, blend: Blend) -> AutoModel:
     if len(problem.sources) > 1:
         model = _mixture(parts, schema)
     if problem.names is not None:
-        hint = _of_names(problem.names, blend.name_slope, schema)
+        linear = problem.names.model(schema).replace(sharpness=blend.name_slope)
+        hint = _mixture([_Part(linear, "raw")], schema)
         model = model.replace(hint=hint.replace(columns=problem.sources[0].columns))
-    model = model.replace(slope=blend.slope, centers=_centers(problem, blend.proba))
+    return _finished(problem, model.replace(slope=blend.slope), blend.proba)
+
+
+def around(problem: Problem, model: Model, proba: np.ndarray) -> AutoModel:
+    """A model of the raw rows as `Auto`'s, given its probabilities of those."""
+    return _finished(
+        problem, _mixture([_Part(model, "raw")], problem.data.schema), proba
+    )
+
+
+def imitation(problem: Problem, labeling: np.ndarray) -> AutoModel:
+    """A model that learns a labeling of all the rows, `[n, K]`."""
+    source, schema = problem.sources[-1], problem.data.schema
+    sources = [source] if source.kind == "joint" else problem.sources
+    targets = np.where(problem.labeled[:, None], problem.targets, labeling)
+    candidates: list[Candidate] = [
+        Linear(
+            "",
+            Stage.LABELS,
+            s,
+            "scaled",
+            IMITATOR.replace(l2=1.0 if s.kind == "joint" else 0.05),
+        )
+        for s in sources
+    ]
+    candidates += [
+        Trees("", Stage.LABELS, s, "raw", Forest())
+        for s in problem.sources
+        if s.kind == "table" and len(problem.sources) == 1
+    ]
+    parts = []
+    for each in candidates:
+        model, _ = next(each.fits([Lesson(targets, problem.weight)]))
+        assert model is not None
+        term = Term(model, each.source.forms(each.form, problem.width))
+        parts.append(
+            _Part(SumModel.of([term], np.zeros(len(schema.classes)), schema), "raw")
+        )
+    return _finished(problem, _mixture(parts, schema), labeling)
+
+
+def _finished(problem: Problem, model: AutoModel, proba: np.ndarray) -> AutoModel:
+    model = model.replace(centers=_centers(problem, proba))
     return jax.device_put(as_working_type(model))
 
 
@@ -102,17 +145,6 @@ def _stand_in(problem: Problem, source: Source, labeling: np.ndarray) -> _Part:
     )
     offsets = share_offsets(logits, slope, shares)[0, 0]
     return _Part(model, "raw", sharpness=slope, offsets=offsets)
-
-
-def _of_names(names: Names, slope: float, schema: Schema) -> AutoModel:
-    linear = LinearModel(
-        weights=jax.device_put(names.weights),
-        intercept=jax.device_put(names.intercept),
-        sharpness=slope,
-        seen=jax.device_put(np.ones(len(schema.classes), bool)),
-        schema=schema.of_width(len(names.weights)),
-    )
-    return _mixture([_Part(linear, "raw")], schema)
 
 
 def _mixture(parts: list[_Part], schema: Schema) -> AutoModel:

@@ -30,6 +30,7 @@ _FAVOR_OF_HELD_SHARES = 1.5
 # Learners that differ in real-valued settings alone share a program.
 _LIGHT = LogisticRegression(0.005, tol=1e-3, max_steps=200)
 _FIRM = _LIGHT.replace(l2=0.05)
+IMITATOR = LogisticRegression(tol=1e-3, max_steps=60)
 # Every candidate is judged on held-out labels, so none needs a safeguard of its own.
 _GAUSSIANS = EM(LinearDiscriminant(), max_steps=15, tol=1e-4, textbook=True)
 BAYES = NaiveBayes().for_unlabeled_rows()

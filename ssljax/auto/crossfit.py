@@ -57,7 +57,7 @@ class Findings:
 
 def cross_fit(problem: Problem, candidates: list[Candidate], bar: tqdm) -> Findings:
     """Stage by stage. The last one builds on what the others found."""
-    judge, lessons = Judge.of(problem), _lessons(problem)
+    judge, lessons = Judge.of(problem), lessons_of(problem)
     outcomes: list[Outcome] = []
     failures: list[Candidate] = []
     votes = np.zeros((len(lessons), *problem.targets.shape), problem.targets.dtype)
@@ -77,7 +77,7 @@ def cross_fit(problem: Problem, candidates: list[Candidate], bar: tqdm) -> Findi
         for candidate in candidates:
             if candidate.stage is not stage or candidate.source not in running:
                 continue
-            model, logits = _fit_each(candidate, lessons, bar)
+            model, logits = fit_each(candidate, lessons, bar)
             if not np.isfinite(logits.max(2)).all():
                 failures.append(candidate)
                 continue
@@ -91,14 +91,21 @@ def cross_fit(problem: Problem, candidates: list[Candidate], bar: tqdm) -> Findi
     return Findings(outcomes, failures, judge)
 
 
-def _lessons(problem: Problem) -> list[Lesson]:
+def lessons_of(problem: Problem) -> list[Lesson]:
     """All the labels, and then all but each fold's."""
-    targets, folds = problem.targets, problem.folds
-    spared = (targets * (folds != fold)[:, None] for fold in range(folds.max() + 1))
-    return [Lesson(each, problem.weight) for each in (targets, *spared)]
+    folds, is_multilabel = problem.folds, problem.data.is_multilabel
+    masks = [np.ones(len(folds), bool), *(folds != f for f in range(folds.max() + 1))]
+    return [
+        Lesson(
+            problem.targets * mask[:, None],
+            problem.weight,
+            answered=problem.labeled & mask if is_multilabel else None,
+        )
+        for mask in masks
+    ]
 
 
-def _fit_each(
+def fit_each(
     candidate: Candidate, lessons: Sequence[Lesson], bar: tqdm
 ) -> tuple[Model | None, np.ndarray]:
     """The model of the first lesson, and the logits of all, `[lessons, n, K]`."""

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base import checks
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import HostMatrix, Matrix
 from ssljax._runtime.programs import compiled
@@ -20,8 +19,10 @@ from ssljax.core.fit import Fit, has_failed
 from ssljax.core.fitting import as_working_type, fit_work
 from ssljax.core.learner import Learner
 from ssljax.core.model import M, Model
+from ssljax.core.multilabel import MultilabelModel
 from ssljax.core.rows import Rows
 from ssljax.semi.em import EM
+from ssljax.semi.one_vs_rest import OneVsRestModel
 from ssljax.supervised.forest import Forest, ForestModel, smoothed
 from ssljax.supervised.linear import LinearModel
 
@@ -53,16 +54,29 @@ class Lesson(NamedTuple):
         weight: `[n]`.
         shares: From the earlier stages, the unlabeled rows' class shares, `[K]`.
         consensus: From those, their mean labeling under these same labels, `[n, K]`.
+        answered: With several labels a row, the rows that are labeled, `[n]`.
     """
 
     targets: np.ndarray
     weight: np.ndarray
     shares: np.ndarray | None = None
     consensus: np.ndarray | None = None
+    answered: np.ndarray | None = None
+
+    @property
+    def labeled(self) -> np.ndarray:
+        return self.targets.any(1) if self.answered is None else self.answered
+
+    def take(self, rows: np.ndarray) -> "Lesson":
+        """Of the rows of these numbers."""
+        answered = None if self.answered is None else self.answered[rows]
+        return Lesson(self.targets[rows], self.weight[rows], answered=answered)
 
     def balanced(self) -> "Lesson":
         """With the classes partly balanced, at the same total weight."""
-        labeled = self.targets.any(1)
+        if self.answered is not None:
+            return self
+        labeled = self.labeled
         totals = self.weight @ self.targets / self.weight[labeled].mean()
         factor = self.targets @ (1 + _EXTRA_LABELS / np.where(totals > 0, totals, 1))
         factor /= np.average(factor[labeled], weights=self.weight[labeled])
@@ -141,9 +155,9 @@ class Refinement(Candidate):
             assert lesson.consensus is not None, "It belongs in the last stage."
             shares = lesson.shares if self.holds_shares else None
             learner = as_working_type(self.learner.replace(class_proportions=shares))
-            start = _padded(lesson.consensus, rows.num_rows)
+            start = padding.zeros_after(lesson.consensus, rows.num_rows)
             model, logits = _train_from(
-                learner, _taught(rows, lesson), start, self.source.key
+                learner, taught(rows, lesson), start, self.source.key
             )
             yield Fitted(padding.trim(model, count), np.asarray(logits)[:count])
 
@@ -164,7 +178,7 @@ class Spreading(Candidate):
             # Weighting the labels balances the classes, and leaves the edges alone.
             weight = lesson.weight
             factor = lesson.balanced().weight / weight
-            data = _taught(nodes, Lesson(lesson.targets * factor[:, None], weight))
+            data = taught(nodes, Lesson(lesson.targets * factor[:, None], weight))
             proba = np.asarray(_label_nodes(learner, data, source.key))
             logits = np.log(proba[: source.num_rows] + 0.1 / proba.shape[1])
             yield Fitted(None, np.where(lesson.targets.any(0), logits, -np.inf))
@@ -208,7 +222,6 @@ class Linear(Candidate):
         leading: How many of the form's first columns it uses; by default, all.
     """
 
-    learner: Learner[LinearModel]
     leading: int | None = None
 
     def features(self) -> HostMatrix:
@@ -221,7 +234,7 @@ class Linear(Candidate):
         return x.astype(float) if is_raw_table else x
 
     def fits(self, lessons: Sequence[Lesson]) -> Iterator[Fitted]:
-        x, labeled = self.features(), np.flatnonzero(lessons[0].targets.any(1))
+        x, labeled = self.features(), np.flatnonzero(lessons[0].labeled)
         center, unit, chosen = np.zeros(1), 1.0, x[labeled]
         if isinstance(x, np.ndarray):
             center = chosen.mean(0)
@@ -233,9 +246,9 @@ class Linear(Candidate):
         rows = padding.pad(Rows(coordinates, blank, blank, self.source.padded.classes))
         schema = rows.schema.of_width(x.shape[1])
         for lesson in map(Lesson.balanced, lessons):
-            lesson = Lesson(lesson.targets[labeled], lesson.weight[labeled])
+            lesson = lesson.take(labeled)
             model, own_logits = train(self.learner, rows, lesson, self.source.key)
-            model = jax.device_get(model)
+            model = _as_linear(jax.device_get(model))
             weights = to_weights(model.weights) / unit
             intercept = model.intercept - (center[:, None] * weights).sum(0)
             scores = model.sharpness * (x @ weights + intercept)
@@ -264,22 +277,36 @@ def train(
 ) -> tuple[M, np.ndarray]:
     """Fit to padded rows: the model and their logits, both without the padding."""
     count = len(lesson.weight)
-    model, logits = _train(as_working_type(learner), _taught(rows, lesson), key)
+    model, logits = _train(as_working_type(learner), taught(rows, lesson), key)
     return padding.trim(model, count), np.asarray(logits)[:count]
 
 
-def _taught(rows: Rows, lesson: Lesson) -> Rows:
+def taught(rows: Rows, lesson: Lesson) -> Rows:
     """Padded rows with the lesson's labels."""
-    targets = _padded(lesson.targets, rows.num_rows)
-    weight = _padded(lesson.weight, rows.num_rows)
-    return as_working_type(dataclasses.replace(rows, targets=targets, weight=weight))
+    targets = padding.zeros_after(lesson.targets, rows.num_rows)
+    weight = padding.zeros_after(lesson.weight, rows.num_rows)
+    rows = dataclasses.replace(rows, targets=targets, weight=weight)
+    if lesson.answered is not None:
+        answered = np.pad(lesson.answered, (0, rows.num_rows - len(lesson.answered)))
+        rows = dataclasses.replace(rows, answered=jax.device_put(answered))
+    return as_working_type(rows)
 
 
-def _padded(array: np.ndarray, *shape: int) -> jax.Array:
-    """On the device, with zeros up to these lengths of the first axes."""
-    wanted = (*shape, *array.shape[len(shape) :])
-    room = [(0, to - n) for n, to in zip(array.shape, wanted, strict=True)]
-    return jax.device_put(np.pad(array, room).astype(checks.float_dtype(), copy=False))
+def _as_linear(model: Model) -> LinearModel:
+    """Itself, or the log-odds of one linear model for each label."""
+    if isinstance(model, LinearModel):
+        return model
+    assert isinstance(model, MultilabelModel)
+    assert isinstance(model.odds, OneVsRestModel)
+    each = [_as_linear(model.odds.member(k)) for k in range(len(model.classes))]
+    is_fitted = model.odds.constant == 0
+    return LinearModel(
+        weights=is_fitted * np.stack([own.weights[:, 1] for own in each], 1),
+        intercept=is_fitted * np.stack([own.intercept[1] for own in each]),
+        sharpness=1.0,
+        seen=np.ones_like(is_fitted),
+        schema=model.schema,
+    )
 
 
 def _span(x: HostMatrix) -> tuple[Matrix, Callable[[np.ndarray], np.ndarray]]:
@@ -300,7 +327,7 @@ def _span(x: HostMatrix) -> tuple[Matrix, Callable[[np.ndarray], np.ndarray]]:
     width = _LEAST_PADDING if x.shape[1] <= _LEAST_PADDING else size
     basis = vectors / roots
     return (
-        _padded(vectors * roots, size, width),
+        padding.zeros_after(vectors * roots, size, width),
         lambda weights: x.T @ (basis @ weights[: len(roots)]),
     )
 

@@ -153,6 +153,12 @@ class Judge:
         """Their accuracy."""
         return float(self.row_shares @ self.is_right(held_out))
 
+    def is_better(self, held_out: np.ndarray, rival: np.ndarray) -> bool:
+        """Whether they are more accurate than others, by a standard error."""
+        gains, shares = self.is_right(held_out) - self.is_right(rival), self.row_shares
+        error = np.linalg.norm(self.by_unit(shares * (gains - shares @ gains)))
+        return bool(shares @ gains > error + 1e-6)
+
     def is_right(self, held_out: np.ndarray) -> np.ndarray:
         """1 for each held-out row whose best class is its own."""
         return (best_classes(held_out) * self.truth).sum(1)

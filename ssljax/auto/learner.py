@@ -1,25 +1,26 @@
 """The learner without settings."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import jax
+from tqdm import tqdm
 
 from ssljax._base import checks, settings
 from ssljax._base.numerics import full_precision
 from ssljax._base.pytree import pytree
 from ssljax._runtime import progress
 from ssljax._runtime.programs import is_eager
-from ssljax.auto.assembly import assemble
-from ssljax.auto.candidates import list_candidates
-from ssljax.auto.crossfit import cross_fit
 from ssljax.auto.model import AutoFit, AutoModel
-from ssljax.auto.problem import encode
-from ssljax.auto.report import report
-from ssljax.auto.weighing import weigh
+from ssljax.auto.multilabel import fit_multilabel
+from ssljax.auto.problem import Problem, encode, has_remainder
+from ssljax.auto.remainder import fit_remainder
+from ssljax.auto.solving import fit_labels
+from ssljax.auto.voting import fit_votes
 from ssljax.core.abilities import Abilities
 from ssljax.core.fitting import with_trace
 from ssljax.core.learner import Learner
+from ssljax.core.multilabel import MultilabelModel
 from ssljax.core.rows import Rows
 from ssljax.inputs.data import Data
 
@@ -31,7 +32,7 @@ _PLANS_ON_HOST = (
 
 
 @pytree
-class Auto(Learner[AutoModel]):
+class Auto(Learner[AutoModel | MultilabelModel]):
     """Try unlike learners, with and without the unlabeled rows, and average the best.
 
     The weights come from cross-validation on the given labels, so with few labels the
@@ -43,8 +44,11 @@ class Auto(Learner[AutoModel]):
     by their features. Without a graph, past 100,000 rows, or fewer if classes are
     many, it fits on the labeled rows and a random sample of the others.
 
+    It also fits data with `votes`, `multilabel` or `other`.
+
     Attributes:
-        use_unlabeled: `False` keeps to the supervised learners: `compare`'s baseline.
+        use_unlabeled: `False` keeps to the supervised learners, and reads no votes:
+            `compare`'s baseline.
         progress: Show a progress bar. By default, after ten seconds, on a terminal or
             in a notebook.
 
@@ -75,16 +79,18 @@ class Auto(Learner[AutoModel]):
 
         with full_precision():
             problem = encode(self, data, key, use_unlabeled=self.use_unlabeled)
-            candidates = list_candidates(problem)
             with progress.bar(self.progress, "Auto", "fit", delay=delay) as bar:
-                findings = cross_fit(problem, candidates, bar)
-            blend = weigh(problem, findings)
-            fit = report(problem, findings, blend, assemble(problem, blend))
+                fit = _way_for(problem)(problem, bar)
         return with_trace(fit, data)
 
     @property
     def abilities(self) -> Abilities:
-        return Abilities(uses_unlabeled=self.use_unlabeled, needs_host=True)
+        return Abilities(
+            uses_unlabeled=self.use_unlabeled,
+            uses_votes=self.use_unlabeled,
+            takes_multilabel=True,
+            needs_host=True,
+        )
 
     def baseline(self) -> Learner:
         return self.replace(use_unlabeled=False)
@@ -95,3 +101,15 @@ class Auto(Learner[AutoModel]):
     @property
     def exempt_checks(self) -> Mapping[str, str]:
         return dict.fromkeys(["jit", "vmap", "bad_lane"], "It plans on the host.")
+
+
+def _way_for(problem: Problem) -> Callable[[Problem, tqdm], AutoFit]:
+    if problem.data.is_multilabel:
+        return fit_multilabel
+    if problem.votes is not None:
+        return fit_votes
+    return (
+        fit_remainder
+        if has_remainder(problem.data, problem.use_unlabeled)
+        else fit_labels
+    )

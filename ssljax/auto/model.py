@@ -20,8 +20,10 @@ from ssljax.auto.novelty import ClassCenters, novelty
 from ssljax.core.encoders import Form
 from ssljax.core.fit import Fit
 from ssljax.core.model import Model
+from ssljax.core.multilabel import MultilabelModel
 from ssljax.features.projection import Projection
 from ssljax.features.scaling import Standardize
+from ssljax.semi.voters import Voter, voter_lines
 
 Input = Literal["raw", "scaled", "reduced", "views"]
 """The forms of rows that members take. `"views"` are the scaled rows, split."""
@@ -130,7 +132,7 @@ def _for(member: Model, form: Input, rows: dict[Input, Matrix]) -> Features:
     return rows[form]
 
 
-def predict_in_batches(model: AutoModel, x: HostMatrix) -> np.ndarray:
+def predict_in_batches(model: Model, x: HostMatrix) -> np.ndarray:
     """The probabilities of the rows of a host matrix, in bounded memory."""
     starts = range(0, x.shape[0], _ROWS_PER_BATCH)
     return np.vstack(
@@ -171,6 +173,7 @@ class Explanation:
             ends of its 90% interval; `None` if the labels cannot tell.
         outlook: The same in words, or why there is none.
         advice: What to do next.
+        sources: Pairs of the name of a source of votes, and what was found of it.
     """
 
     setting: str
@@ -181,15 +184,21 @@ class Explanation:
     accuracy: tuple[float, float, float] | None = None
     outlook: str = ""
     advice: str = ""
+    sources: tuple[tuple[str, Voter], ...] = ()
 
     def __repr__(self) -> str:
         more = "For each learner that was tried, print fit.explanation.details."
-        return _paragraphs(self.outlook, self.verdict, self.advice, more)
+        parts = (
+            _paragraphs(self.outlook, self.verdict),
+            *voter_lines(dict(self.sources)),
+            _paragraphs(self.advice, more),
+        )
+        return "\n".join(parts)
 
     @property
     def details(self) -> str:
         """The data, each learner's scores and weight, and the class shares."""
-        width = max(len(trial.name) for trial in self.trials)
+        width = max(len(trial.name) for trial in self.trials) if self.trials else 0
         table = [f"{'learner':{width}}  unlabeled  accuracy  loss  weight"]
         for name, uses_unlabeled, accuracy, loss, weight in self.trials:
             scores = "-", "-"
@@ -212,7 +221,7 @@ def _paragraphs(*texts: str) -> str:
 
 
 @pytree
-class AutoFit(Fit[AutoModel]):
+class AutoFit(Fit[AutoModel | MultilabelModel]):
     """A `Fit` that explains itself: print it, or read its `explanation`.
 
     Attributes:
@@ -224,6 +233,11 @@ class AutoFit(Fit[AutoModel]):
     explanation: Explanation = static()
     out_of_fold: jax.Array
     labeled: jax.Array
+
+    @property
+    def sources(self) -> dict[str, Voter]:
+        """Each source of votes by name, with its `coverage` and `accuracy`."""
+        return dict(self.explanation.sources)
 
     def __repr__(self) -> str:
         return repr(self.explanation)

@@ -1,16 +1,24 @@
 """Class names as evidence: how near each row's sentence vector is to each name's."""
 
 import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import scipy.special
 
 from ssljax._base.types import Label
+from ssljax.auto.sources import Source
+from ssljax.core.rows import Schema
+from ssljax.core.sums import Term
 from ssljax.estimate.calibration import likely_slope
+from ssljax.features.cells import Cells
 from ssljax.features.embedding import Embedding
 from ssljax.features.encoder import RawEncoder
+from ssljax.features.scaling import TfIdf
 from ssljax.inputs.data import Data
+from ssljax.supervised.linear import LinearModel
 
 # Words that tell classes apart and say nothing of them.
 _EMPTY = re.compile(
@@ -38,6 +46,10 @@ class Names(NamedTuple):
     is_known: np.ndarray
     scores: np.ndarray
     slope: float
+
+    def model(self, schema: Schema) -> LinearModel:
+        """What gives `scores`, from the embedding columns."""
+        return _linear(self.weights, self.intercept, schema)
 
     def seeded(self, targets: np.ndarray, present: np.ndarray) -> np.ndarray:
         """Give each named class that has no label the rows most clearly its own."""
@@ -72,7 +84,10 @@ def phrases(data: Data) -> list[str]:
         return [""] * len(data.classes)
     described = dict(embedding.descriptions)
     parts = ((phrase(label), described.get(str(label))) for label in data.classes)
-    return [": ".join(filter(None, pair)) for pair in parts]
+    texts = [": ".join(filter(None, pair)) for pair in parts]
+    if data.other is not None:  # Its rows have nothing in common.
+        texts[data.classes.index(data.other.label)] = ""
+    return texts
 
 
 def find_names(data: Data, vectors: np.ndarray) -> Names | None:
@@ -99,6 +114,37 @@ def find_names(data: Data, vectors: np.ndarray) -> Names | None:
     intercept = -center @ weights
     scores = vectors @ weights + intercept
     return Names(weights, intercept, is_known, scores, _slope(data, scores))
+
+
+def terms(
+    data: Data, sources: Sequence[Source], names: Names | None
+) -> Iterator[tuple[str, Term, np.ndarray]]:
+    """Each way to score rows by the names: what it is, its term, and its scores."""
+    width = data.x.shape[1]
+    if names is not None:
+        term = Term(names.model(data.schema), sources[0].forms("raw", width))
+        yield "the names' meaning", term, names.scores
+    texts = Cells([phrase(label) for label in data.classes])
+    for source in sources:
+        if isinstance(source.scaling, TfIdf) and isinstance(data.encoder, RawEncoder):
+            counts = data.encoder.counts_of(texts)[
+                :, source.columns if source.columns is not None else slice(None)
+            ]
+            weights = _unit(counts.toarray() * np.asarray(source.scaling.idf)).T
+            if weights.any():
+                model = _linear(weights, np.zeros(len(texts)), data.schema)
+                term = Term(model, source.forms("scaled", width))
+                yield "the names' words", term, source.on_host("scaled") @ weights
+
+
+def _linear(weights: np.ndarray, intercept: np.ndarray, schema: Schema) -> LinearModel:
+    return LinearModel(
+        weights=jax.device_put(weights),
+        intercept=jax.device_put(intercept),
+        sharpness=1.0,
+        seen=jax.device_put(np.ones(len(intercept), bool)),
+        schema=schema.of_width(len(weights)),
+    )
 
 
 def _embedding(data: Data) -> Embedding | None:

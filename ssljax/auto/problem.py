@@ -15,15 +15,17 @@ from ssljax.core import padding
 from ssljax.core.fitting import as_working_type, check_fit
 from ssljax.core.folds import spare_folds
 from ssljax.core.learner import Learner
-from ssljax.core.rows import Rows
+from ssljax.core.rows import Other, Rows, truly_labeled
 from ssljax.core.staging import flattened, tame_absent_rows
+from ssljax.core.votes import Votes
+from ssljax.estimate.sampling import unlabeled_rows
 from ssljax.features.copies import Copies, find_copies, tie_groups
 from ssljax.features.forms import Selection
 from ssljax.inputs.data import Data
 
 MOST_ROWS = 100_000
 _MOST_ROWS_TIMES_CLASSES = 2_000_000
-_FOLDS = 5
+FOLDS = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,7 @@ class Problem:
         folds: Each row's fold, or -1 if it is never held out, `[n]`.
         is_target: The rows of a target domain, `[n]`.
         names: The evidence of the class names, on the first source; or `None`.
+        votes: Those on the `rows`, if they are to be read.
         use_unlabeled: As in `Auto`.
     """
 
@@ -59,12 +62,28 @@ class Problem:
     folds: np.ndarray
     is_target: np.ndarray
     names: Names | None
+    votes: Votes | None
     use_unlabeled: bool
+
+    @property
+    def width(self) -> int:
+        """The number of columns, of all sources."""
+        return self.data.x.shape[1]
+
+    def with_votes(self, rows: Rows) -> Rows:
+        """A source's padded rows, with the votes and any class of their silence."""
+        assert self.votes is not None
+        other = self.data.other
+        return dataclasses.replace(
+            rows,
+            votes=self.votes.padded(rows.num_rows),
+            other=other and Other(self.data.classes.index(other.label)),
+        )
 
     @property
     def has_class(self) -> np.ndarray:
         """The rows that the user labeled, or that a class name stands in for, `[n]`."""
-        return self.targets.sum(1) > 0
+        return self.labeled | self.targets.any(1)
 
     @property
     def is_shifted(self) -> bool:
@@ -94,7 +113,10 @@ def encode(
 ) -> Problem:
     """Check the data as any fit of `learner` would, and lay it out."""
     data = tame_absent_rows(as_working_type(flattened(data)))
-    _check(learner, data)
+    if use_unlabeled and data.votes is not None:  # Seed rules are votes like any.
+        data = data.with_labeled(truly_labeled(data))
+        data = dataclasses.replace(data, votes=data.votes.replace(seeds=None))
+    _check(learner, data, use_unlabeled)
     data, selection, view_widths = _joined(data)
     copies, units = _copies_and_units(data)
     folds, sample_key, fit_key = _folds_and_keys(data, units, key)
@@ -107,9 +129,11 @@ def encode(
     names = None
     if sources[0].kind == "embeddings":
         names = find_names(sample, sources[0].raw)
-    if names is not None:
+    votes = sample.votes if use_unlabeled else None
+    if names is not None and votes is None and not data.is_multilabel:
         targets = names.seeded(targets, weight > 0)
-    checks.enforce(checks.label_requirements("data", targets.sum(0) > 0))
+    if votes is None and not (data.is_multilabel or has_remainder(data, use_unlabeled)):
+        checks.enforce(checks.label_requirements("data", targets.sum(0) > 0))
     is_target = np.zeros(len(rows)) if sample.is_target is None else sample.is_target
     return Problem(
         data=data,
@@ -118,20 +142,32 @@ def encode(
         sources=sources,
         targets=targets,
         weight=weight,
-        labeled=np.asarray(sample.labeled),
+        labeled=np.asarray(sample.labeled) & (weight > 0),
         copies=copies,
         units=units[rows],
         folds=folds[rows],
         is_target=np.asarray(is_target, bool),
         names=names,
+        votes=votes,
         use_unlabeled=use_unlabeled,
     )
 
 
-def _check(learner: Learner, data: Data) -> None:
-    """Class names may stand in for labels."""
-    rows = data.bare()
-    if data.layout is None and sum(map(bool, phrases(data))) > 1:
+def has_remainder(data: Data, use_unlabeled: bool) -> bool:
+    """Whether the share of the class `other` is to be estimated from unlabeled rows."""
+    if data.other is None or not use_unlabeled:
+        return False
+    mass = np.asarray(data.weight) @ np.asarray(data.targets)
+    is_labeled = mass[data.classes.index(data.other.label)] > 0
+    return not is_labeled or len(unlabeled_rows(data)) > np.count_nonzero(data.labeled)
+
+
+def _check(learner: Learner, data: Data, use_unlabeled: bool) -> None:
+    """Class names may stand in for labels, and unlabeled rows for the other class."""
+    rows, is_named = data.bare(), sum(map(bool, phrases(data))) > 1
+    may_stand_in = is_named and data.votes is None and data.other is None
+    may_stand_in |= data.votes is None and has_remainder(data, use_unlabeled)
+    if data.layout is None and may_stand_in and not data.is_multilabel:
         rows = rows.replace(targets=np.full(data.targets.shape, 1 / len(data.classes)))
     check_fit(learner, rows if data.layout else padding.pad(rows))
 
@@ -163,9 +199,11 @@ def _folds_and_keys(
 ) -> tuple[np.ndarray, jax.Array, jax.Array]:
     """Each row's fold, and two fresh keys."""
     targets, weight = np.asarray(data.targets), np.asarray(data.weight)
+    if data.is_multilabel:  # All labeled rows are dealt as one class.
+        targets = np.asarray(data.labeled, targets.dtype)[:, None]
     # With the first row, as there may be no labeled one.
     some = np.union1d(np.flatnonzero(targets.any(1)), [0])
-    given, numbers = checks.on_device(targets[some]), tuple(range(len(data.classes)))
+    given, numbers = checks.on_device(targets[some]), tuple(range(targets.shape[1]))
     # The folds read no features, so anything serves as x.
     rows = padding.pad(Rows(given, given, checks.on_device(weight[some]), numbers))
     firsts = np.arange(rows.num_rows, dtype=np.int32)
@@ -181,7 +219,7 @@ def _deal(
     data: Rows, units: jax.Array, key: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     sample_key, fold_key, fit_key = jax.random.split(key, 3)
-    return spare_folds(data, fold_key, _FOLDS, units), sample_key, fit_key
+    return spare_folds(data, fold_key, FOLDS, units), sample_key, fit_key
 
 
 def _sample(data: Data, key: jax.Array) -> np.ndarray:
@@ -189,7 +227,9 @@ def _sample(data: Data, key: jax.Array) -> np.ndarray:
     present = np.asarray(data.weight) > 0
     most = min(MOST_ROWS, _MOST_ROWS_TIMES_CLASSES // len(data.classes))
     if data.graph is None and present.sum() > most:
-        labeled = present & np.asarray(data.targets).any(1)
+        labeled = present & np.asarray(data.labeled)
+        if data.votes is not None:
+            labeled |= present & (matrix.to_host(data.votes.matrix).sum(1) > 0)
         others = host_random(key).permutation(np.flatnonzero(present & ~labeled))
         present[others[max(most - labeled.sum(), most // 2) :]] = False
     return np.flatnonzero(present)

@@ -21,9 +21,10 @@ from ssljax.auto.problem import Problem
 from ssljax.auto.sources import Source
 from ssljax.auto.weighing import Blend
 from ssljax.core.fit import Status
-from ssljax.supervised.seed_rules import is_seeded
+from ssljax.core.model import Model
+from ssljax.core.multilabel import MultilabelModel
 
-_FEWEST_HELD = 10  # With fewer, the interval would be most of 0 to 1.
+FEWEST_HELD = 10  # With fewer, the interval would be most of 0 to 1.
 _FEW_LABELS = 5
 _LISTED = 5
 _REMEDY = (
@@ -32,17 +33,28 @@ _REMEDY = (
 )
 
 
-def report(
-    problem: Problem, findings: Findings, blend: Blend, model: AutoModel
-) -> AutoFit:
-    """The results for all of the user's rows, whether they were fitted or not."""
-    data, rows = problem.data, problem.rows
-    given = np.asarray(data.targets)
-    predicted, out_of_fold = np.zeros_like(given), np.zeros_like(given)
-    predicted[rows] = blend.proba
-    out_of_fold[rows[findings.judge.held]] = blend.held_out
-    if len(rest := np.setdiff1d(np.arange(data.num_rows), rows)):
+def predictions(problem: Problem, model: Model, proba: np.ndarray) -> np.ndarray:
+    """`proba` of the fitted rows, and the model's for the user's other rows."""
+    data = problem.data
+    predicted = np.zeros(data.targets.shape, data.targets.dtype)
+    predicted[problem.rows] = proba
+    if len(rest := np.setdiff1d(np.arange(data.num_rows), problem.rows)):
         predicted[rest] = predict_in_batches(model, matrix.to_host(data.x)[rest])
+    return predicted
+
+
+def finished(
+    problem: Problem,
+    model: AutoModel | MultilabelModel,
+    predicted: np.ndarray,
+    told: Explanation,
+    held: np.ndarray | None = None,
+    held_out: np.ndarray | None = None,
+) -> AutoFit:
+    """The fit, given the probabilities of any rows that were `held` out."""
+    data, out_of_fold = problem.data, np.zeros_like(predicted)
+    if held is not None:
+        out_of_fold[problem.rows[held]] = held_out
     labeled = np.asarray(data.labeled)
     return AutoFit(
         model=model.replace(
@@ -50,19 +62,20 @@ def report(
             input_encoder=data.encoder,
             input_form=problem.selection,
         ),
-        targets=jax.device_put(np.where(labeled[:, None], given, predicted)),
+        targets=jax.device_put(np.where(labeled[:, None], data.targets, predicted)),
         status=jax.device_put(np.int32(Status.CONVERGED)),
         num_steps=jax.device_put(np.int32(0)),
         history={},
-        explanation=_explanation(problem, findings, blend, predicted),
+        explanation=told,
         out_of_fold=jax.device_put(out_of_fold),
         labeled=jax.device_put(labeled & (np.asarray(data.weight) > 0)),
     )
 
 
-def _explanation(
+def explanation(
     problem: Problem, findings: Findings, blend: Blend, predicted: np.ndarray
 ) -> Explanation:
+    """The account of a blend. `predicted` is from `predictions`."""
     judge = findings.judge
     confidence = Confidence.of(problem, judge, blend, predicted)
     flaw = _flaw(problem, blend, confidence)
@@ -73,10 +86,10 @@ def _explanation(
     else:
         accuracy = expected_accuracy(problem, judge, blend, predicted, confidence)
         outlook = _outlook(problem, findings, *accuracy)
-    is_scored = len(judge.held) > 0 and not is_seeded(problem.data) and not flaw
+    is_scored = len(judge.held) > 0 and not problem.data.is_seeded and not flaw
     return Explanation(
         setting=_setting(problem, findings),
-        trials=_trials(findings, blend, is_scored=is_scored),
+        trials=trials(findings, blend, is_scored=is_scored),
         proportions=tuple(
             zip(problem.data.classes, judge.shares.tolist(), strict=True)
         ),
@@ -90,7 +103,7 @@ def _explanation(
 
 def _flaw(problem: Problem, blend: Blend, confidence: Confidence) -> str:
     """How the labeled rows give their classes away, as the others do not; or `""`."""
-    if problem.is_shifted or is_seeded(problem.data) or not problem.labeled.any():
+    if problem.is_shifted or problem.data.is_seeded or not problem.labeled.any():
         return ""  # They are known to differ.
     if (column := find_mark(problem, blend.proba.argmax(1))) is not None:
         if problem.selection is not None:
@@ -113,13 +126,13 @@ def _want_of_labels(problem: Problem, judge: Judge) -> str:
     has_ties = _num_units(problem) < problem.labeled.sum()
     once = ", with copies and groups counted once" * bool(has_ties)
     reasons = {
-        "rules gave the labels": is_seeded(problem.data),
+        "rules gave the labels": problem.data.is_seeded,
         "the labels are from the source, and say little of the target": (
             judge.is_shifted
         ),
         "no row is labeled, and the class names stood in": not problem.labeled.any(),
-        f"it takes {_FEWEST_HELD} labels in classes that have two or more{once}": (
-            judge.num_units < _FEWEST_HELD
+        f"it takes {FEWEST_HELD} labels in classes that have two or more{once}": (
+            judge.num_units < FEWEST_HELD
         ),
     }
     return next((text for text, holds in reasons.items() if holds), "")
@@ -129,8 +142,9 @@ def _num_units(problem: Problem) -> int:
     return len(np.unique(problem.units[problem.labeled]))
 
 
-def _trials(findings: Findings, blend: Blend, *, is_scored: bool) -> tuple[Trial, ...]:
-    judge, trials = findings.judge, []
+def trials(findings: Findings, blend: Blend, *, is_scored: bool) -> tuple[Trial, ...]:
+    """One for each candidate."""
+    judge, found = findings.judge, []
     has_unlabeled = bool(judge.unlabeled.any())
     for member, weight in zip(blend.members, blend.weights, strict=True):
         candidate = member.outcome.candidate
@@ -141,18 +155,23 @@ def _trials(findings: Findings, blend: Blend, *, is_scored: bool) -> tuple[Trial
             loss=judge.loss(member.held_out) if is_scored else None,
             weight=float(weight),
         )
-        trials.append(trial)
+        found.append(trial)
     for candidate in findings.failures:
-        trials.append(Trial(f"{candidate.name} (failed)", False, None, None, 0.0))
-    return tuple(trials)
+        found.append(Trial(f"{candidate.name} (failed)", False, None, None, 0.0))
+    return tuple(found)
 
 
-def _setting(problem: Problem, findings: Findings) -> str:
+def treatments(problem: Problem) -> str:
+    """The rows, and what was done with their features."""
     labeled = problem.labeled.sum()
     unlabeled = np.count_nonzero(problem.weight) - labeled
     sentences = [f"Fitted on {labeled} labeled and {unlabeled} unlabeled rows."]
     sentences += [_treatment(s) for s in problem.sources if s.kind != "joint"]
-    sentences.append(_graph_used(problem, findings))
+    return " ".join(sentences)
+
+
+def _setting(problem: Problem, findings: Findings) -> str:
+    sentences = [treatments(problem), _graph_used(problem, findings)]
     if problem.names is not None:
         sentences.append("The class names counted as evidence.")
     if findings.judge.is_random:
@@ -192,7 +211,7 @@ def _verdict(
     """Whether the unlabeled rows helped, and the same in words."""
     judge, shares = findings.judge, findings.judge.row_shares
     supervised = [m for m in blend.members if m.outcome.candidate.stage == Stage.LABELS]
-    if is_seeded(problem.data):
+    if problem.data.is_seeded:
         return None, (
             "The labels came from seed rules, so there is no true label to score "
             "against."
@@ -214,10 +233,7 @@ def _verdict(
             "far ahead that the learners that use it were skipped."
         )
     best = max(supervised, key=lambda member: judge.accuracy(member.held_out))
-    gains = judge.is_right(blend.held_out) - judge.is_right(best.held_out)
-    gain = shares @ gains
-    error = np.linalg.norm(judge.by_unit(shares * (gains - gain)))
-    helped = bool(gain > error + 1e-6)
+    helped = judge.is_better(blend.held_out, best.held_out)
     return helped, (
         f"Unlabeled data{' and class names' * has_names} "
         f"{'seemed' if helped else 'did not seem'} to help. On "
@@ -241,7 +257,7 @@ def _outlook(
         text += f" As copies or groups, the {labeled} labels count as {units}."
     if (is_untested := judge.is_untested).any():
         text += (
-            f" The test leaves out the rows of {_listed(problem, is_untested)}, for "
+            f" The test leaves out the rows of {listed(problem, is_untested)}, for "
             "want of two labels; the range allows that the model fails on them."
         )
     if problem.data.graph is not None and findings.connected:
@@ -252,19 +268,19 @@ def _outlook(
 def _advice(problem: Problem, judge: Judge, blend: Blend) -> Message:
     counts = _counts(problem)
     chosen = np.bincount(blend.proba.argmax(1)[judge.unlabeled], minlength=len(counts))
-    if judge.is_shifted or is_seeded(problem.data) or not counts.any():
+    if judge.is_shifted or problem.data.is_seeded or not counts.any():
         rows = "random rows of the target" if judge.is_shifted else "random rows"
         advice = Message(
             f"Next, label 50 {rows} to measure the model with ", Function("audit"), "."
         )
     elif judge.unlabeled.any() and not chosen.all():
         advice = Message(
-            f"No unlabeled row was given to {_listed(problem, chosen == 0)}. Next, "
+            f"No unlabeled row was given to {listed(problem, chosen == 0)}. Next, "
             "label more of those."
         )
     elif (counts < _FEW_LABELS).any():
         advice = Message(
-            f"Next, label more rows of {_listed(problem, counts < _FEW_LABELS)}."
+            f"Next, label more rows of {listed(problem, counts < _FEW_LABELS)}."
         )
     elif judge.weight[~problem.labeled].any():
         advice = Message(
@@ -273,10 +289,15 @@ def _advice(problem: Problem, judge: Judge, blend: Blend) -> Message:
     else:
         advice = Message("Next, add more rows, with labels or without, and fit again.")
     if not judge.counts.all():
-        never = _listed(problem, judge.counts == 0)
+        never = listed(problem, judge.counts == 0)
         advice = Message(
             f"For want of a label, the model never predicts {never}. ", advice
         )
+    return with_encoder_advice(problem, advice)
+
+
+def with_encoder_advice(problem: Problem, advice: Message) -> Message:
+    """For texts that were read without a pretrained encoder."""
     kinds = {b.kind for b in problem.data.blocks if not b.is_of_pictures}
     if "counts" in kinds and "embeddings" not in kinds:
         advice = Message(
@@ -293,7 +314,7 @@ def _counts(problem: Problem) -> np.ndarray:
     return ((problem.labeled / problem.repeats) @ problem.targets).round(3)
 
 
-def _listed(problem: Problem, mask: np.ndarray) -> str:
+def listed(problem: Problem, mask: np.ndarray) -> str:
     """Some classes in words, those with the fewest labels first."""
     order = np.argsort(_counts(problem), kind="stable")
     names = [repr(problem.data.classes[c]) for c in order if mask[c]]

@@ -15,7 +15,7 @@ from ssljax.auto.model import Input
 from ssljax.core import padding
 from ssljax.core.encoders import Block, Form, apply_form
 from ssljax.core.rows import Rows
-from ssljax.features.forms import choose_form
+from ssljax.features.forms import Selection, choose_form
 from ssljax.features.groups import GroupKind, find_groups
 from ssljax.features.projection import RANK, Projection, project
 from ssljax.features.scaling import TfIdf, choose_scaling
@@ -131,6 +131,16 @@ class Source:
             case "views":
                 x = self._views()
         return dataclasses.replace(self.padded, x=x, graph=None)
+
+    def forms(self, form: Input, width: int) -> tuple[Form, ...]:
+        """What gives new rows of all sources' `width` a form, in turn."""
+        steps: list[Form | None] = []
+        if self.columns is not None:
+            steps.append(Selection(jax.device_put(self.columns), width))
+        steps += [self.scaling] * (form != "raw")
+        if form == "reduced":
+            steps.append(self.projection)
+        return tuple(step for step in steps if step is not None)
 
     def on_host(self, form: Input) -> HostMatrix:
         """One matrix of `rows`, without the padding."""

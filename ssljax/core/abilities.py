@@ -16,6 +16,8 @@ class Abilities:
 
     Attributes:
         uses_unlabeled: It learns from the rows that have no label.
+        uses_votes: It learns from `data.votes`, and so needs no label.
+        takes_multilabel: It takes data with several labels a row.
         uses_views: It takes a tuple of views as it is, not joined side by side.
         takes_arrays: It takes the rows of `Data.from_arrays` unflattened.
         can_shard: It takes sharded rows, and only sums cross the devices.
@@ -35,6 +37,8 @@ class Abilities:
     """
 
     uses_unlabeled: bool = False
+    uses_votes: bool = False
+    takes_multilabel: bool = False
     uses_views: bool = False
     takes_arrays: bool = False
     can_shard: bool = False

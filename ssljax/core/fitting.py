@@ -17,7 +17,7 @@ from ssljax._base.types import Flag, PyTree
 from ssljax._linalg import matrix, sharding
 from ssljax._linalg.streamed import StreamedMatrix
 from ssljax._runtime import programs
-from ssljax.core import padding
+from ssljax.core import padding, supervision
 from ssljax.core.abilities import Declares, abilities_of
 from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.fit import Fit, Status
@@ -109,6 +109,7 @@ def check_data(data: object) -> None:
 def check_fit(learner: Trainable[M], data: Rows) -> Flag:
     """Raise for invalid concrete input; return whether traced input is valid."""
     check_data(data)
+    supervision.check_kind(learner, data)
     if data.layout is not None and not abilities_of(learner).can_shard:
         raise ValueError(
             f"{learner!r} cannot fit sharded data: it needs more of the rows than "
@@ -184,6 +185,7 @@ def _requirements(learner: Trainable[M], data: Rows) -> list[Requirement]:
         return [
             *learner.setting_requirements(),
             *data.requirements(),
+            *supervision.requirements(learner, data),
             *learner.requirements(prepare(learner, data)),
         ]
 

@@ -181,6 +181,9 @@ class Model(Record, abc.ABC):
             )
         return index, probabilities
 
+    def _probabilities(self, logits: jax.Array) -> jax.Array:
+        return jax.nn.softmax(logits)
+
     def _read(self, x: object) -> Features:
         encoder = self.input_encoder
         return self._checked(x if encoder is None else encoder.encode(x))
@@ -295,9 +298,10 @@ def _predict(
         requirements += model.requirements(x)
         logits = model.logits(x)
     usable = checks.enforce(requirements) & ~has_failed(model.status)
-    usable &= jnp.isfinite(logits.max(-1))
+    probabilities = model._probabilities(logits)
+    usable &= ~jnp.isnan(probabilities).any(-1)
     index = jnp.where(usable, logits.argmax(-1), -1)
-    probabilities = jnp.where(usable[:, None], jax.nn.softmax(logits), jnp.nan)
+    probabilities = jnp.where(usable[:, None], probabilities, jnp.nan)
     return index, probabilities, requirements
 
 

@@ -35,7 +35,7 @@ def pad(data: Rows) -> Rows:
     if size == count or count > _MOST_ROWS or count * width > _MOST_DENSE_ENTRIES:
         return data
 
-    def zeros_after(array: Array) -> np.ndarray:
+    def longer(array: Array) -> np.ndarray:
         room = [(0, size - count)] + [(0, 0)] * (np.ndim(array) - 1)
         return np.pad(np.asarray(array), room)
 
@@ -49,7 +49,16 @@ def pad(data: Rows) -> Rows:
         groups = np.concatenate([groups, np.arange(count, size, dtype=groups.dtype)])
     x = matrix.map_views(lambda view: _longer(view, size), data.x)
     changes: dict[str, PyTree] = {"x": x, "groups": groups, "graph": graph}
-    return dataclasses.replace(data.map_fields(zeros_after), **changes)
+    if data.votes is not None:
+        changes["votes"] = data.votes.padded(size)
+    return dataclasses.replace(data.map_fields(longer), **changes)
+
+
+def zeros_after(array: np.ndarray, *shape: int) -> jax.Array:
+    """Reals on the device, with zeros up to these lengths of the first axes."""
+    wanted = (*shape, *array.shape[len(shape) :])
+    room = [(0, to - n) for n, to in zip(array.shape, wanted, strict=True)]
+    return jax.device_put(np.pad(array, room).astype(checks.float_dtype(), copy=False))
 
 
 def _longer(view: Matrix | np.ndarray, size: int) -> Matrix | np.ndarray:

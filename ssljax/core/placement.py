@@ -31,6 +31,8 @@ def taken(data: R, rows: np.ndarray) -> R:
         groups = jax.device_put(numbers.astype(np.int32))
     if graph is not None:
         graph = matrix.as_matrix(matrix.to_host(graph)[rows][:, rows])
+    if data.votes is not None:
+        rest = dataclasses.replace(rest, votes=data.votes.take(rows))
     if isinstance(data.x, Source):
         x = data.x.take(rows)
     else:
@@ -50,6 +52,9 @@ def sharded(data: R, mesh: jax.sharding.Mesh) -> R:
         raise ValueError("Shard data once, and outside jit and vmap.")
     if data.graph is not None:
         raise ValueError("data has a graph, and no graph learner can shard.")
+    if data.is_multilabel:
+        raise ValueError("data has several labels a row, and OneVsRest cannot shard.")
+    data = dataclasses.replace(data, votes=None)  # No learner that shards reads them.
     if isinstance(data.x, Source):
         first = jax.tree.map(_dense, data.x[:1])
         parts = data.targets, data.weight, *jax.tree.leaves(first)

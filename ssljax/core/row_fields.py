@@ -33,6 +33,28 @@ def as_targets(targets: ArrayLike, num_rows: int, num_classes: int) -> Array:
     return targets
 
 
+def as_label_sets(
+    targets: ArrayLike, num_rows: int, num_classes: int
+) -> tuple[Array, Array]:
+    """Each label's own probability, and which rows are labeled: those not all NaN."""
+    targets = checks.floats("targets", targets)
+    check_target_shape(targets, num_rows, num_classes)
+    xp = checks.namespace(targets)
+    answered = ~xp.isnan(xp.asarray(targets)).all(1)
+    targets = xp.where(answered[:, None], targets, 0)
+    checks.enforce([label_set_requirement(targets)])
+    return targets, answered
+
+
+def label_set_requirement(targets: Array) -> Requirement:
+    """With several labels a row, each target is a probability."""
+    return Requirement(
+        ((targets >= 0) & (targets <= 1)).all(),
+        "With several labels a row, each target must lie from 0 to 1. An unlabeled row "
+        "is all NaN.",
+    )
+
+
 def as_weight(weight: ArrayLike, num_rows: int) -> Array:
     """Checked row weights, in the working precision."""
     weight = checks.floats("weight", weight)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree, static
-from ssljax._base.types import Array, ArrayLike, Classes, PyTree
+from ssljax._base.types import Array, ArrayLike, Classes, Label, PyTree
 from ssljax._linalg import arrays, matrix, sharding
 from ssljax._linalg.matrix import Features, Matrix, as_matrix
 from ssljax._linalg.sharding import Layout
@@ -19,6 +19,7 @@ from ssljax.core import row_fields
 from ssljax.core.array_rows import ArrayRows, keeps_shapes
 from ssljax.core.encoders import ColumnNames, Encoder
 from ssljax.core.raw import Raw
+from ssljax.core.votes import Votes
 
 
 class Schema(NamedTuple):
@@ -30,6 +31,13 @@ class Schema(NamedTuple):
     def of_width(self, width: int) -> "Schema":
         """The same classes, for one view of so many columns."""
         return Schema(self.classes, (width,))
+
+
+@pytree
+class Other:
+    """Names the class of the rows that belong to none of the others."""
+
+    label: Label = static()
 
 
 @pytree
@@ -52,6 +60,26 @@ class Rows:
     _: dataclasses.KW_ONLY
     encoder: Encoder | None = static(default=None)
     raw: Raw | None = None
+    votes: Votes | None = None
+    answered: jax.Array | None = None
+    other: Other | None = None
+
+    @property
+    def is_multilabel(self) -> bool:
+        """Whether a row may have several labels, or be known to have none."""
+        return self.answered is not None
+
+    @property
+    def is_seeded(self) -> bool:
+        """Whether rules gave the labels, so that scores on them show no accuracy."""
+        return self.votes is not None and self.votes.seeds is not None
+
+    @property
+    def seed_rules(self) -> tuple[tuple[int, int], ...]:
+        """Pairs of a column and a class, unless those have been replaced since."""
+        if self.votes is None or (seeds := self.votes.seeds) is None:
+            return ()
+        return seeds.rules * (self.schema == (seeds.classes, (seeds.width,)))
 
     @property
     def num_rows(self) -> int:
@@ -66,6 +94,8 @@ class Rows:
     @property
     def labeled(self) -> jax.Array:
         """Which rows have a target, `[n]`."""
+        if self.answered is not None:
+            return self.answered
         targets = checks.namespace(self.targets).asarray(self.targets)
         return checks.on_device((targets > 0).any(-1))
 
@@ -89,7 +119,9 @@ class Rows:
         xp = checks.namespace(mask, self.targets) if self.layout is None else jnp
         with self.on_mesh():
             targets = xp.where(xp.asarray(mask)[:, None], self.targets, 0)
-        return dataclasses.replace(self, targets=checks.on_device(targets))
+            answered = jax.tree.map(lambda a: xp.asarray(a) & mask, self.answered)
+        targets, answered = checks.on_device((targets, answered))
+        return dataclasses.replace(self, targets=targets, answered=answered)
 
     def replace(
         self,
@@ -118,7 +150,14 @@ class Rows:
                     f"x has {matrix.num_rows(changes['x'])} rows, but the data has "
                     f"{self.num_rows}. Build a new Data to change the rows."
                 )
-        if targets is not None:
+        if targets is not None and self.is_multilabel:
+            given, is_given = row_fields.as_label_sets(targets, *self.targets.shape)
+            xp = checks.namespace(given, self.labeled)
+            is_given &= xp.asarray(self.labeled) | (given > 0).any(1)
+            changes["targets"], changes["answered"] = checks.on_device(
+                (given, is_given)
+            )
+        elif targets is not None:
             changes["targets"] = self._per_row(
                 targets,
                 lambda size: row_fields.as_targets(targets, size, len(self.classes)),
@@ -134,9 +173,10 @@ class Rows:
         return dataclasses.replace(self, encoder=None, raw=None)
 
     def map_fields(self, function: Callable[[jax.Array], Array]) -> Self:
-        """Apply a function to each array with an entry per row, but not to `x`."""
-        rest = jax.tree.map(function, dataclasses.replace(self, x=None, graph=None))
-        return dataclasses.replace(rest, x=self.x, graph=self.graph)
+        """Apply a function to each array with an entry per row, but no matrix."""
+        rest = dataclasses.replace(self, x=None, graph=None, votes=None)
+        rest = jax.tree.map(function, rest)
+        return dataclasses.replace(rest, x=self.x, graph=self.graph, votes=self.votes)
 
     def requirements(self) -> Iterator[Requirement]:
         """What every fit needs of the values."""
@@ -146,8 +186,10 @@ class Rows:
         if self.graph is not None:
             yield from row_fields.graph_requirements(matrix.stored_values(self.graph))
         yield from checks.weight_requirements(self.weight)
-        yield from checks.target_requirements(self.targets)
-        yield from checks.label_requirements("data", self.weight @ self.targets > 0)
+        if self.is_multilabel:
+            yield row_fields.label_set_requirement(self.targets)
+        else:
+            yield from checks.target_requirements(self.targets)
 
     def on_mesh(self) -> contextlib.AbstractContextManager[object]:
         """A context for work on sharded rows, whatever mesh the caller has set."""
@@ -161,6 +203,14 @@ class Rows:
         if layout is None:
             return checks.on_device(check(self.num_rows))
         return row_fields.laid_out(layout, given, check)
+
+
+def truly_labeled(data: Rows) -> jax.Array:
+    """The rows whose label no seed rule gave, `[n]`."""
+    if data.votes is None or data.votes.seeds is None:
+        return data.labeled
+    xp = checks.namespace(data.targets, data.votes.seeds.has_true_label)
+    return xp.asarray(data.labeled) & xp.asarray(data.votes.seeds.has_true_label)
 
 
 def presence(data: Rows) -> jax.Array:

@@ -27,7 +27,6 @@ from ssljax.experiment.metrics import Metric, Metrics, read_metrics
 from ssljax.experiment.tuning import Tuner
 from ssljax.inputs.data import Data
 from ssljax.inputs.held_out import HeldOut, Pair
-from ssljax.supervised.seed_rules import is_seeded
 
 
 def compare(
@@ -112,7 +111,7 @@ def compare(
         if test is None:
             test, measured_on = target, "the target"
     data = loaded(data, "compare")
-    if is_seeded(data) and test is None:
+    if data.is_seeded and test is None:
         raise ValueError(
             "The labels came from seed rules, so scores on them would show only how "
             "well the rules are learned. Pass test=(x, y) with true labels."

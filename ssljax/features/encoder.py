@@ -24,7 +24,7 @@ from ssljax.core.encoders import (
     find_columns,
 )
 from ssljax.features import cells, forms, guesses
-from ssljax.features.cells import Table
+from ssljax.features.cells import Cells, Table
 from ssljax.features.columns import Columns, LeftOut, Number, Reader
 from ssljax.features.embedding import Embedding
 from ssljax.features.images import ImageSource, Pictures
@@ -192,6 +192,17 @@ class RawEncoder(Encoder):
         readings = [reader.read(table) for reader in self.readers]
         x = self._join([part for parts, _ in readings for part in parts])
         return x, guesses.guess(x, self.readers, [gaps for _, gaps in readings])
+
+    def counts_of(self, texts: Cells) -> scipy.sparse.csr_array:
+        """`x` of rows that hold these texts in each column of text, and nothing else."""
+        parts: list[Columns] = []
+        for reader in self.readers:
+            if isinstance(reader, Words):
+                parts += reader.encode({reader.name: texts})
+            else:
+                shapes = ((len(texts), len(part.features)) for part in reader.parts())
+                parts += map(scipy.sparse.csr_array, shapes)
+        return scipy.sparse.hstack(parts, "csr")
 
     def table(self, rows: object, name: str = "x") -> Table | None:
         """The columns that it reads; `None` if the rows are encoded already."""

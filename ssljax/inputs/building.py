@@ -1,8 +1,8 @@
 """Checked rows, from matrices and labels as users have them."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import TypedDict
+from collections.abc import Iterable, Sequence
+from typing import TypedDict, TypeVar, Unpack
 
 import jax
 import numpy as np
@@ -10,18 +10,30 @@ import numpy as np
 from ssljax._base import checks, frames
 from ssljax._base.messages import Argument, Message
 from ssljax._base.types import ArrayLike, Classes, Column, Label, Marks
+from ssljax._base.values import is_blank, is_missing, plain
 from ssljax._linalg import arrays, matrix
 from ssljax._linalg.matrix import Features, as_matrix
 from ssljax.core import row_fields
 from ssljax.core.array_rows import ArrayRows
 from ssljax.core.encoders import ColumnNames, Encoder
-from ssljax.core.rows import Rows
+from ssljax.core.rows import Other, Rows
 from ssljax.inputs import labels as label_codes
 from ssljax.inputs import leaks
 from ssljax.inputs.precision import check_precision
+from ssljax.inputs.votes import read_votes
+
+R = TypeVar("R", bound=Rows)
 
 
-class RowOptions(TypedDict, total=False):
+class Supervision(TypedDict, total=False):
+    """The keywords that every constructor of `Data` takes."""
+
+    votes: object
+    multilabel: bool | str
+    other: Label
+
+
+class RowOptions(Supervision, total=False):
     """The keywords of `Data.from_labels`, which the other constructors hand on."""
 
     labeled: ArrayLike | None
@@ -35,7 +47,7 @@ class RowOptions(TypedDict, total=False):
 def labeled_rows(
     name: str,
     x: Features,
-    y: Column,
+    y: Column | None,
     *,
     labeled: ArrayLike | None = None,
     unlabeled: Marks = None,
@@ -43,14 +55,15 @@ def labeled_rows(
     groups: Column | None = None,
     graph: object = None,
     classes: Sequence[Label] | None = None,
+    **supervision: Unpack[Supervision],
 ) -> Rows:
     """`Data.from_labels` for converted features. Errors call the labels `name`."""
     known = () if classes is None else label_codes.sort_classes("classes", classes)
-    found, codes = label_codes.encode(
-        name, y, matrix.num_rows(x), labeled=labeled, unlabeled=unlabeled, known=known
+    allowed = *known, supervision.get("other")
+    ordered, targets = read_targets(
+        name, y, matrix.num_rows(x), labeled, unlabeled, known, supervision
     )
-    ordered = found if classes is None else known
-    if unknown := sorted({*found} - {*ordered}, key=found.index):
+    if classes is not None and (unknown := [c for c in ordered if c not in allowed]):
         raise ValueError(
             Message(
                 f"{name} holds {unknown[0]!r}, which is not in ",
@@ -58,11 +71,88 @@ def labeled_rows(
                 ".",
             )
         )
-    codes = label_codes.positions(found, codes, ordered)
-    targets = codes[:, None] == np.arange(len(ordered))
     # Data with no label at all serves `suggest`, and `fit` refuses it.
-    checked = name if found and classes is None else None
-    return build_rows(checked, x, targets, ordered, weight, groups, graph)
+    checked = name if ordered and classes is None else None
+    data = build_rows(checked, x, targets, ordered, weight, supervision, groups, graph)
+    return with_supervision(data, supervision, is_closed=classes is not None)
+
+
+def read_targets(
+    name: str,
+    y: Column | None,
+    num_rows: int,
+    labeled: ArrayLike | None,
+    unlabeled: Marks,
+    known: Classes,
+    supervision: Supervision,
+) -> tuple[Classes, np.ndarray]:
+    """The labels' classes with the `known` ones, and targets as `build_rows` takes."""
+    y = [None] * num_rows if y is None else y
+    if multilabel := supervision.get("multilabel"):
+        return label_codes.read_sets(
+            name,
+            y,
+            num_rows,
+            separator=multilabel if isinstance(multilabel, str) else "",
+            labeled=labeled,
+            unlabeled=unlabeled,
+            known=known,
+        )
+    other = supervision.get("other")
+    spelled = known if other is None or other in known else (*known, other)
+    found, codes = label_codes.read(
+        name, y, num_rows, labeled=labeled, unlabeled=unlabeled, known=spelled
+    )
+    classes = label_codes.sort_classes(name, {*known, *found})
+    codes = label_codes.positions(found, codes, classes)
+    return classes, codes[:, None] == np.arange(len(classes))
+
+
+def with_supervision(data: Rows, given: Supervision, *, is_closed: bool) -> Rows:
+    """Add any class of `other`, and any votes, which may bring classes too."""
+    votes, other = given.get("votes"), plain(given.get("other"))
+    if data.is_multilabel and (votes is not None or other is not None):
+        raise ValueError(
+            Message(
+                Argument("multilabel"),
+                " goes with neither ",
+                Argument("votes"),
+                " nor ",
+                Argument("other"),
+                ". With several labels a row, one that has none of them gets none.",
+            )
+        )
+    if other is not None:
+        if is_missing(other) or is_blank(other):
+            raise ValueError(Message(Argument("other"), " must be a class's name."))
+        data = with_classes(data, "other", [other])
+        data = dataclasses.replace(data, other=Other(other))
+    if votes is None:
+        return data
+    classes, read = read_votes(
+        votes,
+        data.num_rows,
+        data.classes,
+        is_closed=is_closed,
+        num_labels=np.count_nonzero(data.labeled),
+    )
+    return dataclasses.replace(with_classes(data, "votes", classes), votes=read)
+
+
+def with_classes(data: R, name: str, more: Iterable[Label]) -> R:
+    """With further classes, which no row has yet."""
+    classes = label_codes.sort_classes(name, {*data.classes, *more})
+    if classes == data.classes:
+        return data
+    positions = [classes.index(label) for label in data.classes]
+    targets = np.zeros((data.num_rows, len(classes)), data.targets.dtype)
+    targets[:, positions] = data.targets
+    return dataclasses.replace(
+        data,
+        targets=jax.device_put(targets),
+        classes=classes,
+        votes=data.votes and data.votes.renumbered(positions, len(classes)),
+    )
 
 
 def with_domains(data: Rows, is_target: ArrayLike | None) -> Rows:
@@ -81,6 +171,7 @@ def domain_rows(
     labeled: ArrayLike | None,
     unlabeled: Marks,
     weight: ArrayLike | None,
+    **supervision: Unpack[Supervision],
 ) -> Rows:
     """`Data.from_domains` for matrices and arrays."""
     given = source
@@ -98,26 +189,23 @@ def domain_rows(
             f"source has {list(matrix.widths(source))} columns and target has "
             f"{list(matrix.widths(target))}. Build both with one vocabulary or encoder."
         )
-    classes, codes = label_codes.encode(
-        "labels",
-        labels,
-        matrix.num_rows(source),
-        labeled=labeled,
-        unlabeled=unlabeled,
+    count, more = matrix.num_rows(source), matrix.num_rows(target)
+    classes, targets = read_targets(
+        "labels", labels, count, labeled, unlabeled, (), supervision
     )
-    codes = np.pad(codes, (0, matrix.num_rows(target)), constant_values=-1)
-    if weight is not None and np.shape(weight) != codes.shape:
+    blank = np.nan if supervision.get("multilabel") else 0
+    targets = np.pad(targets, ((0, more), (0, 0)), constant_values=blank)
+    if weight is not None and np.shape(weight) != (count + more,):
         raise ValueError(
             f"weight has shape {np.shape(weight)}, but covers both domains. "
-            f"Pass {len(codes)} weights: the source rows', then the target rows'."
+            f"Pass {count + more} weights: the source rows', then the target rows'."
         )
-    x = tuple(map(matrix.stack_rows, matrix.views(source), matrix.views(target)))
-    targets = codes[:, None] == np.arange(len(classes))
-    data = build_rows(
-        "labels", x if isinstance(source, tuple) else x[0], targets, classes, weight
-    )
+    views = tuple(map(matrix.stack_rows, matrix.views(source), matrix.views(target)))
+    x = views if isinstance(source, tuple) else views[0]
+    data = build_rows("labels", x, targets, classes, weight, supervision)
+    data = with_supervision(data, supervision, is_closed=False)
     leaks.check_frame(given, data, labels)
-    is_target = jax.device_put(np.arange(len(codes)) >= matrix.num_rows(source))
+    is_target = jax.device_put(np.arange(count + more) >= count)
     return dataclasses.replace(data, is_target=is_target, encoder=encoder)
 
 
@@ -137,16 +225,25 @@ def build_rows(
     targets: ArrayLike,
     classes: Classes,
     weight: ArrayLike | None,
+    supervision: Supervision,
     groups: Column | None = None,
     graph: object = None,
 ) -> Rows:
-    """Check and convert the fields. With a `label_name`, two classes need labels."""
+    """Check and convert the fields.
+
+    With a `label_name`, and no other supervision, two classes need labels.
+    """
     num_rows = matrix.num_rows(x)
     weight = row_fields.as_weight(
         np.ones(num_rows) if weight is None else weight, num_rows
     )
-    targets = row_fields.as_targets(targets, num_rows, len(classes))
-    if label_name is not None:
+    answered = None
+    if supervision.get("multilabel"):
+        targets, answered = row_fields.as_label_sets(targets, num_rows, len(classes))
+    else:
+        targets = row_fields.as_targets(targets, num_rows, len(classes))
+    is_plain = all(given is None or given is False for given in supervision.values())
+    if label_name is not None and is_plain:
         checks.enforce(checks.label_requirements(label_name, weight @ targets > 0))
     return Rows(
         x=x,
@@ -155,6 +252,7 @@ def build_rows(
         classes=classes,
         groups=None if groups is None else _as_groups(groups, num_rows),
         graph=None if graph is None else row_fields.as_graph(graph, num_rows),
+        answered=checks.on_device(answered),
     )
 
 

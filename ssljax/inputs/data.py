@@ -24,7 +24,7 @@ from ssljax.features.images import ImageSource
 from ssljax.features.sentences import SentenceSource
 from ssljax.inputs import building, leaks, raw
 from ssljax.inputs import labels as label_codes
-from ssljax.inputs.building import RowOptions
+from ssljax.inputs.building import RowOptions, Supervision
 from ssljax.inputs.precision import check_precision
 
 
@@ -46,6 +46,10 @@ class Data(Rows):
         encoder: What made `x` of the user's rows, or `None`. Models keep it.
         raw: The texts or images themselves, for an encoder that is fine-tuned; or
             `None`. No model keeps them.
+        votes: The sources' answers, or `None`. Its `matrix` is what `objectives` take.
+        answered: With several labels a row, which rows are labeled, `[n]`; `targets`
+            then holds each label's own probability. Otherwise `None`.
+        other: Its `label` is the class of the rows that are of no other; or `None`.
 
     Examples:
         >>> data = Data.from_labels([[0], [1], [9]], ["low", None, "high"])
@@ -57,7 +61,7 @@ class Data(Rows):
     def from_labels(
         cls,
         x: object,
-        y: Column,
+        y: Column | None,
         *,
         labeled: ArrayLike | None = None,
         unlabeled: Marks = None,
@@ -65,8 +69,11 @@ class Data(Rows):
         groups: Column | None = None,
         graph: object = None,
         classes: Sequence[Label] | None = None,
+        votes: object = None,
+        multilabel: bool | str = False,
+        other: Label = None,
     ) -> "Data":
-        """Build data from one label per row.
+        """Build data from the rows' labels.
 
         Args:
             x: Features in any form that `as_matrix` takes. A frame's column names are
@@ -84,11 +91,26 @@ class Data(Rows):
             graph: Nonnegative edge weights, `[n, n]`, dense or sparse.
             classes: All the classes, which stay as they are written here. These rows
                 may lack labels of some, or of all.
+            votes: A frame or a dict with a column of answers for each rule, annotator
+                or language model; or for each row, a dict by source. An empty answer
+                abstains, like one that names no class. `y` holds the true labels, and
+                may be `None`. See :doc:`/votes`.
+            multilabel: Each entry of `y` is a list of labels: `[]` if none applies, and
+                `None` if the row is unlabeled. Pass a separator, such as `";"`, for
+                texts that join labels. See :doc:`/multilabel`.
+            other: A further class, which needs no label: that of the rows that belong
+                to none of the others. See :doc:`/other`.
         """
         given, x = x, as_matrix(x)
         check_precision(given)
         frames.check_aligned(
-            x=given, y=y, labeled=labeled, weight=weight, groups=groups, graph=graph
+            x=given,
+            y=y,
+            labeled=labeled,
+            weight=weight,
+            groups=groups,
+            graph=graph,
+            votes=votes,
         )
         data = building.labeled_rows(
             "y",
@@ -100,6 +122,9 @@ class Data(Rows):
             groups=groups,
             graph=graph,
             classes=classes,
+            votes=votes,
+            multilabel=multilabel,
+            other=other,
         )
         leaks.check_frame(given, data, y)
         return cls._of(data, encoder=ColumnNames.of(given))
@@ -108,7 +133,7 @@ class Data(Rows):
     def from_arrays(
         cls,
         x: object,
-        y: Column,
+        y: Column | None,
         *,
         is_target: ArrayLike | None = None,
         **keywords: Unpack[RowOptions],
@@ -143,7 +168,7 @@ class Data(Rows):
     def from_source(
         cls,
         source: Readable,
-        labels: Column,
+        labels: Column | None,
         *,
         select: Callable[[PyTree], PyTree] | None = None,
         is_target: ArrayLike | None = None,
@@ -181,7 +206,7 @@ class Data(Rows):
     def from_texts(
         cls,
         texts: Iterable[str | None],
-        labels: Column,
+        labels: Column | None,
         *,
         sentences: SentenceSource = False,
         characters: bool | None = None,
@@ -217,7 +242,7 @@ class Data(Rows):
     def from_images(
         cls,
         images: object,
-        labels: Column,
+        labels: Column | None,
         *,
         encoder: ImageSource = True,
         is_target: ArrayLike | None = None,
@@ -242,7 +267,7 @@ class Data(Rows):
     def from_table(
         cls,
         frame: object,
-        label: Column,
+        label: Column | None,
         *,
         kinds: Mapping[str, str] | Mapping[int, str] | None = None,
         sentences: SentenceSource = False,
@@ -267,7 +292,7 @@ class Data(Rows):
                 text columns are joined into one text for the encoder.
             encoder: As in `from_images`, for the columns of the kind `"image"`.
             **keywords: Those of `from_labels`. `weight`, `groups` and `labeled` may
-                name columns.
+                name a column, and `votes` several. No source's column is a feature.
 
         Examples:
             >>> table = {"id": [7, 8, 9], "size": ["1.5", "", "9"], "y": ["a", "", "b"]}
@@ -295,11 +320,13 @@ class Data(Rows):
         weight: ArrayLike | None = None,
         groups: Column | None = None,
         graph: object = None,
+        **supervision: Unpack[Supervision],
     ) -> "Data":
         """Build data from soft targets. The other arguments are as in `from_labels`.
 
         Args:
-            targets: `[n, K]`. Each row sums to 1, or is all zero if unlabeled.
+            targets: `[n, K]`. Each row sums to 1, or is all zero if unlabeled. With
+                `multilabel`, each entry stands alone, and an unlabeled row is all NaN.
             classes: The label of each column; 0 to K - 1 by default. The classes are
                 sorted, and the columns with them. A frame whose columns are named
                 after the classes is matched by name.
@@ -323,8 +350,9 @@ class Data(Rows):
         if headers and not frames.are_numbered(headers) and {*headers} == {*names}:
             order = find_columns(names, headers, "targets")
         data = building.build_rows(
-            "targets", x, targets[:, order], ordered, weight, groups, graph
+            "targets", x, targets[:, order], ordered, weight, supervision, groups, graph
         )
+        data = building.with_supervision(data, supervision, is_closed=True)
         return cls._of(data, encoder=ColumnNames.of(given))
 
     @classmethod
@@ -339,12 +367,13 @@ class Data(Rows):
         weight: ArrayLike | None = None,
         kinds: Mapping[str, str] | Mapping[int, str] | None = None,
         sentences: SentenceSource = False,
+        **supervision: Unpack[Supervision],
     ) -> "Data":
         """Build data from a labeled source domain and an unlabeled target domain.
 
         The source rows come first, and `is_target` marks the rest. `labels`, `labeled`
-        and `unlabeled` describe the source rows, as in `from_labels`; `weight` covers
-        the rows of both domains.
+        and `unlabeled` describe the source rows, as in `from_labels`; `weight` and
+        `votes` cover the rows of both domains.
 
         Texts are read as in `from_texts`. So are frames as in `from_table`, unless they
         hold nothing but numbers, `labels` names no column, and `kinds` is `None`.
@@ -356,7 +385,9 @@ class Data(Rows):
             build = functools.partial(raw.from_domains, source, labels, target, reading)
         else:
             build = functools.partial(building.domain_rows, source, labels, target)
-        return cls._of(build(labeled=labeled, unlabeled=unlabeled, weight=weight))
+        return cls._of(
+            build(labeled=labeled, unlabeled=unlabeled, weight=weight, **supervision)
+        )
 
     @classmethod
     def _of(cls, rows: Rows, **changes: PyTree) -> "Data":
@@ -398,7 +429,8 @@ class Data(Rows):
         Args:
             rows: As in `take`, but each row at most once.
             labels: One for each of those rows. It replaces the row's label, and a
-                missing one removes it. A new label joins the classes.
+                missing one removes it. A new label joins the classes. With several
+                labels a row, each is a list.
 
         Examples:
             >>> data = Data.from_labels([[0], [5], [9]], ["low", None, "high"])
@@ -408,23 +440,28 @@ class Data(Rows):
         rows = self._row_numbers("with_labels", rows)
         if len(np.unique(rows)) < len(rows):
             raise ValueError("rows names a row twice. Give each row one label.")
-        if (shape := np.asarray(labels, object).shape) != rows.shape:
+        shape = np.asarray(labels, object).shape[: 1 if self.is_multilabel else None]
+        if shape != rows.shape:
             raise ValueError(
                 f"labels has shape {shape}, but rows selects {len(rows)}. Pass a list "
                 "with one label for each."
             )
-        found, codes = label_codes.encode(
-            "labels", labels, len(rows), known=self.classes
+        kind = Supervision(multilabel=self.is_multilabel)
+        classes, given = building.read_targets(
+            "labels", labels, len(rows), None, None, self.classes, kind
         )
-        classes = label_codes.sort_classes("labels", {*self.classes} | {*found})
-        position = {label: i for i, label in enumerate(classes)}
-        targets = np.zeros((self.num_rows, len(classes)), self.targets.dtype)
-        targets[:, [position[label] for label in self.classes]] = self.targets
-        codes = label_codes.positions(found, codes, classes)
-        targets[rows] = codes[:, None] == np.arange(len(classes))
-        return dataclasses.replace(
-            self, targets=jax.device_put(targets), classes=classes
-        )
+        data = building.with_classes(self, "labels", classes)
+        targets = np.array(data.targets)
+        targets[rows] = np.nan_to_num(given)
+        changes: dict[str, PyTree] = {"targets": targets}
+        if self.is_multilabel:
+            changes["answered"] = np.array(self.labeled)
+            changes["answered"][rows] = ~np.isnan(given).any(1)
+        if data.votes is not None and (seeds := data.votes.seeds) is not None:
+            is_true = np.isin(np.arange(self.num_rows), rows) | seeds.has_true_label
+            seeds = dataclasses.replace(seeds, has_true_label=is_true)
+            changes["votes"] = data.votes.replace(seeds=seeds)
+        return dataclasses.replace(data, **checks.on_device(changes))
 
     def _row_numbers(self, method: str, rows: ArrayLike | slice) -> np.ndarray:
         if self.layout is not None:

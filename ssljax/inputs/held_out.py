@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssljax._base import frames
-from ssljax._base.types import Column, Marks
+from ssljax._base.types import Classes, Column, Marks
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features
 from ssljax.core.array_rows import encoded_rows, keeps_shapes
@@ -25,7 +25,7 @@ class HeldOut(NamedTuple):
     Attributes:
         x: As a model of that data takes it.
         truth: Each row's position in its classes: -1 without a label, and `K` for a
-            label that is none of them.
+            label that is none of them. With several labels a row, as from `label_sets`.
         given: The rows as the user has them.
     """
 
@@ -62,6 +62,9 @@ class HeldOut(NamedTuple):
                     f"{name} x has {width} columns, but x has "
                     f"{sum(data.schema.columns)}."
                 )
+        if data.is_multilabel:
+            count = matrix.num_rows(x)
+            return cls(x, label_sets(f"{name} y", pair[1], count, data.classes), given)
         found, codes = labels.encode(
             f"{name} y",
             pair[1],
@@ -83,3 +86,14 @@ class HeldOut(NamedTuple):
         positions = labels.positions(found, codes, data.classes)
         is_new = (positions < 0) & (codes >= 0)
         return cls(x, np.where(is_new, len(data.classes), positions), given)
+
+
+def label_sets(name: str, y: Column, count: int, classes: Classes) -> np.ndarray:
+    """1 for each class that a row has, `[n, K]`; all -1 for an unlabeled row."""
+    found, has = labels.read_sets(name, y, count, known=classes)
+    if new := [label for label in found if label not in classes]:
+        raise ValueError(
+            f"{name} holds {new[0]!r}, which is none of the labels {classes!s:.200}. "
+            "Correct it, or list it in the data's classes."
+        )
+    return np.nan_to_num(has, nan=-1).astype(int)

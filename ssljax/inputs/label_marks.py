@@ -117,6 +117,13 @@ def marks_among(
     return marks
 
 
+def may_be_mark(label: Label) -> bool:
+    """Whether it may mean "no label", whatever the other labels are."""
+    text = _as_text(label)
+    is_word = text in _WORDS or _is_sentinel(text, ())
+    return is_word or _is_mark(text) or bool(_ERROR.fullmatch(tidy(str(label))))
+
+
 def _as_text(label: Label) -> str:
     text = folded(str(label)) if not isinstance(label, bytes) else label.strip().hex()
     return _BETWEEN_LETTERS.sub("", text.removesuffix(".0"))

@@ -33,8 +33,12 @@ def unwrapped(name: str, cell: object) -> object:
         return cell
     if any(item != items[0] for item in items[1:]):
         raise ValueError(
-            f"{name} gives a row the labels {items!s:.100}, but a row can have only "
-            "one. Keep one, or join them into the name of a class of their own."
+            Message(
+                f"{name} gives a row the labels {items!s:.100}. Keep only one, or for "
+                "several labels a row, pass ",
+                Argument("multilabel", True),
+                ".",
+            )
         )
     return items[0] if items and items[0] != "" else None
 

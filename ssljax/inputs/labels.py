@@ -1,15 +1,17 @@
 """From the user's labels to positions in a sorted tuple of classes."""
 
 import collections
+import itertools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from ssljax._base import checks
+from ssljax._base import checks, frames
 from ssljax._base.messages import Argument, Message
 from ssljax._base.types import ArrayLike, Classes, Column, Label, Marks
 from ssljax._base.values import as_list, is_missing, number_values, plain_list
+from ssljax.inputs import label_lists
 from ssljax.inputs.label_marks import marks_among
 from ssljax.inputs.label_spellings import folded, same_classes, unwrapped
 
@@ -134,8 +136,72 @@ def read(
         is_vouched=labeled is not None,
     )
     found = [label for label in counts if label not in marks]
+    label_lists.refuse_lists(name, found, listed)
     _refuse_quantity(name, {x: counts[x] for x in found if x not in listed})
     return found, positions(labels, codes, found)
+
+
+def read_sets(
+    name: str,
+    y: Column,
+    num_rows: int,
+    *,
+    separator: str = "",
+    labeled: ArrayLike | None = None,
+    unlabeled: Marks = None,
+    known: Classes = (),
+) -> tuple[Classes, np.ndarray]:
+    """Read several labels a row.
+
+    Returns:
+        The sorted labels, with the `known` ones; and 1 where a row has each, `[n, K]`.
+        An unlabeled row is all NaN.
+    """
+    keep = np.ones(num_rows, bool)
+    if labeled is not None:
+        keep = np.asarray(checks.row_mask("labeled", labeled, num_rows))
+    cells = _cells_of_ticks(name, y, known) or as_list(y)
+    checks.one_per_row(name, (len(cells),), num_rows)
+    lists = [
+        label_lists.as_labels(cell, separator, known) if is_kept else None
+        for cell, is_kept in zip(cells, keep, strict=True)
+    ]
+    sizes = np.array([len(each or ()) for each in lists])
+    items = [item for each in lists for item in each or ()]
+    if {*map(type, items)} <= {int, bool, float} and {*items} == {0, 1}:
+        if sizes.max() > 2:
+            raise ValueError(
+                f"{name} holds lists of 0 and 1. Pass each row's labels, or an array "
+                "with a column of 0 and 1 for each label."
+            )
+    # With a gap, since the rows that lack a label show nothing of what marks one.
+    found, codes = read(
+        name, [*items, None], len(items) + 1, unlabeled=unlabeled, known=known
+    )
+    classes = sort_classes(name, {*known, *found})
+    codes = positions(found, codes[:-1], classes)
+    has = np.zeros((num_rows, len(classes)), checks.float_dtype())
+    has[np.repeat(np.arange(num_rows), sizes)[codes >= 0], codes[codes >= 0]] = 1
+    is_empty = np.array([each == [] for each in lists])
+    return classes, np.where((is_empty | has.any(1))[:, None], has, np.nan)
+
+
+def _cells_of_ticks(name: str, y: Column, known: Classes) -> list[object]:
+    """The lists of labels of a table with a column of 0 and 1 for each; else `[]`."""
+    headers = frames.column_names(y)
+    if headers is None and getattr(y, "ndim", 1) != 2:
+        return []
+    ticks = checks.floats(name, y.toarray() if hasattr(y, "toarray") else y)
+    is_open = np.isnan(ticks).all(1)
+    names: Sequence[Label] = known or range(ticks.shape[1])
+    names = names if headers is None or frames.are_numbered(headers) else headers
+    if len(names) != ticks.shape[1] or not np.isin(ticks[~is_open], (0, 1)).all():
+        raise ValueError(
+            f"{name} is a table, so it needs a column of 0 and 1 for each class. An "
+            "unlabeled row is all NaN."
+        )
+    lists = (list(itertools.compress(names, row)) for row in ticks)
+    return [None if skip else each for each, skip in zip(lists, is_open, strict=True)]
 
 
 def positions(

@@ -47,13 +47,17 @@ class _Labeling(NamedTuple):
     @classmethod
     def of(cls, data: Rows) -> "_Labeling":
         is_present, targets = np.asarray(data.weight) > 0, np.asarray(data.targets)
+        unlabeled = np.flatnonzero(is_present & ~np.asarray(data.labeled))
+        if data.is_multilabel:  # Only what every labeled row has can show.
+            labeled = np.flatnonzero(is_present & np.asarray(data.labeled))
+            sets = [str(np.flatnonzero(row).tolist()) for row in targets[labeled]]
+            return cls(labeled, unlabeled, np.zeros(len(labeled), int), sets)
         labeled, codes = np.nonzero(targets * is_present[:, None])
         names = np.array([_key(label) for label in data.classes], object)
-        unlabeled = np.flatnonzero(is_present & ~targets.any(1))
         return cls(labeled, unlabeled, codes, names[codes].tolist())
 
 
-def check_frame(x: object, data: Rows, labels: Column) -> None:
+def check_frame(x: object, data: Rows, labels: Column | None) -> None:
     """Refuse a frame of numbers that still has the column of its labels."""
     names, own = frames.column_names(x) or (), getattr(labels, "name", None)
     for name in names * (not frames.are_numbered(names)):
@@ -67,7 +71,7 @@ def check_frame(x: object, data: Rows, labels: Column) -> None:
 
 
 def leaking_columns(
-    table: Table, data: Rows, labels: Column, asked: Collection[str]
+    table: Table, data: Rows, labels: Column | None, asked: Collection[str]
 ) -> dict[str, str]:
     """The reason to leave out each such column.
 
@@ -104,7 +108,7 @@ def _refuse_only_text(name: str, table: Table) -> None:
         )
 
 
-def _is_copy(name: str, cells: Cells, rows: _Labeling, labels: Column) -> bool:
+def _is_copy(name: str, cells: Cells, rows: _Labeling, labels: Column | None) -> bool:
     """Whether it is the labels' own column, or has them under other names.
 
     Any good column may tell a few labeled rows apart, so it must also look like them.

@@ -18,7 +18,13 @@ from ssljax.features import cells
 from ssljax.features.cells import Cells, Table
 from ssljax.features.encoder import RawEncoder, Reading
 from ssljax.features.images import ImageEncoder, ImageSource, Pictures, read_pictures
-from ssljax.inputs.building import RowOptions, domain_rows, labeled_rows, with_domains
+from ssljax.inputs.building import (
+    RowOptions,
+    Supervision,
+    domain_rows,
+    labeled_rows,
+    with_domains,
+)
 from ssljax.inputs.leaks import leaking_columns
 
 _TEXT, _IMAGE = "text", "image"
@@ -28,7 +34,7 @@ T = TypeVar("T")
 
 def from_texts(
     texts: Iterable[object],
-    labels: Column,
+    labels: Column | None,
     reading: Reading,
     **options: Unpack[RowOptions],
 ) -> Rows:
@@ -41,7 +47,7 @@ def from_texts(
 
 def from_images(
     images: object,
-    labels: Column,
+    labels: Column | None,
     encoder: ImageSource,
     is_target: ArrayLike | None,
     **options: Unpack[RowOptions],
@@ -61,7 +67,7 @@ def from_images(
 
 
 def from_table(
-    frame: object, label: Column, reading: Reading, **options: Unpack[RowOptions]
+    frame: object, label: Column | None, reading: Reading, **options: Unpack[RowOptions]
 ) -> Rows:
     """`Data.from_table`."""
     table = cells.read_table(frame, "The table")
@@ -73,7 +79,9 @@ def from_table(
     for name in "weight", "labeled":
         if _is_name(options.get(name)):
             options[name] = np.asarray(_take(table, options[name]))
+    options["votes"] = _take_votes(table, options.get("votes"))
     data = labeled_rows(title, x, labels, **options)
+    table = _without_sources(table, data)
     return _encoded(data, table, reading.named_kinds, reading, label, is_table=True)
 
 
@@ -100,6 +108,7 @@ def from_domains(
     labeled: ArrayLike | None,
     unlabeled: Marks,
     weight: ArrayLike | None,
+    **supervision: Unpack[Supervision],
 ) -> Rows:
     """One encoder is fitted to the rows of both domains."""
     is_table = cells.is_table(source)
@@ -124,8 +133,10 @@ def from_domains(
         labeled=labeled,
         unlabeled=unlabeled,
         weight=weight,
+        **supervision,
     )
     table = {name: first[name] + column for name, column in second.items()}
+    table = _without_sources(table, data) if is_table else table
     return _encoded(data, table, kinds, reading, labels, is_table=is_table)
 
 
@@ -139,6 +150,20 @@ def _take(table: Table, value: T) -> T | np.ndarray | list[object]:
         return value
     find_columns([str(value)], list(table), "The table")
     return table.pop(str(value)).raw
+
+
+def _take_votes(table: Table, votes: object) -> object:
+    """If `votes` names columns, their cells."""
+    names = [votes] if _is_name(votes) else votes
+    if not (isinstance(names, list | tuple) and names and all(map(_is_name, names))):
+        return votes
+    return {name: _take(table, name) for name in dict.fromkeys(names)}
+
+
+def _without_sources(table: Table, data: Rows) -> Table:
+    """Votes are no features: new rows lack them."""
+    sources = () if data.votes is None else data.votes.names
+    return {name: column for name, column in table.items() if name not in sources}
 
 
 def _no_features(table: Table, name: str) -> Features:
@@ -179,7 +204,7 @@ def _encoded(
     table: Table,
     kinds: dict[str, str],
     reading: Reading,
-    labels: Column,
+    labels: Column | None,
     *,
     is_table: bool,
 ) -> Rows:

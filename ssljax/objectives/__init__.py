@@ -29,12 +29,18 @@ from ssljax.objectives.embeddings import (
     sgns_loss,
     sgns_loss_from_scores,
 )
+from ssljax.objectives.positives import nonnegative_pu_loss
 from ssljax.objectives.s3vm import (
     hat_loss,
     s3vm_loss,
     smooth_hat_loss,
     smooth_hinge_loss,
     smooth_s3vm_loss,
+)
+from ssljax.objectives.votes import (
+    dawid_skene_loss,
+    vote_confusion,
+    vote_log_likelihood,
 )
 from ssljax.objectives.weighted import weighted_hinge_loss, weighted_log_loss
 from ssljax.objectives.yarowsky import yarowsky_objective
@@ -46,6 +52,7 @@ __all__ = [
     "complete_log_likelihood",
     "consistency_loss",
     "coral_loss",
+    "dawid_skene_loss",
     "distance_score",
     "em_loss",
     "entropy_loss",
@@ -57,6 +64,7 @@ __all__ = [
     "kl_from_logits",
     "mmd_loss",
     "neg_log",
+    "nonnegative_pu_loss",
     "pseudo_label_loss",
     "psi_cross_entropy",
     "psi_entropy",
@@ -70,6 +78,8 @@ __all__ = [
     "square",
     "virtual_adversarial_loss",
     "virtual_adversarial_rows",
+    "vote_confusion",
+    "vote_log_likelihood",
     "weighted_hinge_loss",
     "weighted_log_loss",
     "xlogx",

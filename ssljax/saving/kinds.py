@@ -6,8 +6,11 @@ import re
 from ssljax._base import checkpoints
 from ssljax.auto.model import AutoModel
 from ssljax.auto.novelty import ClassCenters
+from ssljax.auto.remainder import RemainderModel
 from ssljax.core.array_rows import ArrayRows
 from ssljax.core.encoders import ColumnNames
+from ssljax.core.multilabel import MultilabelModel
+from ssljax.core.sums import SumModel
 from ssljax.core.traces import Trace
 from ssljax.embeddings.vectors import WordVectors
 from ssljax.features.columns import Category, Codes, Date, LeftOut, Number
@@ -30,6 +33,7 @@ from ssljax.pretrained.tokens import Tokenizer
 from ssljax.pretrained.transformer import Architecture
 from ssljax.semi.mixture import MixtureModel
 from ssljax.semi.modified_yarowsky import FeatureVoteModel
+from ssljax.semi.one_vs_rest import OneVsRestModel
 from ssljax.semi.pooled_votes import PooledVoteModel
 from ssljax.semi.propagation import GraphModel
 from ssljax.semi.tri_training import VotingModel
@@ -57,6 +61,10 @@ from ssljax.supervised.naive_bayes import (
 LIBRARY: tuple[type, ...] = (
     AutoModel,
     ClassCenters,
+    RemainderModel,
+    SumModel,
+    MultilabelModel,
+    OneVsRestModel,
     ArrayRows,
     ColumnNames,
     Trace,

@@ -11,7 +11,7 @@ import scipy.sparse
 from ssljax._base import checks
 from ssljax._base.types import ArrayLike, Column, Label
 from ssljax.inputs.data import Data
-from ssljax.supervised.seed_rules import seed_data
+from ssljax.inputs.rules import seed_data
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

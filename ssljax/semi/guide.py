@@ -132,7 +132,7 @@ class Guide(Record):
     def temperature(self, logits: jax.Array, data: Rows, progress: Real) -> jax.Array:
         """What brings the logits to this round's sharpness; at least 1."""
         sharpness = _FIRST_SHARPNESS * (_LAST_SHARPNESS / _FIRST_SHARPNESS) ** progress
-        spread = _spread(logits, unlabeled_weights(data))
+        spread = spread_of(logits, unlabeled_weights(data))
         return jnp.maximum(self.novelty * spread / sharpness, 1)
 
     def _predicted(self, logits: jax.Array, data: Rows, contrast: Real) -> jax.Array:
@@ -194,7 +194,7 @@ def _are_alike(fitted: CrossFitted, data: Rows) -> jax.Array:
     return ~held.any() | ~(gap @ gap > limit)
 
 
-def _spread(logits: jax.Array, weight: jax.Array) -> jax.Array:
+def spread_of(logits: jax.Array, weight: jax.Array) -> jax.Array:
     """The deviation of the finite logits, less what a row or a class has throughout."""
     counted = jnp.isfinite(logits) & (weight > 0)[:, None]
     mass = counted * weight[:, None]

@@ -31,7 +31,6 @@ from ssljax.semi.pseudo_labels import NO_LABEL
 from ssljax.semi.safeguard import Method
 from ssljax.supervised.decision_list import DecisionList, DecisionListModel
 from ssljax.supervised.naive_bayes import class_mass
-from ssljax.supervised.seed_rules import is_seeded, rules_of
 
 ROUNDS = 10
 # The held-out rows that the votes may lose, since they lean on the seeds' list already.
@@ -93,7 +92,7 @@ class Votes(NamedTuple):
 def survey(data: Rows, proportions: Proportions, key: jax.Array) -> Guide:
     """`Guide.of`, which also knows that the rows of seed rules are no random sample."""
     guide = Guide.of(data, proportions, None, key)
-    return guide.replace(is_random=guide.is_random & (not is_seeded(data)))
+    return guide.replace(is_random=guide.is_random & (not data.is_seeded))
 
 
 def voting(
@@ -108,7 +107,7 @@ def voting(
     """The rounds on these rows. `Yarowsky` gives the formulas."""
     x, unlabeled = matrix.binarize(data.x), unlabeled_weights(data)
     # A seed rule's feature is on its seeds by definition, and so says nothing of them.
-    is_seed = np.isin(range(x.shape[1]), [column for column, _ in rules_of(data)])
+    is_seed = np.isin(range(x.shape[1]), [column for column, _ in data.seed_rules])
     say = jnp.where(is_seed, 0, 1 / (x.T @ data.weight + 1))[:, None]
     own_say = x @ say
 

@@ -21,13 +21,13 @@ from ssljax._runtime.interrupts import interruptible
 from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import Learner, supervised_fit
+from ssljax.core.names import check_readable, column_names
 from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import hold_proportions, labeled_proportions
 from ssljax.shift import columns
 from ssljax.shift.domains import Domains, ShiftLearner, source_labels_only
 from ssljax.supervised.linear import LinearModel
 from ssljax.supervised.logistic import LogisticRegression
-from ssljax.supervised.names import check_readable, column_names
 from ssljax.supervised.online import Perceptron
 
 # Scores are scaled to this spread when the intercept is set, so that soft shares are

@@ -17,6 +17,7 @@ from ssljax._runtime.interrupts import interruptible
 from ssljax._runtime.programs import compiled
 from ssljax.core.fitting import as_working_type, check_data, check_fit
 from ssljax.core.folds import cross_fit
+from ssljax.core.names import column_names
 from ssljax.core.rows import Rows
 from ssljax.core.staging import flattened, tame_absent_rows
 from ssljax.estimate.proportions import labeled_proportions
@@ -26,7 +27,6 @@ from ssljax.shift.domains import Domains, domain_weights, source_labels_only
 from ssljax.shift.label_shift import LabelShift, estimate_proportions
 from ssljax.shift.robust import effective_sample_size, normalize
 from ssljax.supervised.logistic import LogisticRegression
-from ssljax.supervised.names import column_names
 
 _FOLDS = 5
 _LEARNER = LogisticRegression(0.05, tol=1e-3)  # For rows of about unit length.

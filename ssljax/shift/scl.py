@@ -24,11 +24,11 @@ from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, check_base
 from ssljax.core.model import Model
+from ssljax.core.names import check_readable, column_names
 from ssljax.core.rows import Rows
 from ssljax.shift import columns
 from ssljax.shift.domains import Domains, ShiftLearner
 from ssljax.supervised.centered import Centered
-from ssljax.supervised.names import check_readable, column_names
 
 # A sparse product's working memory grows with its width, so pivots go in passes.
 _PIVOTS_PER_PASS = 32

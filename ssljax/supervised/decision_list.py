@@ -22,11 +22,10 @@ from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.model import Model
+from ssljax.core.names import check_readable, column_names
 from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import labeled_proportions
 from ssljax.supervised.naive_bayes import class_mass
-from ssljax.supervised.names import check_readable, column_names
-from ssljax.supervised.seed_rules import rules_of
 
 _MOST_SHOWN = 20
 
@@ -256,7 +255,7 @@ class DecisionList(Learner[DecisionListModel]):
         counts = matrix.binarize(data.x).T @ class_mass(data)
         totals, theta = counts.sum(1), rule_strengths(counts, self.smoothing)
         seeds: tuple[int, ...] = ()
-        if rules := rules_of(data):
+        if rules := data.seed_rules:
             seeds, classes = zip(*rules, strict=True)
             # A seed rule is true by definition, whatever labels its rows have got.
             columns = np.array(seeds)

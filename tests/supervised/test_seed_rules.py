@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from ssljax.supervised.seed_rules import rules_of
 
 from ssljax import seed_data
-from ssljax.supervised.seed_rules import rules_of
 
 NAMES = ["life", "leaf", "steel", "never", "rust"]
 X = np.array([[1, 1, 0, 0, 0], [0, 2, 0, 0, 0], [0, 0, 1, 0, 0], [1, 0, 1, 0, 1]])

@@ -1,53 +1,70 @@
-"""Labels that come from rules of the form "this feature means that class"."""
+"""Votes that come from rules of the form "this phrase means that class"."""
 
 import dataclasses
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
+import jax
 import numpy as np
 import scipy.sparse
 
 from ssljax._base import frames
-from ssljax._base.pytree import pytree, static
 from ssljax._base.types import ArrayLike, Classes, Column, Label
 from ssljax._base.values import plain_list
 from ssljax._linalg import matrix
-from ssljax.core.rows import Rows, Schema
+from ssljax.core.names import column_names
+from ssljax.core.votes import Seeds
+from ssljax.features import cells
+from ssljax.features.spelling import OF_TEXTS, respell
+from ssljax.features.words import UNSPACED
 from ssljax.inputs import labels
 from ssljax.inputs.data import Data
-from ssljax.supervised.names import column_names
 
 # A mapping's keys are invariant, so `Label` would refuse a `dict[str, str]`.
 Feature = TypeVar("Feature", bound=Label)
 
 
-@pytree
-class SeededData(Data):
-    """Data that remembers the rules that labeled it.
+def rule_votes(
+    texts: Iterable[str | None], rules: Mapping[str, Label]
+) -> dict[str, list[Label]]:
+    """Turn phrases into sources of votes, for any constructor of `Data`.
 
-    Attributes:
-        rules: Pairs of a column and a position in `classes`.
-        rule_schema: The columns and classes that `rules` refers to.
+    A phrase matches whole words, in any case and spacing. A `*` stands for the rest of
+    a word.
+
+    Args:
+        texts: One for each row.
+        rules: Maps a phrase to the class that it speaks for.
+
+    Returns:
+        For each phrase, its class in the rows that hold it, and `None` in the others.
+
+    Examples:
+        >>> rule_votes(["Refunded!", "a fund", None], {"refund*": "billing"})
+        {'refund*': ['billing', None, None]}
     """
-
-    _: dataclasses.KW_ONLY
-    rules: tuple[tuple[int, int], ...] = static()
-    rule_schema: Schema = static()
-
-    __repr__ = Data.__repr__
-
-
-def is_seeded(data: Rows) -> bool:
-    """Whether rules gave the labels, so that scores on them show no accuracy."""
-    return isinstance(data, SeededData)
+    _check_rules(rules)
+    plain = respell(cells.read_texts(texts, "texts").texts("texts"), OF_TEXTS)
+    return {
+        phrase: [label if holds(text) else None for text in plain]
+        for phrase, label in rules.items()
+        for holds in [_pattern(phrase).search]
+    }
 
 
-def rules_of(data: Rows) -> tuple[tuple[int, int], ...]:
-    """The seed rules of `data`, unless its columns or classes have been replaced."""
-    if isinstance(data, SeededData) and data.rule_schema == data.schema:
-        return data.rules
-    return ()
+def _pattern(phrase: str) -> re.Pattern[str]:
+    words = respell([str(phrase)], OF_TEXTS)[0].split()
+    if not "".join(words).strip("*"):
+        raise ValueError(f"The rule {phrase!r} has no phrase to look for.")
+    inner = r"\s+".join(re.escape(word).replace(r"\*", r"\w*") for word in words)
+    # A script without spaces has no ends of words.
+    before, after = (
+        edge if re.match(r"\w", end) and not UNSPACED.match(end) else ""
+        for edge, end in [(r"(?<!\w)", words[0][0]), (r"(?!\w)", words[-1][-1])]
+    )
+    return re.compile(before + inner + after)
 
 
 def seed_data(
@@ -60,8 +77,9 @@ def seed_data(
 ) -> Data:
     """Build data whose only labels come from seed rules.
 
-    A row is labeled if the rules that it matches all name one class. Any learner takes
-    the result; `DecisionList` and `Yarowsky` also put the rules first in their lists.
+    Each rule is a source of votes, for `Auto` and `DawidSkene` to weigh. For the other
+    learners, a row is labeled if the rules that it matches all name one class.
+    `DecisionList` and `Yarowsky` also put the rules first in their lists.
 
     Args:
         x: Features, `[n, d]`. A rule matches the rows in which its feature is positive.
@@ -80,11 +98,7 @@ def seed_data(
         >>> seed_data(x, rules, feature_names=names).labeled.tolist()
         [True, True, False, False]
     """
-    if not isinstance(rules, Mapping):
-        raise TypeError(
-            "rules must map each seed feature to its label, as in {'life': 'biology', "
-            f"'manufacturing': 'factory'}}; got {rules!r}."
-        )
+    _check_rules(rules)
     headers = frames.column_names(x)
     if feature_names is None and headers and {*rules} <= {*headers}:
         feature_names = headers
@@ -108,22 +122,40 @@ def seed_data(
                 f"Every row that the rules give to {label!r} also matches a rule of "
                 "another class. Choose seed features that occur apart."
             )
-    data = Data.from_targets(x, targets, classes=classes, weight=weight, groups=groups)
-    return SeededData(
-        **vars(data),
-        rules=tuple(zip(columns, class_of, strict=True)),
-        rule_schema=Schema(classes, (len(names),)),
+    features = list(rules)
+    votes = [
+        {features[rule]: classes[class_of[rule]] for rule in own}
+        for own in np.split(matches.indices, matches.indptr[1:-1])
+    ]
+    data = Data.from_targets(
+        x, targets, classes=classes, weight=weight, groups=groups, votes=votes
     )
+    assert data.votes is not None
+    seeds = Seeds(
+        has_true_label=jax.device_put(np.zeros(data.num_rows, bool)),
+        rules=tuple(zip(columns, class_of, strict=True)),
+        classes=classes,
+        width=len(names),
+    )
+    return dataclasses.replace(data, votes=data.votes.replace(seeds=seeds))
+
+
+def _check_rules(rules: Mapping[Feature, Label]) -> None:
+    if not isinstance(rules, Mapping):
+        raise TypeError(
+            "rules must map each seed feature to its label, as in {'life': 'biology', "
+            f"'manufacturing': 'factory'}}; got {rules!r}."
+        )
+    if any(isinstance(label, list | tuple | set | dict) for label in rules.values()):
+        raise TypeError(
+            "rules must map each seed feature to one label, not a label to several "
+            "features. Write {'life': 'biology', 'animal': 'biology'}."
+        )
 
 
 def _classes(rules: Mapping[Feature, Label]) -> tuple[Classes, list[int]]:
     """The sorted labels of the rules, and each rule's position among them."""
     given = plain_list(rules.values())
-    if any(isinstance(label, list | tuple | set | dict) for label in given):
-        raise TypeError(
-            "rules must map each seed feature to one label, not a label to several "
-            "features. Write {'life': 'biology', 'animal': 'biology'}."
-        )
     classes = labels.sort_classes("The labels in rules", set(given))
     if len(classes) < 2:
         raise ValueError(

@@ -1,0 +1,49 @@
+"""Whether a learner can learn from the kind of supervision that the data has."""
+
+from collections.abc import Iterator
+
+from ssljax._base import checks
+from ssljax._base.checks import Requirement
+from ssljax.core.abilities import Declares
+from ssljax.core.rows import Rows
+
+
+def check_kind(learner: Declares, data: Rows) -> None:
+    """Refuse what shows in the data's structure."""
+    name = type(learner).__name__
+    if data.is_multilabel and not learner.abilities.takes_multilabel:
+        raise ValueError(
+            f"data has several labels a row, and {name} gives each row one. Wrap it in "
+            "ssljax.OneVsRest, or use ssljax.Auto."
+        )
+
+
+def requirements(learner: Declares, data: Rows) -> Iterator[Requirement]:
+    """There is enough to learn from."""
+    mass = data.weight @ data.targets
+    if data.is_multilabel:
+        yield Requirement(
+            mass.any(), "data has no row of positive weight that has a label."
+        )
+        return
+    if data.votes is not None and learner.abilities.uses_votes:
+        is_named = (mass + data.votes.counts(data.weight).sum(0)) > 0
+        yield Requirement(
+            is_named.any() & (len(data.classes) > 1),
+            "data needs a vote or a label, and two classes. If all votes are for one, "
+            "name the class of the silent rows with other=.",
+        )
+        return
+    if data.votes is not None:
+        yield Requirement(
+            (mass > 0).sum() > 1,
+            "data has true labels of under two classes, and this learner reads no "
+            "votes. Wrap it in ssljax.DawidSkene, or use ssljax.Auto.",
+        )
+    if data.other is not None:
+        yield Requirement(
+            mass[data.classes.index(data.other.label)] > 0,
+            f"No row is labeled {data.other.label!r}, so this learner would never "
+            "predict it. Use ssljax.Auto, which estimates its share.",
+        )
+    yield from checks.label_requirements("data", mass > 0)
