@@ -19,6 +19,10 @@ TOPICS = {
     "auto_matrices": ["auto-matrices"],
     "labeling": ["labeling", "out-of-scope"],
     "audits": ["audits"],
+    "classes": [
+        *("class-promises", "after-suggest", "small-classes"),
+        *("rows-and-files", "doubts"),
+    ],
     "supervision": ["votes", "multilabel", "positives", "other-intents"],
     "encoding": ["encoding"],
     "encoders": ["sentences", "default-encoder", "setfit", "pictures"],

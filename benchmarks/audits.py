@@ -12,7 +12,7 @@ SETS = (
     *("adult", "letter", "page_blocks", "pendigits", "satimage", "segment", "sick"),
     "spambase",
 )
-ROWS, LABELS = 6000, 300
+ROWS, LABELS = 4000, 300
 Z = scipy.stats.norm.ppf(0.95)
 PROMISES = (
     *("accuracy", "class_shares", "with a useless model", "ppi_py"),
@@ -23,7 +23,7 @@ WORTH = "Accepted", "Width over Wilson's", "with a useless model"
 
 def population(folder, name):
     """The probabilities and the true classes of the rows that had no label."""
-    data = datasets.encoded(name, datasets.frame(folder, name, ROWS), sentences=True)
+    data = datasets.encoded(name, datasets.frame(folder, name, ROWS))
     y = labels.given_by(data)
     labeled = labels.at_random(y, LABELS, 1)
     fit = ssljax.Auto().fit(data.with_labeled(labeled))
@@ -94,7 +94,7 @@ def summary(proba, y, size, draws):
     return held, [f"{mean['accepted']:.0%}", *(f"{width:.2f}" for width in widths)]
 
 
-def audits(folder, *, draws=1000, sets=SETS, checked=(50, 150, 500)):
+def audits(folder, *, draws=1000, sets=SETS, checked=(50, 150, 500), keep=None):
     """How often each 90% promise of an audit holds, and how much it accepts.
 
     `Auto` is fitted on 300 random labels. Its other rows are the population, whose true
@@ -103,7 +103,7 @@ def audits(folder, *, draws=1000, sets=SETS, checked=(50, 150, 500)):
     worst = dict.fromkeys(checked, 1.0)
     report.header("Set", "Right", "Checked", *PROMISES, *WORTH)
     for name in sets:
-        proba, y = population(folder, name)
+        proba, y = report.kept(keep, f"population-{name}", population, folder, name)
         right = report.percent(np.mean(proba.argmax(1) == y))
         for size in checked:
             held, worth = summary(proba, y, size, draws)

@@ -62,7 +62,10 @@ def votes(folder, *, sets=VOTES, draws=5, words_only=False):
     for name in sets:
         rows = datasets.shuffled(datasets.records(folder, f"votes/{name}"))
         texts, truth = datasets.texts_and_labels(rows)
-        given, (classes, y) = [r["votes"] for r in rows], np.unique(truth, return_inverse=True)
+        given, (classes, y) = (
+            [r["votes"] for r in rows],
+            np.unique(truth, return_inverse=True),
+        )
         # The last tenth is new to every model, though the words were counted on it.
         old, new = np.split(np.arange(len(y)), [len(y) * 9 // 10])
         whole = encoded(texts, None, words_only, votes=given)
@@ -76,7 +79,9 @@ def votes(folder, *, sets=VOTES, draws=5, words_only=False):
             if not np.ptp(proba.argmax(1)[voted]):
                 continue
             for balance in None, "balanced":
-                model = LogisticRegression(C=10 if words_only else 1, class_weight=balance)
+                model = LogisticRegression(
+                    C=10 if words_only else 1, class_weight=balance
+                )
                 predicted = model.fit(x[voted], proba.argmax(1)[voted]).predict(x)
                 peers[f"{peer}, then {balance or 'plain'} regression"] = score(
                     name, y[old], predicted[old]
@@ -121,7 +126,9 @@ def multilabel(folder, *, sets=MULTILABEL, draws=5, rows=4000, words_only=False)
     """`Auto` on 100 rows with several labels each, beside balanced regressions."""
     report.header("Set", "Peer: micro F1", "Macro F1", "Auto: micro F1", "Macro F1")
     for name in sets:
-        records = datasets.shuffled(datasets.records(folder, f"multilabel/{name}"))[:rows]
+        records = datasets.shuffled(datasets.records(folder, f"multilabel/{name}"))[
+            :rows
+        ]
         texts, labels = ([r[key] for r in records] for key in ("text", "labels"))
         data = encoded(texts, labels, words_only, multilabel=True)
         x, y, results = vectors_of(data, words_only), np.asarray(data.targets) > 0, []
@@ -130,12 +137,19 @@ def multilabel(folder, *, sets=MULTILABEL, draws=5, rows=4000, words_only=False)
             theirs = np.zeros_like(y)
             for label in np.flatnonzero(y[is_labeled].any(0)):
                 peer = LogisticRegression(class_weight="balanced")
-                theirs[:, label] = peer.fit(x[is_labeled], y[is_labeled, label]).predict(x)
+                theirs[:, label] = peer.fit(
+                    x[is_labeled], y[is_labeled, label]
+                ).predict(x)
             model = ssljax.Auto().fit(data.with_labeled(is_labeled)).model
             ours = np.asarray(model.predict_proba(data.x) >= model.thresholds)
             results.append(
                 [
-                    f1_score(y[~is_labeled], found[~is_labeled], average=kind, zero_division=0)
+                    f1_score(
+                        y[~is_labeled],
+                        found[~is_labeled],
+                        average=kind,
+                        zero_division=0,
+                    )
                     for found in (theirs, ours)
                     for kind in ("micro", "macro")
                 ]
@@ -149,7 +163,9 @@ def positives(folder, *, draws=5, words_only=False):
     means = []
     for name, classes in POSITIVES.items():
         rows = datasets.frame(folder, name, 2000)
-        data = encoded(rows["text"], None, words_only, classes=["wanted"], other="other")
+        data = encoded(
+            rows["text"], None, words_only, classes=["wanted"], other="other"
+        )
         x = vectors_of(data, words_only)
         for label in classes:
             y, results = (rows["label"] == label).to_numpy(), []
@@ -186,7 +202,9 @@ def other_intents(folder, *, draws=5, rows=6000):
         return (2 * hits / (np.arange(len(hits)) + 1 + truth.sum())).max()
 
     for seed in range(draws):
-        chosen = frame[~is_out].sample(frac=1, random_state=seed).groupby("label").head(8)
+        chosen = (
+            frame[~is_out].sample(frac=1, random_state=seed).groupby("label").head(8)
+        )
         is_labeled = frame.index.isin(chosen.index)
         fit = ssljax.Auto().fit(data.with_labeled(is_labeled))
         proba, truth = np.asarray(fit.targets)[~is_labeled], is_out[~is_labeled]

@@ -9,7 +9,7 @@ from . import neural as neural
 from . import objectives as objectives
 from . import shift as shift
 from . import structured as structured
-from .auto.labeling import doubtful_labels as doubtful_labels
+from .auto.doubts import doubtful_labels as doubtful_labels
 from .auto.labeling import suggest as suggest
 from .auto.learner import Auto as Auto
 from .core import Fit as Fit

@@ -18,7 +18,9 @@ def fit_all(answers, num_classes):
     yield "Snorkel", snorkel.predict_proba(answers) + ties
 
     task, worker = np.nonzero(answers >= 0)
-    long = pd.DataFrame({"task": task, "worker": worker, "label": answers[task, worker]})
+    long = pd.DataFrame(
+        {"task": task, "worker": worker, "label": answers[task, worker]}
+    )
     kit = DawidSkene(n_iter=100).fit(long)
     proba = kit.probas_.reindex(range(len(answers))).fillna(kit.priors_)
     yield "crowd-kit", proba[list(range(num_classes))].to_numpy() + ties
@@ -32,6 +34,9 @@ def pu_learners(x, is_marked, seed):
     elkan = ElkanotoPuClassifier(LogisticRegression(C=10), 0.2, random_state=seed)
     yield elkan.fit(x, signs).predict(x) == 1
     bagging = BaggingPuClassifier(
-        LogisticRegression(C=10), 30, max_samples=int(is_marked.sum()), random_state=seed
+        LogisticRegression(C=10),
+        30,
+        max_samples=int(is_marked.sum()),
+        random_state=seed,
     )
     yield bagging.fit(x, is_marked.astype(int)).predict(x) == 1

@@ -103,7 +103,7 @@ def _from_all_rows(problem: Problem, source: Source) -> Iterator[Candidate]:
             holds_shares=True,
         )
     # Runs of characters overlap, which is far from what naive Bayes assumes.
-    has_characters = any(b.name.endswith(" characters") for b in problem.data.blocks)
+    has_characters = any(b.is_of_runs for b in problem.data.blocks)
     if source.are_counts and not has_characters:
         yield Candidate("EM, naive Bayes", *on, "raw", _WORDS)
     if source.are_counts:

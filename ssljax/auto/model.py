@@ -2,7 +2,7 @@
 
 import dataclasses
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 import jax
@@ -21,6 +21,7 @@ from ssljax.core.encoders import Form
 from ssljax.core.fit import Fit
 from ssljax.core.model import Model
 from ssljax.core.multilabel import MultilabelModel
+from ssljax.estimate.classes import ClassFindings, class_lines
 from ssljax.features.projection import Projection
 from ssljax.features.scaling import Standardize
 from ssljax.semi.voters import Voter, voter_lines
@@ -28,7 +29,7 @@ from ssljax.semi.voters import Voter, voter_lines
 Input = Literal["raw", "scaled", "reduced", "views"]
 """The forms of rows that members take. `"views"` are the scaled rows, split."""
 
-_ROWS_PER_BATCH = 8192
+_ROWS_PER_BATCH, _LISTED_CLASSES = 8192, 6
 
 
 @pytree
@@ -174,6 +175,7 @@ class Explanation:
         outlook: The same in words, or why there is none.
         advice: What to do next.
         sources: Pairs of the name of a source of votes, and what was found of it.
+        classes: Pairs of a class, and its recall, precision and most telling words.
     """
 
     setting: str
@@ -185,15 +187,28 @@ class Explanation:
     outlook: str = ""
     advice: str = ""
     sources: tuple[tuple[str, Voter], ...] = ()
+    classes: tuple[tuple[Label, ClassFindings], ...] = ()
 
     def __repr__(self) -> str:
         more = "For each learner that was tried, print fit.explanation.details."
         parts = (
             _paragraphs(self.outlook, self.verdict),
+            *self.class_lines(_LISTED_CLASSES),
             *voter_lines(dict(self.sources)),
             _paragraphs(self.advice, more),
         )
         return "\n".join(parts)
+
+    def class_lines(self, most: int, **more: Mapping[Label, str]) -> list[str]:
+        """A table of the classes of the lowest recall, with their words."""
+        found = dict(self.classes)
+        words = {
+            c: textwrap.shorten(" ".join(own.words), 24, placeholder="")
+            for c, own in found.items()
+        }
+        more |= {"told by": words} if any(words.values()) else {}
+        is_tested = any(own.count for own in found.values())
+        return class_lines(found, most, **more) if is_tested or more else []
 
     @property
     def details(self) -> str:
@@ -233,6 +248,11 @@ class AutoFit(Fit[AutoModel | MultilabelModel]):
     explanation: Explanation = static()
     out_of_fold: jax.Array
     labeled: jax.Array
+
+    @property
+    def by_class(self) -> dict[Label, ClassFindings]:
+        """Each class's `recall` and `precision` on held-out labels, and its `words`."""
+        return dict(self.explanation.classes)
 
     @property
     def sources(self) -> dict[str, Voter]:

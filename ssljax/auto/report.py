@@ -1,10 +1,13 @@
 """Step 5: the fit that users get, with `Auto`'s account of what it found."""
 
+import dataclasses
+
 import jax
 import numpy as np
 
 from ssljax._base.messages import Argument, Function, Message
 from ssljax._linalg import matrix
+from ssljax.auto.classes import by_class
 from ssljax.auto.crossfit import Findings
 from ssljax.auto.fitting import Stage
 from ssljax.auto.judge import Judge
@@ -23,6 +26,7 @@ from ssljax.auto.weighing import Blend
 from ssljax.core.fit import Status
 from ssljax.core.model import Model
 from ssljax.core.multilabel import MultilabelModel
+from ssljax.core.profiles import Profile
 
 FEWEST_HELD = 10  # With fewer, the interval would be most of 0 to 1.
 _FEW_LABELS = 5
@@ -56,17 +60,26 @@ def finished(
     if held is not None:
         out_of_fold[problem.rows[held]] = held_out
     labeled = np.asarray(data.labeled)
+    targets = np.where(labeled[:, None], data.targets, predicted)
+    chosen, profile = model.decide(targets[problem.rows]).chosen, None
+    if data.blocks:
+        x, is_present = matrix.to_host(data.x), problem.weight > 0
+        profile = Profile.of(
+            x[problem.rows[is_present]], data.blocks, chosen[is_present]
+        )
+    found = by_class(problem, model, told, chosen, held, held_out)
     return AutoFit(
         model=model.replace(
+            training_profile=profile,
             has_lone_label=data.has_lone_label,
             input_encoder=data.encoder,
             input_form=problem.selection,
         ),
-        targets=jax.device_put(np.where(labeled[:, None], data.targets, predicted)),
+        targets=jax.device_put(targets),
         status=jax.device_put(np.int32(Status.CONVERGED)),
         num_steps=jax.device_put(np.int32(0)),
         history={},
-        explanation=told,
+        explanation=dataclasses.replace(told, classes=tuple(found.items())),
         out_of_fold=jax.device_put(out_of_fold),
         labeled=jax.device_put(labeled & (np.asarray(data.weight) > 0)),
     )

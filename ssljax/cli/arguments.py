@@ -1,6 +1,7 @@
 """The command's flags. Nothing here imports JAX, so `--help` answers at once."""
 
 import argparse
+import contextlib
 import dataclasses
 import shlex
 from collections.abc import Sequence
@@ -11,7 +12,6 @@ from ssljax._base.messages import Argument, Function, Message
 _ROWS = "the rows: csv, tsv, json, jsonl, parquet or xlsx"
 _MODEL = "from ssljax label --model"
 _MODELS_ENCODER = "download the model's text encoder, or name its folder"
-_PREFIX = "put this before the new columns' names"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,11 +24,20 @@ class Options:
     model: str = ""
     plot: str = ""
     population: str = ""
+    report: str = ""
+    save: str = ""
     prefix: str = ""
+    probabilities: bool = False
+    why: bool = False
     overwrite: bool = False
     label: str = ""
     unlabeled: Sequence[str] = ()
     classes: Sequence[str] | None = None
+    votes: Sequence[str] = ()
+    rules: str = ""
+    multilabel: str = ""
+    other: str | None = None
+    aim: str | None = None
     kinds: Sequence[tuple[str, str]] = ()
     sentences: bool | str = False
     encoder: bool | str = False
@@ -43,6 +52,9 @@ class Options:
     precision: float = 0.95
     coverage: float = 0.9
     confidence: float = 0.9
+    recall: Sequence[tuple[str, float]] = ()
+    per_class: bool = True
+    stratified: bool = False
 
 
 def parse(arguments: Sequence[str] | None) -> Options:
@@ -96,16 +108,21 @@ def _parser() -> _Parser:
     predict = command("predict", about)
     predict.add_argument("model", metavar="M", help=_MODEL)
     _add_predictions(predict)
+    _add_multilabel(predict, "what parts several labels in a cell; ; by default")
     _add_sentences(predict, _MODELS_ENCODER)
     _add_reading(predict)
 
     suggest = command("suggest", "mark the rows that are most worth a label")
     _add_choice(suggest, 20, "FILE's rows, with those numbered in a new column")
+    suggest.add_argument("--aim", metavar="CLASS", help="look for more of one class")
     _add_learning(suggest, "all the classes, including any that have no label yet")
 
     draw = command("draw", "draw random unlabeled rows to check for an audit")
     _add_choice(draw, 150, "the drawn rows")
     draw.add_argument("--seed", type=int, help="another number gives other rows")
+    about = "a model: draw more rows of its small classes, and that may be theirs"
+    draw.add_argument("--stratify", dest="model", metavar="M", help=about)
+    _add_sentences(draw, _MODELS_ENCODER)
     _add_reading(draw)
 
     _add_audit(command("audit", "say what can be trusted of a saved model"))
@@ -127,9 +144,19 @@ def _add_audit(parser: _Parser) -> None:
         ("--confidence", "of each claim", Options.confidence),
     ]:
         add(flag, type=float, help=f"{about}; {default} by default")
+    about = (
+        "say which rows to read to find this share of a class; repeat it for several"
+    )
+    add("--recall", type=_recall, action="append", metavar="CLASS=0.9", help=about)
+    about = "keep the promises over all rows, and not for each class"
+    add("--overall", dest="per_class", action="store_false", help=about)
+    about = "the rows are from ssljax draw --stratify, and have lost its column"
+    add("--stratified", action="store_true", help=about)
+    about = "save the model with these thresholds, for ssljax predict; it may be M"
+    add("--save", metavar="M2", help=about)
     add("--out", help="FILE's rows, with predicted, confidence, accepted and possible")
     add("--plot", metavar="P", help="draw accuracy against confidence: png, svg or pdf")
-    add("--prefix", help=_PREFIX)
+    _add_handover(parser)
     _add_sentences(parser, _MODELS_ENCODER)
     _add_reading(parser)
 
@@ -149,7 +176,19 @@ def _add_predictions(parser: _Parser) -> None:
     add(
         "--plot", metavar="P", help="draw class shares and confidences: png, svg or pdf"
     )
-    add("--prefix", help=_PREFIX)
+    _add_handover(parser)
+
+
+def _add_handover(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("--probabilities", action="store_true", help="add a column p_CLASS for each")
+    add("--why", action="store_true", help="add the words that speak for each label")
+    add("--report", metavar="R.html", help="write one page with the figures and plots")
+    add("--prefix", help="put this before the new columns' names")
+
+
+def _add_multilabel(parser: _Parser, about: str) -> None:
+    parser.add_argument("--multilabel", nargs="?", const=";", metavar="SEP", help=about)
 
 
 def _add_labels(parser: _Parser, *, required: bool = True) -> None:
@@ -158,10 +197,17 @@ def _add_labels(parser: _Parser, *, required: bool = True) -> None:
     add("--label", required=required, metavar="COLUMN", help=about)
     about = "a label that means no label, such as -1; repeat it for several"
     add("--unlabeled", action="append", metavar="VALUE", help=about)
+    _add_multilabel(parser, "a cell may hold several labels, parted by SEP; or 'none'")
 
 
 def _add_learning(parser: _Parser, classes: str) -> None:
     parser.add_argument("--classes", type=_names, metavar="A,B,C", help=classes)
+    about = "a column of an annotator's or a model's answers; repeat it for several"
+    parser.add_argument("--votes", action="append", metavar="COLUMN", help=about)
+    about = "a file with the columns phrase and label, whose rules vote"
+    parser.add_argument("--rules", metavar="RULES", help=about)
+    about = "a class with no labeled row: that of rows which fit no other"
+    parser.add_argument("--other", metavar="NAME", help=about)
     parser.add_argument(
         "--kind",
         dest="kinds",
@@ -202,6 +248,16 @@ def _row(text: str) -> int:
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _recall(text: str) -> tuple[str, float]:
+    label, equals, share = text.rpartition("=")
+    with contextlib.suppress(ValueError):
+        if equals:
+            return label.strip(), float(share.rstrip("%")) / (
+                100 if "%" in share else 1
+            )
+    raise argparse.ArgumentTypeError(f"write CLASS=0.9, not {text!r}")
 
 
 def _kind(text: str) -> tuple[str, str]:

@@ -1,26 +1,36 @@
 """`ssljax audit`: what can be trusted of a saved model, from a file of checked rows."""
 
-import contextlib
-import functools
+import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from ssljax.cli import cells, files, plot, predictions, table
+from ssljax.cli import cells, files, page, plot, predictions, table
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
 from ssljax.cli.predict import Predictor
-from ssljax.cli.source import NewColumns, Source
+from ssljax.cli.source import Source
+from ssljax.core.limits import Decision
+from ssljax.core.multilabel import MultilabelModel
 from ssljax.core.traces import Trace
 from ssljax.estimate import grounds
-from ssljax.estimate.auditing import encoded_keys, read_checked, read_labels
-from ssljax.estimate.findings import Checked, findings_of
+from ssljax.estimate.auditing import (
+    as_drawn,
+    encoded_keys,
+    read_checked,
+    read_labels,
+    read_levels,
+)
+from ssljax.estimate.checked import Checked
+from ssljax.estimate.findings import Audit, findings_of
 from ssljax.features.cells import Cells
+from ssljax.saving.files import save
 
 # Past so many probabilities, a random sample stands for the population.
 _MOST_ENTRIES = 2**23
-_COLUMNS: NewColumns = {"accepted": [True], "possible": [""]}
+_CLASSES_SHOWN = 8
 
 
 class _Population(NamedTuple):
@@ -41,35 +51,70 @@ def audit(options: Options) -> list[str]:
     if options.out and not options.population:
         raise ValueError("--out gets the rows of --population. Pass that file too.")
     predictor = Predictor(options)
+    is_multilabel = isinstance(predictor.model, MultilabelModel)
+    separator = (options.multilabel or ";") * is_multilabel
+    options = dataclasses.replace(options, multilabel=separator)
     source = files.open_source(options.file, [*predictor.names, options.label], options)
     source.position(options.label)
     population = _survey(predictor, options) if options.population else None
+    if population and options.out:
+        predictions.check_columns(options, population.source, ["accepted", "possible"])
     checked = _read_checked(predictor, source, options, population)
-    findings = functools.partial(
-        findings_of,
-        precision=options.precision,
-        coverage=options.coverage,
-        confidence=options.confidence,
-        model=None,
+    levels = read_levels(
+        checked,
+        *(options.precision, options.coverage, options.confidence),
+        dict(options.recall),
+        options.per_class,
     )
-    found, lines = findings(checked, None), source.report()
+    stems = {table.stem(name) for name in source.names}
+    is_stratified, lines = (
+        options.stratified or table.STRATIFIED in stems,
+        source.report(),
+    )
+    sample, part = None, 1.0
     if population:
-        sample = _predict(predictor, population, options, checked, found.threshold)
-        found, count = findings(checked, sample), population.members.sum()
+        sample, count = _sample(predictor, population), population.members.sum()
+        part = len(sample.proba) / count
         which = " that have no label" if count < len(population.keys) else ""
         lines.append(
             f"The population is the {count:,} rows of {options.population}{which}."
         )
-    lines += str(found).splitlines()
+    checked = as_drawn(checked, sample, is_stratified, part)
+    found = findings_of(checked, sample, levels, predictor.model)
+    if population and options.out:
+        _write(predictor, population.source, options, found)
+    if options.save:
+        save(options.save, found.model)
     if options.plot:
         from matplotlib.figure import Figure
 
         figure = Figure(layout="constrained")
         found.plot(figure.add_subplot())
         plot.save(options.plot, figure)
-    if options.out or options.plot:
-        lines.append(predictions.wrote(options.out, options.plot))
+    if options.report:
+        _page(options, found, lines).write(options.report)
+    lines += found.lines(_CLASSES_SHOWN)
+    if any(written := (options.out, options.save, options.plot, options.report)):
+        lines.append(predictions.wrote(*written))
     return lines
+
+
+def _page(options: Options, found: Audit, notes: list[str]) -> page.Page:
+    report = page.Page(f"Audit of {Path(options.model).name}")
+    made = (
+        f"The model's answers were compared with the checked labels in {options.file}."
+    )
+    report.section("Summary", made, *notes, *found._summary())
+    shares = {label: page.interval(share) for label, share in found.shares.items()}
+    report.classes(found.by_class, "the checked rows", **{"True share": shares})
+    report.section("What can be trusted", *found._promises())
+    report.section(
+        "Reliability",
+        "How often the checked rows are right at each confidence. On the dotted line, the "
+        "model is right just as often as it claims.",
+    )
+    report.reliability(*found._reliability())
+    return report
 
 
 def _survey(predictor: Predictor, options: Options) -> _Population:
@@ -80,6 +125,9 @@ def _survey(predictor: Predictor, options: Options) -> _Population:
         labels += _texts(rows, source, options.label)
     if not labels:
         raise ValueError(f"{source.path} has no rows below its header.")
+    if options.multilabel:
+        is_given = [bool(text.strip()) for text in labels]
+        return _Population(source, np.concatenate(keys), np.array(is_given))
     title = f"Column {options.label!r}"
     _, codes = read_labels(
         title, labels, len(labels), predictor.classes, [*options.unlabeled]
@@ -95,19 +143,24 @@ def _read_checked(
 ) -> Checked:
     """The checked rows that count as evidence."""
     positions = predictor.positions(source)
-    pairs = list(predictor.batches(source, positions))
-    rows = [row for batch, _ in pairs for row in batch]
+    batches = list(predictor.batches(source, positions))
+    rows = [row for batch in batches for row in batch.rows]
     if not (labels := _texts(rows, source, options.label)):
         raise ValueError(f"{source.path} has no rows below its header.")
     title = f"Column {options.label!r}"
-    proba = np.vstack([proba for _, proba in pairs])
+    decision = predictor.model.decide(np.vstack([b.decision.proba for b in batches]))
     checked = read_checked(
-        title, proba, labels, predictor.classes, [*options.unlabeled]
+        title,
+        decision,
+        labels,
+        predictor.classes,
+        [*options.unlabeled],
+        multilabel=options.multilabel,
     )
     columns = cells.filled_columns(rows, positions)
-    keys, is_given = _keys(columns), checked.y >= 0
+    keys, is_given = _keys(columns), checked.is_given
 
-    trace, sure = predictor.model.training_trace, proba.max(1)[is_given]
+    trace, sure = predictor.model.training_trace, decision.confidence[is_given]
     if trace.num_rows:
         named = predictor.named(source, columns)
         known = population.keys[population.labeled] if population else keys[:0]
@@ -120,7 +173,7 @@ def _read_checked(
     usual = trace.num_repeats, trace.num_rows
     if population:
         usual = grounds.count_repeats(population.keys[population.members])
-    return checked.counting(grounds.without_copies(keys, checked.y, *usual))
+    return checked.counting(grounds.without_copies(keys, checked.codes, *usual))
 
 
 def _refuse_labeled_rows(
@@ -156,9 +209,9 @@ def _refuse_suggested(source: Source, rows: list[Row], is_given: np.ndarray) -> 
 
 def _refuse_predictions(source: Source, label: str, checked: Checked) -> None:
     """A column of predictions is evidence only once a person has corrected it."""
-    name, given = source.names[source.position(label)], checked.y >= 0
-    is_untouched = (checked.proba.argmax(1) == checked.y)[given].all()
-    if is_untouched and table.is_prediction(name, source.names):
+    name, given = source.names[source.position(label)], checked.is_given
+    is_ours = table.is_prediction(name, source.names) or name.endswith("_final")
+    if is_ours and checked.is_right[given].all():
         raise ValueError(
             f"Column {name!r} of {source.path} holds the model's own predictions. Put "
             "the true labels in another column, and name that with --label."
@@ -177,30 +230,26 @@ def _keys(columns: Sequence[list[object]]) -> np.ndarray:
     return grounds.identities(Cells([*map(cells.as_text, each)]) for each in columns)
 
 
-def _predict(
-    predictor: Predictor,
-    population: _Population,
-    options: Options,
-    checked: Checked,
-    threshold: float,
-) -> np.ndarray:
-    """The probabilities of random members. On the way, it writes any OUT."""
-    source, classes = population.source, predictor.classes
+def _sample(predictor: Predictor, population: _Population) -> Decision:
+    """What the model makes of random members."""
+    source, kept = population.source, []
     members = np.random.default_rng(0).permutation(np.flatnonzero(population.members))
     is_kept = np.zeros_like(population.labeled)
-    is_kept[members[: _MOST_ENTRIES // len(classes)]] = True
-    kept = []
-    with contextlib.ExitStack() as stack:
-        if options.out:
-            predictions.check_columns(options, source, _COLUMNS)
-            writing = predictions.writing(options, source, classes, **_COLUMNS)
-            output = stack.enter_context(writing)
-        for rows, proba in predictor.batches(source, predictor.positions(source)):
-            kept.append(proba[is_kept[: len(proba)]])
-            is_kept = is_kept[len(proba) :]
-            if options.out:
-                sets = checked.named_sets(proba, options.coverage) if len(proba) else []
-                possible = [" | ".join(map(cells.as_text, each)) for each in sets]
-                accepted = (proba.max(1) >= threshold).tolist()
-                output.write(rows, proba, accepted, possible)
-    return np.vstack(kept)
+    is_kept[members[: _MOST_ENTRIES // len(predictor.classes)]] = True
+    for batch in predictor.batches(source, predictor.positions(source)):
+        own, is_kept = np.split(is_kept, [len(batch.decision.proba)])
+        kept.append(batch.decision.proba[own])
+    return predictor.model.decide(np.vstack(kept))
+
+
+def _write(
+    predictor: Predictor, source: Source, options: Options, found: Audit
+) -> None:
+    limits, checked = found._limits, found._checked
+    examples = predictions.audited_columns(limits)
+    with predictions.writing(options, source, predictor.model, examples) as output:
+        for batch in predictor.batches(source, predictor.positions(source)):
+            more = predictions.audited(
+                limits, checked.classes, checked.widened(batch.decision)
+            )
+            output.write(batch.rows, batch.decision, more | predictor.reasons(batch))

@@ -1,6 +1,5 @@
 """`ssljax suggest` and `ssljax draw`: choose rows for a person to label."""
 
-import difflib
 import itertools
 import textwrap
 
@@ -12,8 +11,11 @@ from ssljax.auto import labeling
 from ssljax.auto.learner import Auto
 from ssljax.cli import cells, files, labels, outputs, table
 from ssljax.cli.arguments import Options
+from ssljax.cli.predict import Predictor
 from ssljax.cli.source import NewColumns, Source
-from ssljax.estimate.sampling import check_count, open_rows
+from ssljax.estimate.sampling import Design, check_count, open_rows
+
+_FEWEST_TO_FIT = 10
 
 
 def suggest(options: Options) -> list[str]:
@@ -21,16 +23,20 @@ def suggest(options: Options) -> list[str]:
     labeling.check_limit(options.count)
     source = files.open_source(options.file, [options.label], options)
     blank = _label_column(source, options.label)
+    source.check_output(options.out)
     batches = list(source.batches())
     rows = [row for batch in batches for row in batch]
-    data, notes = table.read_data(options, source, rows, to_fit=False)
+    data, _, notes = table.read_data(options, source, rows, to_fit=False)
     open_rows(data, options.count)
     num_labeled = int(np.count_nonzero(data.labeled))
 
     is_seen = np.asarray(data.targets).any(0)
     # A fit is never unsure about a class that it has not met.
-    fit = Auto().fit(data) if is_seen.sum() > 1 and is_seen.all() else None
-    chosen = labeling.suggest(data, options.count, fit).tolist()
+    can_fit = is_seen.sum() > 1 and (is_seen.all() or options.aim is not None)
+    can_fit |= data.is_multilabel and is_seen.any() and num_labeled >= _FEWEST_TO_FIT
+    can_fit |= data.other is not None and num_labeled >= _FEWEST_TO_FIT
+    fit = Auto().fit(data) if can_fit or data.votes is not None else None
+    chosen = labeling.suggest(data, options.count, fit, aim=options.aim).tolist()
     rank_of = {row: rank for rank, row in enumerate(chosen, 1)}
     ranks = map(rank_of.get, range(data.num_rows))
 
@@ -39,9 +45,11 @@ def suggest(options: Options) -> list[str]:
         for batch in batches:
             empty = [[None] * len(batch) for _ in blank]
             add(batch, [*empty, cells.spread(batch, ranks)])
-    kind = "stand for large groups of rows with no label"
+    kind = "stand for different groups of rows with no label"
     if fit is not None:
         kind = "are varied, and the model is unsure of them"
+    if options.aim is not None:
+        kind = f"are varied, and the likeliest to be {options.aim!r}"
     advice = (
         f"The column {column!r} numbers {options.count:,} rows from 1. They {kind}. "
         f"Fill in their {options.label!r}, and pass that file to ssljax label, or to "
@@ -69,9 +77,14 @@ def draw(options: Options) -> list[str]:
     numbers = 1 + np.flatnonzero(is_data)[is_open]
     count = check_count(options.count, len(numbers))
     random = host_random(jax.random.key(options.seed % 2**31))
-    drawn = set(random.permutation(numbers)[:count].tolist())
+    if options.model:
+        design = Design.of(_probabilities(options, source)[is_open], count)
+        drawn = set(numbers[design.draw(random)].tolist())
+    else:
+        drawn = set(random.permutation(numbers)[:count].tolist())
 
-    column = _free_name(source, table.ROW, options.label)
+    name = table.STRATIFIED if options.model else table.ROW
+    column = _free_name(source, name, options.label)
     start = 1
     with outputs.writing(options.out, source, {**blank, column: [1]}) as add:
         for batch in source.batches():
@@ -82,6 +95,8 @@ def draw(options: Options) -> list[str]:
     advice = (
         f"Fill in {options.label!r} in every row, and pass that file to ssljax audit. "
         "Keep these labels out of the file that you train on."
+        + " Audit that same model, with the whole file as --population."
+        * bool(options.model)
     )
     return [
         f"Drew {count:,} of the {len(numbers):,} rows that have no label.",
@@ -90,6 +105,12 @@ def draw(options: Options) -> list[str]:
         _wrote(options, blank),
         *textwrap.wrap(advice, 88),
     ]
+
+
+def _probabilities(options: Options, source: Source) -> np.ndarray:
+    predictor = Predictor(options)
+    batches = predictor.batches(source, predictor.positions(source))
+    return np.vstack([batch.decision.proba for batch in batches])
 
 
 def _free_name(source: Source, name: str, label: str) -> str:
@@ -103,18 +124,7 @@ def _label_column(source: Source, name: str) -> NewColumns:
     """What must be added for the user to have a column to fill in."""
     if source.has(name):
         return {}
-    # A slip changes a letter or so, whereas "subcategory" is another word.
-    spellings = {
-        cells.folded(n): n for n in source.names if abs(len(n) - len(name)) < 2
-    }
-    for near in difflib.get_close_matches(cells.folded(name), spellings, cutoff=0.75):
-        at = source.position(spellings[near])
-        parts = (cells.filled_columns(batch, [at])[0] for batch in source.batches())
-        if not all(cells.is_filled(cell) for part in parts for cell in part):
-            raise ValueError(
-                f"{source.path} has no column {name!r}. Did you mean "
-                f"{spellings[near]!r}? If not, add an empty column of the new name."
-            )
+    labels.check_spelling(source, name)
     return {name: [""]}
 
 

@@ -19,7 +19,8 @@ _MOST_SUBHEADERS = _MOST_LONE_TITLES = 3
 _UNNAMED = re.compile(r"unnamed: \d+")
 _NUMBERED = re.compile(r"(.*) \(\d{1,3}\)")
 _ADDED = re.compile(
-    r".*(predicted|confidence|accepted|possible)|(suggested|row)(_\d+)?"
+    r".*(predicted|confidence|accepted|possible|flagged|unfamiliar|_final)"
+    r"|(.*_)?(doubt|why|p_.+)|(suggested|row|stratified_row)(_\d+)?"
 )
 _PERIOD = re.compile(r"(19|20)\d\d([-/].*)?|\d+/\d+/\d+")
 _RULE_OR_TYPE = re.compile(

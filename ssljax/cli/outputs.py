@@ -82,20 +82,24 @@ def writing(name: str, source: Source, added: NewColumns) -> Iterator[Add]:
 
 def _checked_paths(options: Options) -> list[str]:
     """The outputs, if each has a file of its own that can be written."""
-    outputs, inputs = [options.out, options.plot], [options.file, options.population]
-    (outputs if options.command == "label" else inputs).append(options.model)
+    outputs = [options.out, options.plot, options.report, options.save]
+    inputs = [options.file, options.population, options.rules]
+    if not (options.save and _are_one_file(options.save, options.model)):
+        (outputs if options.command == "label" else inputs).append(options.model)
     outputs, inputs = [*filter(None, outputs)], [*filter(None, inputs)]
     pairs = *itertools.combinations(outputs, 2), *itertools.product(outputs, inputs)
     for one, other in pairs:
         if _are_one_file(one, other):
             raise ValueError(
-                f"The input, --out, the model and --plot need a file each, but {one} "
+                f"The input, --out, the model, --plot and --report need a file each, but {one} "
                 f"is {'given twice' if one == other else other}."
             )
     if options.out:
         files.format_of(Path(options.out), Path(options.out).suffix)
     if options.plot:
         plot.check(options.plot)
+    if options.report and not options.report.lower().endswith((".html", ".htm")):
+        raise ValueError(f"{options.report} must end in .html, as it is a web page.")
     for path in outputs:
         check_writable(path)
     return outputs
@@ -130,9 +134,9 @@ def _owed(path: str, digest: str, options: Options) -> str | None:
         return None
     if _has_no_row(path):
         return None
-    if path == options.plot:
+    if path in (options.plot, options.report):
         return digest
-    if path == options.model:
+    if path in (options.model, options.save):
         if not _is_model(path):
             raise _refusal(path, "is no model, and holds data", options)
         return None
@@ -169,7 +173,8 @@ def _is_model(path: str) -> bool:
 
 
 def _refusal(path: str, holds: str, options: Options) -> ValueError:
-    flag = {options.model: "--model", options.plot: "--plot"}.get(path, "--out")
+    names = "save", "model", "plot", "report", "out"
+    flag = next(f"--{name}" for name in names if getattr(options, name) == path)
     return ValueError(
         f"{path} {holds} that would be lost. Name another {flag}, or pass --overwrite."
     )

@@ -1,8 +1,8 @@
 """The picture of class shares and confidences."""
 
-import collections
 import contextlib
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,15 +27,14 @@ def check(path: str) -> None:
         raise ImportError("--plot needs matplotlib: pip install matplotlib") from error
 
 
-def draw(path: str, counts: collections.Counter[Label], histogram: np.ndarray) -> None:
-    """`histogram` has the rows in each hundredth of confidence."""
+def draw(path: str, found: Mapping[Label, float], histogram: np.ndarray) -> None:
+    """The shares, the largest first; and the rows in each hundredth of confidence."""
     from matplotlib.figure import Figure
-    from matplotlib.ticker import PercentFormatter
 
-    labels, rows = zip(*counts.most_common(_MOST_CLASSES), strict=True)
+    labels, rows = zip(*[*found.items()][:_MOST_CLASSES], strict=True)
     figure = Figure((10, max(3.5, 1.2 + 0.25 * len(rows))), layout="constrained")
     shares, confidences = figure.add_subplot(121), figure.add_subplot(122)
-    shares.barh(range(len(rows)), np.array(rows) / max(counts.total(), 1))
+    shares.barh(range(len(rows)), rows)
     names = [repr(str(label)[:30])[1:-1] for label in labels]
     families, lacking = _fonts_for({*"".join(names)})
     if Path(path).suffix.lower() != ".svg":  # Its viewer has fonts of its own.
@@ -45,15 +44,15 @@ def draw(path: str, counts: collections.Counter[Label], histogram: np.ndarray) -
     shares.set_yticks(range(len(rows)), names, parse_math=False, family=families)
     shares.invert_yaxis()
     title = "Predicted classes"
-    if len(rows) < len(counts):
-        title += f": the {len(rows)} largest of {len(counts)}"
+    if len(rows) < len(found):
+        title += f": the {len(rows)} largest of {len(found)}"
     shares.set(title=title, xlabel="Share of the rows")
     confidences.stairs(
         histogram.reshape(20, 5).sum(1), np.linspace(0, 1, 21), fill=True
     )
     confidences.set(title="Confidence", xlabel="Of the predicted class", ylabel="Rows")
     for axes in shares, confidences:
-        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.6g}%")
     save(path, figure)
 
 

@@ -1,6 +1,7 @@
 """`ssljax predict`: a saved model's labels, one batch of rows at a time."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,11 @@ from ssljax._runtime import progress
 from ssljax.cli import cells, files, headers, predictions, table
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
+from ssljax.cli.differences import Differences
+from ssljax.cli.page import Page
 from ssljax.cli.source import Source
+from ssljax.core.encoders import Guesses
+from ssljax.core.limits import Decision
 from ssljax.features.columns import Number, Reader
 from ssljax.features.encoder import RawEncoder
 from ssljax.features.images import ImageEncoder, Pictures
@@ -19,19 +24,57 @@ from ssljax.saving.files import load
 _LARGEST_FRACTION = 2
 
 
+class Batch(NamedTuple):
+    """Some rows of a file, and what the model makes of those that are data."""
+
+    rows: list[Row]
+    columns: dict[str, list[object]]
+    x: object
+    guesses: Guesses | None
+    decision: Decision
+
+
 def predict(options: Options) -> list[str]:
     """Write OUT, and return the report."""
     predictor = Predictor(options)
+    model, limits = predictor.model, predictor.model.audit_limits
     source = files.open_source(options.file, predictor.names, options)
-    predictions.check_columns(options, source)
-    positions = predictor.positions(source)
-    with predictions.writing(options, source, predictor.classes) as output:
-        for rows, proba in predictor.batches(source, positions):
-            output.write(rows, proba)
+    examples = {"unfamiliar": [True], **predictions.audited_columns(limits)}
+    positions, differences = predictor.positions(source), Differences(model)
+    num_accepted = 0
+    with predictions.writing(options, source, model, examples) as output:
+        for batch in predictor.batches(source, positions):
+            is_odd = np.zeros(0, bool)
+            if batch.x is not None:
+                is_odd = model._unfamiliar(batch.x, batch.guesses)
+                differences.add(batch.x, batch.guesses, batch.decision, is_odd)
+            more = {"unfamiliar": is_odd.tolist(), **predictor.reasons(batch)}
+            if limits is not None:
+                more |= predictions.audited(limits, model.classes, batch.decision)
+                more["accepted"] = (limits.accepts(batch.decision) & ~is_odd).tolist()
+                num_accepted += sum(more["accepted"])
+            output.write(batch.rows, batch.decision, more)
+    found = differences.report()
+    if limits is not None:
+        found.append(
+            f"{num_accepted:,} rows are accepted by the audit's thresholds. Its promises "
+            "hold only for rows like those that were checked."
+        )
     if options.plot:
         output.plot(options.plot)
-    wrote = predictions.wrote(options.out, options.plot)
-    return [*source.report(), *output.report(), wrote]
+    if options.report:
+        report = Page(f"Predictions for {source.path.name}")
+        made = f"The saved model {options.model} labeled the rows, in {options.out}."
+        meaning = "An unfamiliar row is unlike all that the model learned from."
+        report.section("Summary", made, *source.report(), meaning, *found)
+        output.add_to(report, differences.training_shares)
+        report.write(options.report)
+    return [
+        *source.report(),
+        *output.report(),
+        *predictions.wrapped(*found),
+        predictions.wrote(options.out, options.plot, options.report),
+    ]
 
 
 class Predictor:
@@ -48,6 +91,10 @@ class Predictor:
             options.model, sentences=options.sentences, encoder=options.encoder
         )
         encoder = getattr(model, "input_encoder", None)
+        if np.ndim(getattr(model, "status", 0)):
+            raise ValueError(
+                f"{options.model} holds all the models of a sweep. Save one."
+            )
         readers: tuple[Reader, ...] = ()
         if isinstance(encoder, RawEncoder):
             readers, self.names = encoder.readers, encoder.sources
@@ -63,6 +110,7 @@ class Predictor:
                 "Data.from_texts."
             )
         self.model, self.classes, self._label = model, model.classes, options.label
+        self._why = options.why
         self._is_table = isinstance(encoder, RawEncoder) and encoder.is_table
         # A model from before percent formats were read holds their fractions.
         self._fractions = {
@@ -96,23 +144,33 @@ class Predictor:
             name: table.beside(source, named[name]) for name in self._pictures
         }
 
-    def batches(
-        self, source: Source, positions: list[int]
-    ) -> Iterator[tuple[list[Row], np.ndarray]]:
-        """Each batch, with the probabilities of its rows that are data."""
-        done = 0
+    def batches(self, source: Source, positions: list[int]) -> Iterator[Batch]:
+        """Each is encoded once."""
+        done, model = 0, self.model
         with progress.bar(None, "predict", "row") as bar:
             for rows in source.batches():
                 columns = cells.filled_columns(rows, positions)
+                named, x, guesses = self.named(source, columns), None, None
                 proba = np.zeros((0, len(self.classes)))
                 if columns[0]:
                     try:
-                        proba = self.model.predict_proba(self.named(source, columns))
+                        x, guesses = model.input_encoder.read(named)
                     except PictureError as error:
                         raise error.after(done) from error
-                    proba, done = np.asarray(proba), done + len(proba)
-                yield rows, proba
+                    model._check_status()
+                    proba = model._predict_read(x, guesses, must_succeed=True)[1]
+                    done += len(proba)
+                yield Batch(rows, named, x, guesses, model.decide(proba))
                 bar.update(len(rows))
+
+    def reasons(self, batch: Batch) -> dict[str, list[object]]:
+        """The column of --why."""
+        is_wanted = self._why and batch.x is not None
+        return {
+            "why": predictions.why(
+                self.model.explain(batch.columns) if is_wanted else ()
+            )
+        }
 
 
 def _is_added(source: Source, name: str) -> bool:

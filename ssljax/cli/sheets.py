@@ -34,11 +34,13 @@ class SheetRow(Record):
     """Its cells, up to the last that holds something.
 
     Attributes:
+        number: Its own, from 1.
         formats: Their number formats.
         uncomputed: The positions of formulas that have no stored result.
         merged_from: The first row, from 1, of any merged cell that reaches down to it.
     """
 
+    number: int
     formats: list[str]
     uncomputed: tuple[int, ...] = ()
     merged_from = 0
@@ -115,10 +117,14 @@ class Book:
             sheet.reset_dimensions()  # Some programs state a wrong size.
         return book
 
+    def part_of(self, name: str) -> str:
+        """Where a sheet lies in the file."""
+        return self._formulas[name]._worksheet_path
+
     def rows(self, name: str) -> Generator[SheetRow, None, None]:
         """Every row from the first, with the stored results of its formulas."""
         sheet = self._formulas[name]
-        merges = _Merges(self._merged.get(sheet._worksheet_path, ()))
+        merges = _Merges(self._merged.get(self.part_of(name), ()))
         results = None
         for number, found in enumerate(map(list, sheet.rows), 1):
             while found and found[-1].value is None:
@@ -133,7 +139,7 @@ class Book:
             merged_from = merges.fill(number, found)
             row = SheetRow(map(self._value, found), f"row {number}")
             row.formats = [cell.number_format or "General" for cell in found]
-            row.merged_from = merged_from
+            row.number, row.merged_from = number, merged_from
             row.uncomputed = tuple(at for at in formulas if found[at].data_type == "f")
             row.meant = {
                 at: cells.Percentage(value)

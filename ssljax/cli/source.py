@@ -118,6 +118,9 @@ class Source(abc.ABC):
                     f"Name a key inside it, as in --label {label}.KEY, or another "
                     f"column: {', '.join(map(repr, self._own_first())):.200}."
                 )
+            elif twins[1:] and self.options.multilabel:
+                given = [row[at] for at in twins if cells.is_filled(row[at])]
+                row.meant = {**row.meant, twins[0]: given or None}
             elif twins[1:]:
                 row.meant = {**row.meant, twins[0]: self._lone_label(row, twins)}
             yield row
@@ -138,7 +141,8 @@ class Source(abc.ABC):
             raise Refusal(
                 f"{self.path}, {row.place}: the {len(twins)} columns named "
                 f"{self.names[twins[0]]!r} hold {[*given.values()]!s:.100}, but a row "
-                "can have only one label. Keep one, or give each column its own name."
+                "can have only one label. Keep one, pass --multilabel, "
+                "or give each column its own name."
             )
         return next(iter(given.values()), None)
 
@@ -230,6 +234,9 @@ class Source(abc.ABC):
         """Refuse a file that is too wide."""
         if count > MOST_COLUMNS:
             raise Refusal(f"{self.path} has over {MOST_COLUMNS:,} columns, the limit.")
+
+    def check_output(self, path: str) -> None:  # noqa: B027
+        """Refuse, before any work, an output that could not keep all of this file."""
 
     def _settle_header(self, head: Sequence[Row], found: headers.Found) -> Row:
         """The header that was found among the first rows, or a stand-in."""

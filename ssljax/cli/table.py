@@ -1,20 +1,25 @@
 """The rows of a file as `Data`."""
 
+import itertools
 import os
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import cast
 
+from ssljax._base.types import Label
 from ssljax._base.values import is_missing
 from ssljax.auto.names import phrase
-from ssljax.cli import cells, labels
+from ssljax.cli import cells, labels, rules
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
 from ssljax.cli.source import Source
 from ssljax.inputs.data import Data
 
 # The columns in which `draw` and `suggest` number rows.
-ROW, SUGGESTED = "row", "suggested"
+ROW, STRATIFIED, SUGGESTED = "row", "stratified_row", "suggested"
+# What they add after the predictions, besides `p_CLASS`.
+_LATER = re.compile(r".*_final|doubt|why|unfamiliar|accepted|possible|flagged|p_.+")
 
 
 def stem(name: str) -> str:
@@ -28,47 +33,76 @@ def is_prediction(name: str, names: Collection[str]) -> bool:
     return prefix != name and f"{prefix}confidence" in names
 
 
+def final_name(source: Source) -> str:
+    """That of the column which has the user's label, or else the prediction."""
+    label = source.options.label
+    if label and source.has(label):
+        label = source.names[source.position(label)]
+    return f"{label or 'label'}_final"
+
+
 def read_data(
     options: Options, source: Source, rows: list[Row], *, to_fit: bool = True
-) -> tuple[Data, list[str]]:
-    """The rows that are data, and how they were read.
+) -> tuple[Data, dict[str, Sequence[object]], list[str]]:
+    """The rows that are data; their columns; and how they were read.
 
     Unless `to_fit`, any labels will do, or none.
     """
     columns = cells.filled_columns(rows, range(len(source.names)))
     table: dict[str, Sequence[object]] = dict(zip(source.names, columns, strict=True))
     name = ""  # No column has it.
-    if options.label and (to_fit or source.has(options.label)):
+    has_votes, notes = bool(options.votes or options.rules), []
+    if options.label and (source.has(options.label) or (to_fit and not has_votes)):
         name = source.names[source.position(options.label)]
+    elif options.label and to_fit:
+        labels.check_spelling(source, options.label)
+        notes.append(f"There is no column {options.label!r}, and so no true label.")
     if not columns[0]:
         raise ValueError(f"{source.path} has no rows below its header.")
     column = labels.column_of(source, [rows])
     table[name] = given = labels.read(column, options)
     found = {*given} - {None}
+    if options.multilabel:
+        found = {label for each in found for label in cast(tuple[Label], each)}
     has_names = (
         options.sentences and sum(bool(phrase(c)) for c in options.classes or ()) > 1
     )
-    if to_fit and len(found) < 2 and not has_names:
+    needed = 1 if options.other or options.multilabel else 2
+    if to_fit and len(found) < needed and not (has_names or has_votes):
+        remedy = " For examples of one class alone, add --other NAME." * len(found)
         held = f"only the class {found.pop()!r}" if found else "no labels"
         raise ValueError(
             f"{f'Column {name!r}' if name else source.path} has {held}. Label a row in "
             "each of two classes (ssljax suggest says which to try), or pass "
-            "--sentences with --classes whose names say what they hold."
+            "--sentences with --classes whose names say what they hold." + remedy
         )
-    answers = [n for n in (*_earlier_answers(table), *source.bookkeeping) if n != name]
+    voters = [source.names[source.position(each)] for each in options.votes]
+    if name in voters:
+        raise ValueError(f"{name!r} holds either true labels or votes. Pass it once.")
+    votes = {voter: table.pop(voter) for voter in dict.fromkeys(voters)}
+    earlier = _earlier_answers(table, final_name(source), found)
+    answers = [n for n in (*earlier, *source.bookkeeping) if n != name and n in table]
     kinds: dict[str, str] = dict.fromkeys(answers, "ignore")
     kinds |= {source.names[source.position(n)]: kind for n, kind in options.kinds}
     for column_name in (n for n, kind in kinds.items() if kind == "image"):
         table[column_name] = beside(source, table[column_name])
+    if options.rules:
+        read = [
+            n for n in table if n != name and kinds.get(n) not in ("ignore", "image")
+        ]
+        votes |= rules.votes_of(options, map(table.__getitem__, read))
     data = Data.from_table(
         table,
         name,
         kinds=kinds,
         sentences=options.sentences,
         encoder=options.encoder or True,
-        classes=options.classes or [*found],
+        classes=options.classes or (None if votes else [*found]),
+        votes=votes or None,
+        multilabel=bool(options.multilabel),
+        other=options.other,
     )
-    return data, [*source.report(), *labels.report(column, given)]
+    return data, table, [*source.report(), *labels.report(column, given), *notes]
 
 
 def beside(source: Source, paths: Sequence[object]) -> list[object]:
@@ -78,16 +112,28 @@ def beside(source: Source, paths: Sequence[object]) -> list[object]:
     return [str(folder / t) if t and os.path.isfile(folder / t) else t for t in texts]  # noqa: PTH113
 
 
-def _earlier_answers(table: dict[str, Sequence[object]]) -> list[str]:
+def _earlier_answers(
+    table: dict[str, Sequence[object]], final: str, classes: Collection[Label]
+) -> list[str]:
     """The columns that these commands wrote, which would be taken for evidence."""
-    found = ["predicted"]
-    for name, column in table.items():
+    found, names = ["predicted", *(f"p_{cells.as_text(c)}" for c in classes)], [*table]
+    for at, (name, column) in enumerate(table.items()):
+        texts = (
+            {cells.as_text(cell) for cell in column} if name.endswith("doubt") else ()
+        )
+        is_doubt = any(texts) and all(t.startswith("seems ") for t in texts if t)
+        if is_doubt or name.endswith(final):
+            found.append(name)
         if is_prediction(name, table):
             prefix = name.removesuffix("predicted")
             found += [name, f"{prefix}confidence"]
+            later = names[max(at, names.index(f"{prefix}confidence")) + 1 :]
+            found += itertools.takewhile(
+                lambda n, own=prefix: _LATER.fullmatch(n.removeprefix(own)),
+                later,  # type: ignore[misc]
+            )
             audited = [f"{prefix}accepted", f"{prefix}possible"]
-            if all(each in table for each in audited):
-                found += audited
+            found += audited * all(each in table for each in audited)
         if stem(name) == SUGGESTED and _holds_ranks(column):
             found.append(name)
     return [name for name in found if name in table]

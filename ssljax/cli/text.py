@@ -28,6 +28,11 @@ _HEAD_LINES = 256  # A survey's questions may fill many.
 _LINES_IN_DOUBT = 4
 _EVEN_SHARE = 0.7
 
+# Before three digits, a mark may as well part thousands.
+_FRACTION = re.compile(
+    r"[\s€$+-]*(?:0(?=[.,])|[\d\s.,']*\d(?![.,]\d{3}(?!\d)))([.,])\d+[\s%€]*"
+)
+
 
 class TextSource(Source):
     """A file of lines, which may be compressed."""
@@ -310,8 +315,12 @@ def write_delimited(
     text = io.TextIOWrapper(file, encoding, "backslashreplace", newline="")
     writer = csv.writer(text, delimiter=delimiter)
 
+    has_commas = delimiter == ";" and _has_decimal_commas(origin)
+
     def add(rows: Sequence[Row], columns: Sequence[Sequence[object]]) -> None:
         for row, *new in zip(rows, *columns, strict=True):
+            if has_commas:
+                new = [str(c).replace(".", ",") if type(c) is float else c for c in new]
             writer.writerow(map(cells.guarded, [*row, *new]))
 
     try:
@@ -319,6 +328,13 @@ def write_delimited(
         yield add
     finally:
         text.detach()
+
+
+def _has_decimal_commas(origin: Source) -> bool:
+    """Whether more of its first numbers have them than have points."""
+    texts = (cell for row in next(origin.batches(), ()) for cell in row)
+    marks = [found[1] for text in texts if (found := _FRACTION.fullmatch(str(text)))]
+    return marks.count(",") > marks.count(".")
 
 
 def _delimiter_for(path: Path) -> str:

@@ -13,7 +13,16 @@ from ssljax.cli.cells import Row
 from ssljax.cli.source import Source
 from ssljax.features.spelling import category
 
-_ANSWERS = "predicted", "accepted", "possible"
+_ANSWERS = (
+    "predicted",
+    "accepted",
+    "possible",
+    "flagged",
+    "unfamiliar",
+    "_final",
+    "doubt",
+    "why",
+)
 # The parts of a workbook that hold more than the cells of one sheet.
 _BEYOND_CELLS = re.compile(
     r"xl/(worksheets/(?!sheet1\.xml)[^/]+\.xml|.*(omment|drawing))"
@@ -135,7 +144,8 @@ def _is_as_added(name: str, old: Source, column: Sequence[object]) -> bool:
     if name.endswith(_ANSWERS):
         return True
     are_numbers = all(re.fullmatch(r"[\d.,]+", text) for text in texts)
-    return are_numbers and (name.endswith("confidence") or len({*texts}) == len(texts))
+    is_chance = name.endswith("confidence") or "p_" in name
+    return are_numbers and (is_chance or len({*texts}) == len(texts))
 
 
 @functools.lru_cache(2**12)

@@ -15,7 +15,7 @@ import openpyxl
 from openpyxl.cell import Cell, WriteOnlyCell
 from openpyxl.worksheet.worksheet import Worksheet
 
-from ssljax.cli import asides, cells, headers, sheets
+from ssljax.cli import asides, cells, headers, inserting, sheets
 from ssljax.cli.cells import Record, Row
 from ssljax.cli.sheets import SheetRow
 from ssljax.cli.source import Add, NewColumns, Refusal, Source
@@ -109,6 +109,24 @@ class Workbook(Source):
             "in a spreadsheet and save it, which computes them."
         )
 
+    def check_output(self, path: str) -> None:
+        if path.lower().endswith(".xlsx"):
+            inserting.check(self.path, self._book.part_of(self._sheet))
+
+    @contextlib.contextmanager
+    def copying(self, file: IO[bytes], added: NewColumns) -> Iterator[Add]:
+        """Write this workbook, with new columns beside the table."""
+        new = {self._start: _fitted([*added], self._start)} if self.has_header else {}
+
+        def add(rows: Sequence[Row], columns: Sequence[Sequence[object]]) -> None:
+            for row, *own in zip(rows, *columns, strict=True):
+                if isinstance(row, SheetRow):
+                    new[row.number] = _fitted(own, row.number)
+
+        yield add
+        part = self._book.part_of(self._sheet)
+        inserting.insert(file, self.path, part, new, self._start, len(self.header))
+
     def _choices(self) -> list[str]:
         others = [name for name in self._book.names if name != self._sheet]
         listed = " or ".join(map(repr, others))
@@ -121,23 +139,23 @@ def _padded(row: Row, width: int) -> Row:
     return [*row, *[None] * width][:width]
 
 
-@contextlib.contextmanager
 def write(
     file: IO[bytes], path: Path, origin: Source, added: NewColumns
-) -> Iterator[Add]:
+) -> contextlib.AbstractContextManager[Add]:
     """Text is stored as text, so that no spreadsheet runs it."""
+    if isinstance(origin, Workbook) and origin.options.command != "draw":
+        origin.check_output(str(path))
+        return origin.copying(file, added)
+    return _new_book(file, origin, added)
+
+
+@contextlib.contextmanager
+def _new_book(file: IO[bytes], origin: Source, added: NewColumns) -> Iterator[Add]:
     book = openpyxl.Workbook(write_only=True)
     sheet, numbers = book.create_sheet(), itertools.count(1)
 
     def append(row: Row, formats: Sequence[str] = ()) -> None:
-        number, row = next(numbers), list(map(_storable, row))
-        longest = max((len(cell) for cell in row if isinstance(cell, str)), default=0)
-        if number > sheets.MOST_ROWS or longest > _MOST_CHARACTERS:
-            raise ValueError(
-                f"Row {number:,} does not fit in a workbook, which holds "
-                f"{sheets.MOST_ROWS:,} rows, and {_MOST_CHARACTERS:,} characters in a "
-                "cell. Write CSV instead."
-            )
+        row = _fitted(row, next(numbers))
         sheet.append(
             [_cell(sheet, *pair) for pair in itertools.zip_longest(row, formats)]
         )
@@ -156,6 +174,18 @@ def write(
     finally:
         if not sheet.closed:
             sheet.close()
+
+
+def _fitted(row: Row, number: int) -> list[object]:
+    stored = list(map(_storable, row))
+    longest = max((len(cell) for cell in stored if isinstance(cell, str)), default=0)
+    if number > sheets.MOST_ROWS or longest > _MOST_CHARACTERS:
+        raise ValueError(
+            f"Row {number:,} does not fit in a workbook, which holds "
+            f"{sheets.MOST_ROWS:,} rows, and {_MOST_CHARACTERS:,} characters in a "
+            "cell. Write CSV instead."
+        )
+    return stored
 
 
 def _storable(cell: object) -> object:

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 import jax
@@ -17,6 +17,17 @@ from ssljax._runtime import programs
 
 FormKind = Literal["scaled", "counts", "reduced"]
 """The forms of encoded rows, which `Learner.preferred_form` describes."""
+
+Reasons = list[tuple[str, float]]
+"""A row's words and columns, each with its weight."""
+
+Asking = Callable[[object], tuple[np.ndarray, np.ndarray]]
+"""Maps rows to each class's log-odds, and to the mask of the predicted labels."""
+
+NO_REASONS = (
+    "explain names a row's words and columns, and this model reads neither. Fit it on "
+    "Data.from_texts or Data.from_table."
+)
 
 
 class Block(NamedTuple):
@@ -32,6 +43,11 @@ class Block(NamedTuple):
     name: str
     start: int
     stop: int
+
+    @property
+    def is_of_runs(self) -> bool:
+        """Whether these are counts of runs of characters."""
+        return self.kind == "counts" and self.name.endswith(" characters")
 
     @property
     def is_of_pictures(self) -> bool:
@@ -63,11 +79,15 @@ class Guesses(NamedTuple):
         rows: Their numbers.
         versions: Matrices of those rows, each after its probability.
         notes: What the user may want to know of them.
+        news: For each column that has any, its categories that training never met.
+        rows_with_news: The numbers of the rows that hold one.
     """
 
     rows: np.ndarray
     versions: Iterable[tuple[float, HostMatrix]]
     notes: Sequence[str]
+    news: Mapping[str, Sequence[str]]
+    rows_with_news: np.ndarray
 
 
 class Encoder(abc.ABC):
@@ -101,6 +121,10 @@ class Encoder(abc.ABC):
     def describe(self) -> list[str]:
         """A line on how each of the user's columns is read."""
         return []
+
+    def explain(self, rows: object, top: int, ask: Asking) -> list[Reasons]:
+        """`Model.explain`."""
+        raise ValueError(NO_REASONS)
 
     def form(self, kind: FormKind, data: "RowsToForm") -> "Form | None":
         """What gives `data.x` a learner's `preferred_form`; `None` if it has it."""

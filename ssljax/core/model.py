@@ -11,6 +11,7 @@ from typing import ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from typing_extensions import TypeVar
 
 from ssljax._base import checks
@@ -26,8 +27,10 @@ from ssljax._linalg.matrix import Features
 from ssljax._runtime import ladder, programs
 from ssljax.core import padding
 from ssljax.core.array_rows import keeps_shapes
-from ssljax.core.encoders import Encoder, Form, apply_form
+from ssljax.core.encoders import NO_REASONS, Encoder, Form, Guesses, Reasons, apply_form
 from ssljax.core.fit import Status, has_failed
+from ssljax.core.limits import Decision, Limits
+from ssljax.core.profiles import Profile
 from ssljax.core.rows import Rows, Schema
 from ssljax.core.source import Source
 from ssljax.core.traces import Trace
@@ -47,6 +50,8 @@ class Model(Record, abc.ABC):
         input_encoder: What turns the user's rows into `x`, or `None`.
         input_form: What turns `x` into the features that `logits` takes, or `None`.
         training_trace: A lossy sketch of which rows were labeled, for `audit`.
+        training_profile: From `Auto` on raw input: what its rows were like, or `None`.
+        audit_limits: From `Audit.model`: the thresholds of an audit, or `None`.
         may_pad: A class sets this if no row's scores depend on the other rows, and
             they cost about one product. Batches of similar sizes then share a program.
     """
@@ -60,6 +65,8 @@ class Model(Record, abc.ABC):
     input_encoder: Encoder | None = static(default=None)
     input_form: Form | None = None
     training_trace: Trace = static(default=Trace())
+    training_profile: Profile | None = None
+    audit_limits: Limits | None = static(default=None)
 
     @abc.abstractmethod
     def logits(self, x: Features) -> jax.Array:
@@ -124,6 +131,73 @@ class Model(Record, abc.ABC):
         """
         return checks.on_device(self._predict(x, must_succeed=True)[1])
 
+    def explain(self, rows: object, *, top: int = 3) -> list[Reasons]:
+        """The words and columns that speak most for each row's predicted class.
+
+        It asks the model again without each, and so takes several times as long as
+        `predict`. It needs a model of raw texts or a raw table.
+
+        Args:
+            rows: As `predict` takes them.
+            top: The most that a row gets.
+
+        Returns:
+            For each row, pairs of a word or a column's name and a weight, the largest
+            first: how far the class's log-odds fall without it.
+        """
+        top = checks.integer("top", top, at_least=1)
+
+        def predict(x: object) -> tuple[np.ndarray, np.ndarray]:
+            proba, chosen, _ = self.decide(self.predict_proba(x))
+            return self._log_odds(proba), chosen
+
+        if self.input_encoder is None:
+            raise ValueError(NO_REASONS)
+        return self.input_encoder.explain(rows, top, predict)
+
+    def unfamiliar(self, rows: object) -> np.ndarray:
+        """Which rows are unlike all that the model has seen, `[n]`.
+
+        A row with a new category is. A model of `Auto` also knows what its raw rows were
+        like, and judges short texts best when it is given many together.
+        """
+        encoder = self.input_encoder
+        x, guesses = (rows, None) if encoder is None else encoder.read(rows)
+        return self._unfamiliar(x, guesses)
+
+    def accepts(self, rows: object) -> np.ndarray:
+        """Which predictions an audit lets be accepted unread. None is unfamiliar."""
+        if self.audit_limits is None:
+            raise ValueError(
+                "This model keeps no audit's thresholds. Use ssljax.audit(...).model."
+            )
+        decision = self.decide(self.predict_proba(rows))
+        return self.audit_limits.accepts(decision) & ~self.unfamiliar(rows)
+
+    def decide(self, proba: Array) -> Decision:
+        """The labels and the confidence that its probabilities give, on the host."""
+        return Decision.of(proba)
+
+    def _log_odds(self, proba: np.ndarray) -> np.ndarray:
+        # A sum of the others keeps the digits that one less a probability would lose.
+        is_best = proba == proba.max(1, keepdims=True)
+        others = (proba * ~is_best).sum(1, keepdims=True)
+        rest = np.where(is_best & (proba > 0.5), others, 1 - proba)
+        return np.log(proba + 1e-38) - np.log(rest + 1e-38)
+
+    def _unfamiliar(self, x: object, guesses: Guesses | None) -> np.ndarray:
+        x = self._checked(x)
+        is_odd = np.zeros(matrix.num_rows(x), bool)
+        if guesses is not None:
+            is_odd[guesses.rows_with_news] = True
+        blocks = () if self.input_encoder is None else self.input_encoder.blocks
+        if blocks:
+            rows = x if scipy.sparse.issparse(x) else matrix.to_host(x)
+            if self.training_profile is not None:
+                return is_odd | self.training_profile.unfamiliar(rows, blocks)
+            is_odd |= abs(rows).sum(1) == 0 if blocks[0].kind == "counts" else False
+        return is_odd
+
     def _predict(self, x: object, *, must_succeed: bool) -> tuple[Array, Array]:
         """The indices and the probabilities: NumPy arrays, unless they are traced."""
         if np.ndim(self.status):
@@ -140,11 +214,16 @@ class Model(Record, abc.ABC):
             return xp.concatenate(indices), xp.concatenate(chances)
         encoder = self.input_encoder
         x, guesses = (x, None) if encoder is None else encoder.read(x)
+        return self._predict_read(x, guesses, must_succeed)
+
+    def _predict_read(
+        self, x: object, guesses: Guesses | None, must_succeed: bool
+    ) -> tuple[Array, Array]:
         index, probabilities = self._predict_encoded(self._checked(x), must_succeed)
         if guesses is None:
             return index, probabilities
         for note in guesses.notes:
-            warnings.warn(note, stacklevel=3)
+            warnings.warn(note, stacklevel=4)
         mean = sum(
             chance * self._predict_encoded(self._checked(version), must_succeed)[1]
             for chance, version in guesses.versions
@@ -204,7 +283,9 @@ class Model(Record, abc.ABC):
         """For compiled code, so that models of one shape share a program."""
         if self.input_encoder is None or keeps_shapes(self.input_encoder):
             return self
-        return self.replace(input_encoder=None)
+        return self.replace(
+            input_encoder=None, training_profile=None, audit_limits=None
+        )
 
     def _fitted_on(self, data: Rows) -> Self:
         """With `has_lone_label` set if the rows have one, or its learner found one."""

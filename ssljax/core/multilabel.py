@@ -9,8 +9,9 @@ import numpy as np
 from ssljax._base import checks, stored
 from ssljax._base.checks import Requirement
 from ssljax._base.pytree import pytree
-from ssljax._base.types import Label
+from ssljax._base.types import Array, Label
 from ssljax._linalg.matrix import Features
+from ssljax.core.limits import Decision
 from ssljax.core.model import Model, check_part
 
 
@@ -44,8 +45,11 @@ class MultilabelModel(Model):
                 "predict returns the user's labels, which compiled code cannot hold. "
                 "Compare predict_proba with model.thresholds under jit, vmap or sweep."
             )
-        chosen = np.asarray(proba) >= np.asarray(self.thresholds)
+        chosen = self.decide(proba).chosen
         return [list(itertools.compress(self.classes, row)) for row in chosen]
+
+    def decide(self, proba: Array) -> Decision:
+        return Decision.of(proba, self.thresholds)
 
     def leaning(self, proba: np.ndarray) -> np.ndarray:
         """Probabilities at odds that are rescaled, so that each threshold is 0.5."""
@@ -54,6 +58,9 @@ class MultilabelModel(Model):
 
     def check_stored(self) -> None:
         check_part(self.odds, len(self.classes), self.schema.columns)
+
+    def _log_odds(self, proba: np.ndarray) -> np.ndarray:
+        return np.log(proba + 1e-38) - np.log(1 - proba + 1e-8)
 
     def _probabilities(self, logits: jax.Array) -> jax.Array:
         return jax.nn.sigmoid(logits)

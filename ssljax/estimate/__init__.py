@@ -7,6 +7,7 @@ Concrete input gives NumPy results, computed in float64. Under `jit` or `vmap`, 
 invalid values cannot raise, they give NaN, or sets that hold every class.
 """
 
+from ssljax.estimate.classes import ClassFindings
 from ssljax.estimate.findings import Audit
 from ssljax.estimate.intervals import Interval, accuracy, class_shares
 from ssljax.estimate.sets import prediction_sets
@@ -14,6 +15,7 @@ from ssljax.estimate.thresholds import threshold
 
 __all__ = [
     "Audit",
+    "ClassFindings",
     "Interval",
     "accuracy",
     "class_shares",

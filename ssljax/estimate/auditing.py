@@ -1,23 +1,32 @@
 """All the estimates for one model, in the user's own labels."""
 
+import dataclasses
+import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ssljax._base import frames
+from ssljax._base.messages import Argument, Message
 from ssljax._base.types import Column, Label, Marks
 from ssljax._base.values import (
     plain_list,
 )
 from ssljax.core.array_rows import encoded_rows
 from ssljax.core.fitting import check_data
+from ssljax.core.limits import Decision
 from ssljax.core.model import Model
+from ssljax.core.multilabel import MultilabelModel
 from ssljax.core.rereading import read_by
 from ssljax.core.rows import Rows
 from ssljax.core.traces import Trace, row_keys
 from ssljax.estimate import grounds, sampling
-from ssljax.estimate.findings import Audit, Checked, Classifier, findings_of
+from ssljax.estimate.arguments import Arguments
+from ssljax.estimate.checked import Checked
+from ssljax.estimate.findings import Audit, Classifier, decision_of, findings_of
+from ssljax.estimate.promises import Levels
+from ssljax.estimate.sampling import Design
 from ssljax.features.encoder import RawEncoder
 from ssljax.inputs import labels
 
@@ -32,6 +41,9 @@ def audit(
     precision: float = 0.95,
     coverage: float = 0.9,
     confidence: float = 0.9,
+    recall: Mapping[Label, float] | None = None,
+    per_class: bool = True,
+    stratified: bool = False,
 ) -> Audit:
     """Say what can be trusted of a model, from rows whose labels you have checked.
 
@@ -43,6 +55,7 @@ def audit(
         model: A fitted model, or a classifier of scikit-learn.
         x: The checked rows, as `model.predict` takes them.
         y: Their true labels. One that the model lacks counts as a further class.
+            For a model of several labels a row, lists of them.
         population: The rows that they were drawn from: after `rows_to_check`, the
             unlabeled ones. They narrow the intervals of the class shares, and show
             whether the draw looks random.
@@ -50,7 +63,13 @@ def audit(
             rows among the checked ones show.
         precision: The share of the accepted predictions that must be right.
         coverage: The share of the rows whose set of classes must hold the true one.
-        confidence: The probability that each interval holds, and that `precision` does.
+        confidence: The probability that each interval holds, and that `precision` and
+            `recall` do.
+        recall: For some classes, the share of their rows that `flags` must find.
+        per_class: Keep `precision` and `coverage` for each class that has enough
+            checked rows, and not only over all rows.
+        stratified: The rows are from `rows_to_check` with `stratify=model`. It needs the
+            `population`. The promises are then approximate.
 
     Examples:
         >>> import ssljax
@@ -72,9 +91,13 @@ def audit(
             "training= takes a Data."
         )
     frames.check_aligned(x=x, y=y)
-    proba = np.asarray(model.predict_proba(x))
-    checked = read_checked("y", proba, y, plain_list(classes))
-    others = None if population is None else np.asarray(model.predict_proba(population))
+    decision = decision_of(model, x)
+    proba, is_multilabel = decision.proba, isinstance(model, MultilabelModel)
+    checked = read_checked(
+        "y", decision, y, plain_list(classes), multilabel=is_multilabel
+    )
+    levels = read_levels(checked, precision, coverage, confidence, recall, per_class)
+    others = None if population is None else decision_of(model, population)
     trace = model.training_trace if isinstance(model, Model) else Trace()
     if training is not None:
         check_data(training)
@@ -83,26 +106,73 @@ def audit(
         training = read_by(model.input_encoder, training)
         trace = Trace.of(training, is_exact=True)
     if isinstance(model, Model) and trace.num_rows:
-        keys, is_given = encoded_keys(model, x), checked.y >= 0
-        grounds.refuse_training_rows(trace, keys[is_given], proba.max(1)[is_given])
+        keys, is_given = encoded_keys(model, x), checked.is_given
+        grounds.refuse_training_rows(
+            trace, keys[is_given], decision.confidence[is_given]
+        )
 
     own, usual = _identities(model, x, proba), (trace.num_repeats, trace.num_rows)
     if others is not None and grounds.count_repeats(own)[0]:
-        usual = grounds.count_repeats(_identities(model, population, others))
-    checked = checked.counting(grounds.without_copies(own, checked.y, *usual))
-    if isinstance(model, Model) and training is not None and others is None:
+        usual = grounds.count_repeats(_identities(model, population, others.proba))
+    checked = checked.counting(grounds.without_copies(own, checked.codes, *usual))
+    if isinstance(model, Model) and training is not None and not (others or stratified):
         _refuse_selection_from(training, model, x, checked)
-    found = findings_of(
-        checked,
-        others,
-        precision=precision,
-        coverage=coverage,
-        confidence=confidence,
-        model=model,
-    )
+    found = findings_of(as_drawn(checked, others, stratified), others, levels, model)
     for doubt in found.warnings:
         warnings.warn(doubt, stacklevel=2)
     return found
+
+
+def as_drawn(
+    checked: Checked, population: Decision | None, stratified: bool, part: float = 1
+) -> Checked:
+    """With their design, if they look drawn by it from this `part` of a population."""
+    if population is None:
+        if stratified:
+            raise ValueError(
+                Message(
+                    "A stratified sample is weighed against the rows that it was drawn "
+                    "from. Pass those as ",
+                    Argument("population"),
+                    ".",
+                )
+            )
+        return checked
+    proba = population.proba
+    if stratified:
+        design = Design.of(proba, min(part * len(checked), len(proba)))
+        chances = design.chances(proba)
+        rows = np.random.default_rng(0).choice(
+            len(proba), len(proba), p=chances / chances.sum()
+        )
+        checked, population = (
+            dataclasses.replace(checked, design=design),
+            population.take(rows),
+        )
+    expected = checked.widened(population).proba
+    grounds.refuse_selection(checked.decision.proba, expected, checked.classes)
+    return checked
+
+
+def read_levels(
+    checked: Checked,
+    precision: float,
+    coverage: float,
+    confidence: float,
+    recall: Mapping[Label, float] | None,
+    per_class: bool,
+) -> Levels:
+    """Checked, with each class of `recall` by its position."""
+    if not isinstance(recall, Mapping | None):
+        raise TypeError(f"recall must be a dict, as {{'urgent': 0.9}}; got {recall!r}.")
+    given, known = Arguments(), checked.classes[: checked.num_known]
+    named = {"precision": precision, "coverage": coverage, "confidence": confidence}
+    precision, coverage, confidence = (float(given.level(*p)) for p in named.items())
+    by_position = {
+        labels.position("recall", label, known): float(given.level("recall", share))
+        for label, share in (recall or {}).items()
+    }
+    return Levels(precision, coverage, confidence, by_position, per_class)
 
 
 def read_labels(
@@ -117,13 +187,25 @@ def read_labels(
 
 def read_checked(
     name: str,
-    proba: np.ndarray,
+    decision: Decision,
     y: Column,
     classes: Sequence[Label],
     unlabeled: Marks = None,
+    *,
+    multilabel: bool | str = False,
 ) -> Checked:
     """Match the labels to the model's classes, however they are spelled."""
-    found, codes = read_labels(name, y, len(proba), classes, unlabeled)
+    count = len(decision.proba)
+    if multilabel:
+        separator = multilabel if isinstance(multilabel, str) else ""
+        every, has = labels.read_sets(
+            name, y, count, separator=separator, unlabeled=unlabeled, known=(*classes,)
+        )
+        is_given, has = ~np.isnan(has[:, 0]), has > 0
+        found, has = [*itertools.compress(every, has.any(0))], has[:, has.any(0)]
+    else:
+        found, codes = read_labels(name, y, count, classes, unlabeled)
+        is_given, has = codes >= 0, codes[:, None] == np.arange(len(found))
     if not found:
         raise ValueError("No checked row has a label. Give each its true class.")
     new = [label for label in found if label not in classes]
@@ -139,8 +221,12 @@ def read_checked(
             "of such a class counts as a mistake. If that is a slip, or means 'no "
             "label', correct it."
         )
-    proba = np.pad(proba, ((0, 0), (0, len(new))))
-    return Checked(proba, labels.positions(found, codes, known), known, tuple(doubts))
+    truth = np.zeros((count, len(known)), bool)
+    truth[:, [known.index(label) for label in found]] = has
+    checked = Checked(
+        decision, truth, is_given, known, len(classes), bool(multilabel), tuple(doubts)
+    )
+    return dataclasses.replace(checked, decision=checked.widened(decision))
 
 
 def encoded_keys(model: Model, x: object) -> np.ndarray:
@@ -165,5 +251,4 @@ def _refuse_selection_from(
     rows = sampling.unlabeled_rows(training)
     unlabeled = row_keys(training.x, training.encoder)[rows]
     if np.isin(encoded_keys(model, x), unlabeled).all():
-        others = checked.widened(model.predict_proba(training.x))[rows]
-        grounds.refuse_selection(checked.proba, others, checked.classes)
+        as_drawn(checked, decision_of(model, training.x).take(rows), False)

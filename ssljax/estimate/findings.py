@@ -2,23 +2,35 @@
 
 import dataclasses
 import decimal
+import itertools
 import math
+import operator
 import textwrap
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from ssljax._base.tables import table_lines
-from ssljax._base.types import Array, ArrayLike, Classes, Label
-from ssljax.estimate import grounds, intervals, thresholds
+from ssljax._base.types import Array, Classes, Label
+from ssljax.core.limits import NEVER, Decision, Limits
+from ssljax.core.model import Model
+from ssljax.estimate import intervals, thresholds
+from ssljax.estimate.checked import Checked
+from ssljax.estimate.classes import (
+    ClassFindings,
+    class_findings,
+    class_lines,
+    in_brief,
+    short,
+)
 from ssljax.estimate.intervals import Interval
-from ssljax.estimate.sets import prediction_sets
+from ssljax.estimate.promises import Levels, fewest_for_sets, promises_of
+from ssljax.estimate.rates import Count, each, rate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure, SubFigure
 
-_LISTED = 200
+_LISTED, _NAMED = 200, 2
 _MOST_BINS, _ROWS_PER_BIN = 10, 20
 
 
@@ -28,86 +40,88 @@ class Classifier(Protocol):
     def predict_proba(self, x: object, /) -> Array: ...
 
 
-class Checked(NamedTuple):
-    """The checked rows, as the estimates take them. `y` is -1 where none was given."""
-
-    proba: np.ndarray
-    y: np.ndarray
-    classes: Classes
-    doubts: tuple[str, ...]
-
-    def counting(self, rows: np.ndarray) -> "Checked":
-        """Without the other rows, which are copies."""
-        doubts = self.doubts
-        if copies := len(self.y) - len(rows):
-            doubts += (f"{copies:,} checked rows are copies, and are not counted.",)
-        return Checked(self.proba[rows], self.y[rows], self.classes, doubts)
-
-    def assuming(self, *, is_right: bool) -> np.ndarray:
-        """`y`, with the best or the worst class for each row that has no label."""
-        order = np.argsort(-self.proba, kind="stable")
-        return np.where(self.y < 0, order[:, 0 if is_right else -1], self.y)
-
-    def widened(self, proba: ArrayLike) -> np.ndarray:
-        """The model's probabilities, with zeros for the classes that it lacks."""
-        proba = np.asarray(proba)
-        return np.pad(proba, ((0, 0), (0, len(self.classes) - proba.shape[1])))
-
-    def set_sizes(self, proba: ArrayLike, coverage: float) -> np.ndarray:
-        """Of other rows' prediction sets, which here hold at least the best class."""
-        y = self.assuming(is_right=False)
-        sets = prediction_sets(self.proba, y, self.widened(proba), coverage)
-        return np.asarray(sets).sum(1).clip(1)
-
-    def named_sets(self, proba: ArrayLike, coverage: float) -> list[Classes]:
-        """Those sets as labels, the most probable first."""
-        order = np.argsort(-self.widened(proba), kind="stable")
-        sizes = self.set_sizes(proba, coverage)
-        return [
-            tuple(self.classes[index] for index in row[:size])
-            for row, size in zip(order, sizes, strict=True)
-        ]
-
-
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Audit:
     """What `audit` found. Print it for the report.
 
     Attributes:
-        accuracy: The share of the rows that the model gets right.
+        accuracy: The share of the rows that the model gets right; with several labels a
+            row, wholly right.
         shares: Each class's true share of the rows.
-        threshold: The confidence from which predictions may be accepted; or infinity.
-        accepted: The share of the population that reaches it.
+        by_class: Each class's `recall` and `precision`, and what it is confused with.
+        threshold: The confidence from which all predictions together are precise
+            enough; or infinity. `accepts` also keeps the promises to each class.
+        accepted: The share of the population that may be accepted.
+        flagged: For each class in `recall`, the share of it that is to be read.
         set_sizes: The share of the population whose set has each number of classes.
+        needed: For each promise, `"precision"`, `"kept"` and `"coverage"`, the classes
+            that have too few checked rows for one of their own, and about how many such
+            rows it takes. `"kept"` is that a class's rows are not accepted as another.
         warnings: What was odd about the checked rows, and how it was allowed for.
         precision: As given, like `coverage` and `confidence`.
     """
 
     accuracy: Interval[float]
     shares: dict[Label, Interval[float]]
+    by_class: dict[Label, ClassFindings]
     threshold: float
     accepted: float
+    flagged: dict[Label, float]
     set_sizes: dict[int, float]
+    needed: dict[str, dict[Label, int]]
     warnings: tuple[str, ...]
     precision: float
     coverage: float
     confidence: float
     _checked: Checked
+    _levels: Levels
+    _limits: Limits
+    _rows: Decision
     _has_population: bool
-    _highest_refused: float
     _model: Classifier | None
+
+    @property
+    def model(self) -> Model:
+        """The model, with these thresholds: it then `accepts` rows, also after `save`."""
+        if not isinstance(self._model, Model):
+            raise TypeError("Only a model of ssljax can keep an audit's thresholds.")
+        own = (
+            part[: self._checked.num_known]
+            for part in dataclasses.astuple(self._limits)
+        )
+        return self._model.replace(audit_limits=Limits(*own))
 
     def accepts(self, x: object) -> np.ndarray:
         """Whether each row's prediction may be accepted unread, `[n]`."""
-        return self._proba(x).max(1) >= self.threshold
+        return self._limits.accepts(self._decision(x))
 
     def sets(self, x: object) -> list[Classes]:
         """Each row's possible labels, the most probable first."""
-        return self._checked.named_sets(self._proba(x), self.coverage)
+        return self._named_sets(self._decision(x))
 
-    def _proba(self, x: object) -> np.ndarray:
+    def flags(self, x: object, label: Label) -> np.ndarray:
+        """The rows to read, `[n]`, which hold the share of a class that `recall` asks."""
+        if label not in self.flagged:
+            raise ValueError(
+                f"No recall was asked for {label!r}. Pass recall={{{label!r}: 0.9}} to "
+                "audit."
+            )
+        k = self._checked.classes.index(label)
+        return self._decision(x).proba[:, k] >= self._limits.flag[k]
+
+    def _decision(self, x: object) -> Decision:
         assert self._model is not None
-        return np.asarray(self._model.predict_proba(x))
+        return self._checked.widened(decision_of(self._model, x))
+
+    def _named_sets(self, decision: Decision) -> list[Classes]:
+        order, sets = (
+            np.argsort(-decision.proba, kind="stable"),
+            self._limits.sets(decision),
+        )
+        return [
+            tuple(self._checked.classes[k] for k in ranked[is_in[ranked]])
+            for ranked, is_in in zip(order, sets, strict=True)
+        ]
 
     def plot(self, ax: "Axes | None" = None) -> "Figure | SubFigure":
         """Draw how often the checked rows are right at each confidence.
@@ -122,179 +136,245 @@ class Audit:
             from matplotlib import pyplot  # From the `plot` extra.
 
             ax = pyplot.subplots(layout="constrained")[1]
-        proba, y = (part[self._checked.y >= 0] for part in self._checked[:2])
-        scores, is_right = proba.max(1), proba.argmax(1) == y
-        count = np.clip(len(y) // _ROWS_PER_BIN, 1, _MOST_BINS)
-        bins = np.searchsorted(np.quantile(scores, np.arange(1, count) / count), scores)
-        groups = [bins == number for number in np.unique(bins)]
-        rates = np.array([is_right[rows].mean() for rows in groups])
-        ends = [
-            intervals.exact_ends(is_right[rows].sum(), rows.sum(), self.confidence)
-            for rows in groups
-        ]
+        confidences, (rates, *ends) = self._reliability()
         ax.plot([0, 1], [0, 1], ":", color="gray", label="Right as often as it claims")
         ax.errorbar(
-            [scores[rows].mean() for rows in groups],
+            confidences,
             rates,
-            abs(np.transpose(ends) - rates),
+            abs(np.array(ends) - rates),
             fmt="o-",
             label=f"Checked rows, with {_percent(self.confidence)} intervals",
         )
         if self.threshold <= 1:
-            ax.axvspan(self.threshold, 1, alpha=0.1, label="May be accepted unread")
+            ax.axvspan(
+                self.threshold, 1, alpha=0.1, label="Precise enough, over all classes"
+            )
         ax.set(title="Reliability", xlabel="Confidence", ylabel="Share that is right")
         ax.legend(loc="best")
         return ax.figure
 
-    def __repr__(self) -> str:
-        found, count = self.accuracy, len(self._checked.y)
-        lines = [
-            *(f"Note: {text}" for text in self.warnings),
-            f"From {count:,} checked row{'s' * (count > 1)}. What follows holds only "
-            "if they were drawn at random, and their labels had no part in fitting or "
-            f"choosing the model. Each range is {_percent(self.confidence)} sure.",
-            "",
-            f"Accuracy: {_with_range(found)}.",
-            "",
-            "True share of each class; these ranges are approximate:"
-            if self._has_population
-            else "True share of each class; a population would narrow these ranges:",
-            *self._share_lines(),
-            "",
-            self._acceptance(),
-            "",
-            self._set_summary(),
-        ]
-        return "\n".join(textwrap.fill(line, 88) for line in lines)
+    def _reliability(self) -> tuple[np.ndarray, Interval[np.ndarray]]:
+        """The mean confidence in some bins of it, and the share that is right."""
+        checked = self._checked
+        scores, is_right, weight = (
+            part[checked.is_given]
+            for part in (checked.decision.confidence, checked.is_right, checked.weight)
+        )
+        count = np.clip(len(scores) // _ROWS_PER_BIN, 1, _MOST_BINS)
+        bins = np.searchsorted(np.quantile(scores, np.arange(1, count) / count), scores)
+        groups = bins[:, None] == np.unique(bins)
+        usual = weight @ groups / groups.sum(0)
+        hits, misses = (
+            Count.of(groups & m[:, None], weight, usual) for m in (is_right, ~is_right)
+        )
+        means = (weight * scores) @ groups / (weight @ groups)
+        return means, rate(hits, misses, self.confidence)
 
-    def _share_lines(self) -> list[str]:
-        ranked = sorted(self.shares.items(), key=lambda pair: -pair[1].estimate)
-        rows = [
-            (repr(str(label)[:50])[1:-1], _with_range(share))
-            for label, share in ranked[:_LISTED]
+    def __repr__(self) -> str:
+        return "\n".join(self.lines(_LISTED))
+
+    def lines(self, most: int) -> list[str]:
+        """The report, with at most so many classes."""
+        shares = {label: in_brief(share) for label, share in self.shares.items()}
+        return [
+            *(line for text in self._summary() for line in textwrap.wrap(text, 88)),
+            *class_lines(self.by_class, most, **{"true share": shares}),
+            *(line for text in self._promises() for line in textwrap.wrap(text, 88)),
         ]
-        lines = [f"  {line}" for line in table_lines(rows, "<<")]
-        rest = len(ranked) - _LISTED
-        return lines + [f"  and {rest:,} more"] * (rest > 0)
+
+    def _summary(self) -> list[str]:
+        count, is_stratified = len(self._checked), self._checked.design is not None
+        return [
+            *(f"Note: {text}" for text in self.warnings),
+            f"From {count:,} checked row{'s' * (count > 1)}"
+            f"{', stratified by predicted class' * is_stratified}. What follows holds "
+            "only if they were drawn at random, and their labels had no part in fitting "
+            f"or choosing the model. Each range is {_percent(self.confidence)} sure.",
+            f"Accuracy: {_with_range(self.accuracy)}.",
+        ]
+
+    def _promises(self) -> list[str]:
+        flags = map(self._flag_summary, self.flagged)
+        return [*flags, self._acceptance(), self._set_summary()]
+
+    def _flag_summary(self, label: Label) -> str:
+        k = self._checked.classes.index(label)
+        wanted, cut = self._levels.recall[k], self._limits.flag[k]
+        head = f"To find {_percent(wanted)} of {label!r}, read "
+        if not cut:
+            needed = thresholds.fewest_rows(wanted, self.confidence)
+            return (
+                f"{head}every row: a threshold takes at least {needed:,} checked rows of "
+                f"it, and there are {self.by_class[label].count:,}."
+            )
+        rows = self._rows.proba[:, k]
+        count = f"{(rows >= cut).sum():,} rows, or " * self._has_population
+        return (
+            f"{head}{count}{self.flagged[label]:.0%} of all: those that give it a "
+            f"probability of {_between(rows[rows < cut].max(initial=0), cut)} or more."
+        )
 
     def _acceptance(self) -> str:
-        wanted = _percent(self.precision)
-        promise = (
-            f"At least {wanted} of them are right, with {_percent(self.confidence)} "
-            "certainty."
-        )
-        if self.threshold == 0:
-            return f"All predictions may be accepted unread. {promise}"
-        if self.threshold <= 1:
-            least = _between(self._highest_refused, self.threshold)
+        wanted, count = _percent(self.precision), len(self._checked)
+        if self.accepted:
             return (
-                f"Predictions with a confidence of {least} or "
-                f"more may be accepted unread: {self.accepted:.0%} of the rows. "
-                f"{promise}"
+                f"{self.accepted:.0%} of the predictions may be accepted unread. At least "
+                f"{wanted} of them are right, with {_percent(self.confidence)} certainty"
+                + ", in each predicted class too"
+                * (self._is_per_class and not self._checked.is_multilabel)
+                + "."
+                + self._exceptions(
+                    "precision",
+                    "That is not promised for {}: it takes {} checked rows predicted so.",
+                )
+                + self._exceptions(
+                    "kept",
+                    "Rows of {} may be accepted as another class: a promise takes {} of them.",
+                )
             )
         needed = thresholds.fewest_rows(self.precision, self.confidence)
         cause = "the model errs too often, even where it is surest"
-        if len(self._checked.y) < needed:
+        if count < needed:
             cause = f"that takes at least {needed:,} checked rows"
-        elif len(self._checked.y) < 10 * needed:
+        elif self.threshold <= 1:
+            share = np.mean(self._rows.confidence >= self.threshold)
+            cause = (
+                f"for each class, that takes {needed:,} checked rows of it, or more. A "
+                f"promise for all classes together would accept {share:.0%}"
+            )
+        elif count < 10 * needed:
             cause = "check more rows, or ask for less"
         return f"No prediction can be promised to be {wanted} right: {cause}."
 
     def _set_summary(self) -> str:
-        wanted = _percent(self.coverage)
-        needed = math.ceil(round(self.coverage / (1 - self.coverage), 6))
-        if len(self._checked.y) < needed:
+        wanted, needed = _percent(self.coverage), fewest_for_sets(self.coverage)
+        if len(self._checked) < needed:
             return (
                 f"Every class is possible for every row: {wanted} sets take at least "
                 f"{needed:,} checked rows."
             )
-        one = self.set_sizes.get(1, 0)
-        text = (
-            f"Sets of possible classes hold the true one for at least {wanted} of the "
-            f"rows, on average. {one:.0%} of the rows have one class in their set"
+        mean = sum(size * share for size, share in self.set_sizes.items())
+        whose = "each class's" if self._is_per_class else "the"
+        return (
+            f"Sets of {mean:.1f} possible classes hold the true one for {wanted} of "
+            f"{whose} rows, on average."
+        ) + self._exceptions("coverage", "Not so for {}: it takes {} checked rows.")
+
+    @property
+    def _is_per_class(self) -> bool:
+        return self._levels.per_class
+
+    def _exceptions(self, promise: str, words: str) -> str:
+        if not (needed := self.needed[promise]) or not self._is_per_class:
+            return ""
+        labels = sorted(needed, key=lambda label: self.by_class[label].count)
+        named = ", ".join(repr(short(label)) for label in labels[:_NAMED])
+        rest = len(labels) - _NAMED
+        return " " + words.format(
+            named + f" and {rest:,} more" * (rest > 0), max(needed.values())
         )
-        if one == 1:
-            return f"{text}."
-        total = sum(size * share for size, share in self.set_sizes.items() if size > 1)
-        return f"{text}, and the others a mean of {total / (1 - one):.1f}."
+
+
+def decision_of(model: Classifier, x: object) -> Decision:
+    """What a model of ssljax or of scikit-learn makes of some rows."""
+    proba = model.predict_proba(x)
+    return model.decide(proba) if isinstance(model, Model) else Decision.of(proba)
 
 
 def findings_of(
     checked: Checked,
-    population: np.ndarray | None,
-    *,
-    precision: float,
-    coverage: float,
-    confidence: float,
+    population: Decision | None,
+    levels: Levels,
     model: Classifier | None,
 ) -> Audit:
     """An audit from probabilities. Without a population, the checked rows stand in."""
-    proba, y, classes, doubts = checked
-    is_given, rows = y >= 0, proba
-    if missing := np.count_nonzero(~is_given):
-        if 2 * missing > len(y):
+    precision, coverage, confidence = levels[:3]
+    classes, doubts = checked.classes, checked.doubts
+    if missing := np.count_nonzero(~checked.is_given):
+        if 2 * missing > len(checked):
             raise ValueError(
-                f"{missing:,} of the {len(y):,} checked rows have no label. Fill them "
-                "in, or delete them if they were not skipped for being hard."
+                f"{missing:,} of the {len(checked):,} checked rows have no label. Fill "
+                "them in, or delete them if they were not skipped for being hard."
             )
         doubts += (
             f"{missing:,} of the checked rows have no label. They may be the hard "
             "ones, so each range and promise allows for the worst. Fill them in for "
             "better ones.",
         )
-    if population is not None:
-        rows = checked.widened(population)
-    worst, best = (checked.assuming(is_right=each) for each in (False, True))
-    accuracy = (
-        intervals.accuracy(proba[is_given], y[is_given], confidence).estimate,
-        intervals.accuracy(proba, worst, confidence).low,
-        intervals.accuracy(proba, best, confidence).high,
-    )
-    least = float(thresholds.threshold(proba, worst, precision, confidence))
+    rows = checked.decision if population is None else checked.widened(population)
+    promises = promises_of(checked, levels)
+    limits, sizes = promises.limits, np.bincount(promises.limits.sets(rows).sum(1))
+    most = thresholds.fewest_rows(precision, confidence)
+    is_accepted = np.less(limits.accept, NEVER) & (not checked.is_multilabel)
+    lacking = {
+        "precision": (is_accepted & ~promises.has_precision, 2 * most),
+        "kept": (~promises.is_guarded, most),
+        "coverage": (~promises.has_coverage, fewest_for_sets(coverage)),
+    }
     shares = _shares(checked, None if population is None else rows, confidence)
-    if population is not None:
-        grounds.refuse_selection(proba, rows, classes)
-    sizes = np.bincount(checked.set_sizes(rows, coverage))
-    scores = np.r_[proba.max(1), rows.max(1)]
     return Audit(
-        accuracy=Interval(*map(float, accuracy)),
-        shares={
-            label: Interval(*map(float, share))
-            for label, share in zip(classes, shares, strict=True)
+        accuracy=_accuracy(checked, confidence),
+        shares=dict(zip(classes, shares, strict=True)),
+        by_class=class_findings(checked, confidence),
+        threshold=promises.threshold if promises.threshold < NEVER else math.inf,
+        accepted=float(limits.accepts(rows).mean()),
+        flagged={
+            classes[k]: float(np.mean(rows.proba[:, k] >= limits.flag[k]))
+            for k in levels.recall
         },
-        threshold=least,
-        accepted=float(np.mean(rows.max(1) >= least)),
-        set_sizes={size: int(n) / len(rows) for size, n in enumerate(sizes) if n},
+        set_sizes={s: int(n) / len(rows.proba) for s, n in enumerate(sizes) if n},
+        needed={
+            name: dict.fromkeys(itertools.compress(classes, mask), count)
+            for name, (mask, count) in lacking.items()
+        },
         warnings=doubts,
         precision=precision,
         coverage=coverage,
         confidence=confidence,
         _checked=checked,
+        _levels=levels,
+        _limits=limits,
+        _rows=rows,
         _has_population=population is not None,
-        _highest_refused=float(scores[scores < least].max(initial=0)),
         _model=model,
     )
 
 
+def _accuracy(checked: Checked, confidence: float) -> Interval[float]:
+    is_right, is_blank = checked.is_right, ~checked.is_given
+    if_right = checked.next_weight(lambda proba: proba.max(1))
+    if_wrong = checked.next_weight(lambda proba: 1 - proba.max(1))
+
+    def given(right: np.ndarray, wrong: np.ndarray) -> Interval[np.ndarray]:
+        hits = Count.of(right, checked.weight, if_right)
+        return rate(hits, Count.of(wrong, checked.weight, if_wrong), confidence)
+
+    is_wrong = ~is_right & ~is_blank
+    return Interval(
+        float(given(is_right, is_wrong).estimate),
+        float(given(is_right, ~is_right).low),
+        float(given(~is_wrong, is_wrong).high),
+    )
+
+
 def _shares(
-    checked: Checked, population: np.ndarray | None, confidence: float
-) -> list[list[float]]:
-    """For each class, the estimate and the ends. A row with no label may be of any."""
-    y, count = checked.assuming(is_right=True), len(checked.classes)
-    if population is None:
-        found = np.transpose(
-            [
-                (hits / len(y), *intervals.exact_ends(hits, len(y), confidence))
-                for hits in np.bincount(y, minlength=count).tolist()
-            ]
-        )
+    checked: Checked, population: Decision | None, confidence: float
+) -> list[Interval[float]]:
+    """A row with no label may be of any class."""
+    is_blank, weight = ~checked.is_given[:, None], checked.weight
+    truth = np.where(is_blank, checked.decision.chosen, checked.truth)
+    if population is None or checked.design is not None or checked.is_multilabel:
+        columns = range(len(checked.classes))
+        has = [checked.next_weight(operator.itemgetter((..., k))) for k in columns]
+        lacks = checked.next_weight(np.ones_like)
+        counts = Count.of(truth, weight, has), Count.of(~truth, weight, lacks)
+        found = np.array(rate(*counts, confidence))
     else:
-        found = np.array(
-            intervals.class_shares(checked.proba, y, population, confidence)
-        )
-    guessed = np.bincount(y[checked.y < 0], minlength=count) / len(y)
-    found[1:] += [-guessed, guessed.sum() - guessed]
-    return found.clip(0, 1).T.tolist()
+        own = checked.decision.proba, truth.argmax(1)
+        found = np.array(intervals.class_shares(*own, population.proba, confidence))
+    found[1] -= weight @ (is_blank & truth) / weight.sum()
+    found[2] += weight @ (is_blank & ~truth) / weight.sum()
+    return each(Interval(*found.clip(0, 1)))
 
 
 def _percent(level: float) -> str:
@@ -309,6 +389,6 @@ def _with_range(found: Interval[float]) -> str:
 
 def _between(refused: float, least: float) -> str:
     """`least`, cut short. Rounding up would lose all the rows that tie with it."""
-    exact = f"{decimal.Decimal(repr(least)):.20f}"
+    exact = f"{decimal.Decimal(repr(float(least))):.20f}"
     texts = (exact[:length] for length in range(len("0.0000"), len(exact)))
     return next((text for text in texts if float(text) > refused), exact)

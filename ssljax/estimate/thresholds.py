@@ -2,6 +2,7 @@
 
 import functools
 import math
+from types import ModuleType
 
 import numpy as np
 
@@ -49,19 +50,27 @@ def threshold(
     """
     given = Arguments(proba, y, precision, confidence)
     proba, y = given.checked_rows(proba, y)
-    count, xp = len(y), given.xp
+    levels = given.level("precision", precision), given.level("confidence", confidence)
+    is_right = proba.argmax(1) == y
+    return given.or_nan(least_score(given.xp, proba.max(1), is_right, *levels))
+
+
+def least_score(
+    xp: ModuleType, scores: Array, is_right: Array, precision: Real, confidence: Real
+) -> Array:
+    """`threshold` for any scores, without checks."""
+    count = len(scores)
     needed = with_scipy(
         functools.partial(_right_answers_needed, count),
         (count + 1,),
-        given.level("precision", precision),
-        given.level("confidence", confidence),
+        precision,
+        confidence,
     )
-    order = xp.argsort(-proba.max(1))
-    scores, wrong = proba.max(1)[order], (proba.argmax(1) != y)[order].cumsum()
+    order = xp.argsort(-scores)
+    scores, wrong = scores[order], (~is_right)[order].cumsum()
     passes = xp.arange(1, count + 1) - wrong >= xp.asarray(needed)[wrong]
     passes &= xp.append(scores[1:] < scores[:-1], True)  # Ties go together.
-    least = xp.where(passes, scores, np.inf).min()
-    return given.or_nan(xp.where(passes[-1], 0, least))
+    return xp.where(passes[-1], 0, xp.where(passes, scores, np.inf).min())
 
 
 def fewest_rows(precision: float, confidence: float) -> int:
@@ -69,7 +78,7 @@ def fewest_rows(precision: float, confidence: float) -> int:
     return math.ceil(math.log1p(-confidence) / math.log(precision))
 
 
-@functools.lru_cache(16)
+@functools.lru_cache(1024)
 def _right_answers_needed(
     count: int, precision: float, confidence: float
 ) -> np.ndarray:

@@ -15,15 +15,17 @@ from ssljax._base.types import Label
 from ssljax._base.values import as_list
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.encoders import (
+    Asking,
     Block,
     Encoder,
     Form,
     FormKind,
     Guesses,
+    Reasons,
     RowsToForm,
     find_columns,
 )
-from ssljax.features import cells, forms, guesses
+from ssljax.features import cells, forms, guesses, reasons
 from ssljax.features.cells import Cells, Table
 from ssljax.features.columns import Columns, LeftOut, Number, Reader
 from ssljax.features.embedding import Embedding
@@ -191,7 +193,39 @@ class RawEncoder(Encoder):
             return rows, None
         readings = [reader.read(table) for reader in self.readers]
         x = self._join([part for parts, _ in readings for part in parts])
-        return x, guesses.guess(x, self.readers, [gaps for _, gaps in readings])
+        return x, guesses.guess(x, table, self.readers, [gaps for _, gaps in readings])
+
+    def explain(self, rows: object, top: int, ask: Asking) -> list[Reasons]:
+        if (table := self.table(rows)) is None:
+            raise ValueError("rows are encoded already. Pass the texts or the table.")
+        names = [reader.name for reader in self.readers if isinstance(reader, Words)]
+        spans, own, start = {}, {}, 0
+        for reader in self.readers:
+            stop = start + sum(len(part.features) for part in reader.parts())
+            if not isinstance(reader, Words | Embedding) and stop > start:
+                spans[reader.name], own[reader.name] = (
+                    slice(start, stop),
+                    reader.encode(table),
+                )
+            start = stop
+
+        def encode(numbers: np.ndarray, texts: reasons.Texts) -> Columns:
+            blank = dict.fromkeys(self.sources, Cells([""] * len(numbers)))
+            changed = blank | {name: Cells(list(each)) for name, each in texts.items()}
+            parts: list[Columns] = []
+            for reader in self.readers:
+                if isinstance(reader, Words | Embedding):
+                    parts += reader.encode(changed)
+                else:
+                    parts += [part[numbers] for part in own.get(reader.name, ())]
+            return self._join(parts)
+
+        texts = {name: table[name].texts(name) for name in names}
+        count = len(table[self.sources[0]])
+        # As a sparse matrix, no encoded row can be taken for a raw one.
+        return reasons.reasons(
+            texts, spans, count, top, encode, lambda x: ask(scipy.sparse.csr_array(x))
+        )
 
     def counts_of(self, texts: Cells) -> scipy.sparse.csr_array:
         """`x` of rows that hold these texts in each column of text, and nothing else."""

@@ -10,29 +10,36 @@ import numpy as np
 import scipy.sparse
 
 from ssljax.core.encoders import Guesses
-from ssljax.features.columns import NUM_STAND_INS, Columns, Gaps, Reader
+from ssljax.features.cells import Table
+from ssljax.features.columns import NUM_STAND_INS, Category, Columns, Gaps, Reader
 
 _LEAST_ROWS_TO_TELL = 10  # Fewer may be chance.
 
 
 def guess(
-    x: Columns, readers: Sequence[Reader], gaps: Sequence[Gaps | None]
+    x: Columns, table: Table, readers: Sequence[Reader], gaps: Sequence[Gaps | None]
 ) -> Guesses | None:
     """From the encoded rows and each reader's gaps; `None` if there are none."""
     if not any(gaps):
         return None
     masks, fills, start = [], [], 0
     notes: list[str] = []
+    news, has_news = {}, np.zeros(x.shape[0], bool)
     for place, (reader, found) in enumerate(zip(readers, gaps, strict=True)):
         if found is not None:
             notes += _notes(reader.name, found.rows)
+            if isinstance(reader, Category):
+                cells = table[reader.name]
+                is_new = found.rows & (cells.codes >= 0)  # A gap is nothing new.
+                values = (cells.values[code] for code in np.unique(cells.codes[is_new]))
+                news[reader.name], has_news = [*map(str, values)], has_news | is_new
             masks.append(found.rows)
             fills.append(_placed(found.stand_ins, start, x, seed=place))
         start += sum(len(part.features) for part in reader.parts())
     lacks = np.stack(masks, 1)
     rows = np.flatnonzero(lacks.any(1))
     versions = _versions(x[rows], scipy.sparse.csr_array(lacks[rows]), fills)
-    return Guesses(rows, versions, notes)
+    return Guesses(rows, versions, notes, news, np.flatnonzero(has_news))
 
 
 def _placed(

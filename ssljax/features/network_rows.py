@@ -9,9 +9,11 @@ import numpy as np
 from ssljax._base import stored
 from ssljax._base.types import PyTree
 from ssljax.core.array_rows import ArrayRows
+from ssljax.core.encoders import Asking, Reasons
 from ssljax.core.rereading import RawReader
 from ssljax.features.cells import read_texts
 from ssljax.features.images import read_pictures
+from ssljax.features.reasons import reasons
 from ssljax.pretrained.pictures import Framing
 from ssljax.pretrained.tokens import Tokenizer
 
@@ -57,6 +59,17 @@ class Tokens(_OneArray):
             for row, ids in enumerate(self.tokenizer.bodies(texts, self._size), start):
                 x[row, : len(ids)] = np.add(ids, 1)
         return x
+
+    def explain(self, rows: object, top: int, ask: Asking) -> list[Reasons]:
+        texts = {"text": [*map(str, self._originals(rows, "rows"))]}
+        return reasons(
+            texts,
+            {},
+            len(texts["text"]),
+            top,
+            lambda _, own: self.array(own["text"]),
+            ask,
+        )
 
     def describe(self) -> list[str]:
         return [f"the first {self._size} tokens of each text"]

@@ -10,7 +10,7 @@ import numpy as np
 from ssljax._base import checks, frames
 from ssljax._base.messages import Argument, Message
 from ssljax._base.types import ArrayLike, Classes, Column, Label, Marks
-from ssljax._base.values import as_list, is_missing, number_values, plain_list
+from ssljax._base.values import as_list, is_missing, number_values, plain, plain_list
 from ssljax.inputs import label_lists
 from ssljax.inputs.label_marks import marks_among
 from ssljax.inputs.label_spellings import folded, same_classes, unwrapped
@@ -202,6 +202,19 @@ def _cells_of_ticks(name: str, y: Column, known: Classes) -> list[object]:
         )
     lists = (list(itertools.compress(names, row)) for row in ticks)
     return [None if skip else each for each, skip in zip(lists, is_open, strict=True)]
+
+
+def position(name: str, label: Label, classes: Classes) -> int:
+    """That of the class that an argument names, in any spelling."""
+    meant = same_classes(name, {plain(label): 1}, classes)[plain(label)]
+    if meant not in classes:
+        raise ValueError(
+            Message(
+                Argument(name),
+                f" names {label!r}, which is none of the classes {classes!s:.200}.",
+            )
+        )
+    return classes.index(meant)
 
 
 def positions(

@@ -39,16 +39,16 @@ def rule_votes(
         rules: Maps a phrase to the class that it speaks for.
 
     Returns:
-        For each phrase, its class in the rows that hold it, and `None` in the others.
+        A source for each phrase: its class in the rows that hold it, and else `None`.
 
     Examples:
         >>> rule_votes(["Refunded!", "a fund", None], {"refund*": "billing"})
-        {'refund*': ['billing', None, None]}
+        {'rule: refund*': ['billing', None, None]}
     """
     _check_rules(rules)
     plain = respell(cells.read_texts(texts, "texts").texts("texts"), OF_TEXTS)
     return {
-        phrase: [label if holds(text) else None for text in plain]
+        f"rule: {phrase}": [label if holds(text) else None for text in plain]
         for phrase, label in rules.items()
         for holds in [_pattern(phrase).search]
     }

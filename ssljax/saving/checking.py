@@ -13,7 +13,9 @@ from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.array_rows import ArrayRows, keeps_shapes
 from ssljax.core.encoders import Encoder, Form
 from ssljax.core.fit import Status, has_failed
+from ssljax.core.limits import Limits
 from ssljax.core.model import Model
+from ssljax.core.profiles import Profile
 from ssljax.core.rows import Schema
 from ssljax.core.traces import Trace
 from ssljax.saving import csr, kinds
@@ -48,6 +50,9 @@ def check_fields(cls: type, fields: Mapping[str, object]) -> None:
         require(isinstance(encoder, Encoder | None), "input_encoder is no encoder.")
         require(isinstance(form, Form | None), "input_form is no form.")
         require(isinstance(fields["training_trace"], Trace), "it has a wrong trace.")
+        profile, limits = fields["training_profile"], fields["audit_limits"]
+        require(isinstance(profile, Profile | None), "it has a wrong profile.")
+        require(isinstance(limits, Limits | None), "it has wrong limits.")
         fields = {k: value for k, value in fields.items() if k not in SHARED_FIELDS}
     if cls in kinds.LIBRARY:
         stored.check(cls, fields, sizes, lanes)
@@ -59,6 +64,17 @@ def check_object(value: object) -> None:
         width = getattr(value.input_form, "width", sum(value.schema.columns))
         if isinstance(encoder := value.input_encoder, ArrayRows):
             require(encoder.width == width, "its rows hold another number of values.")
+        count, profile, limits = (
+            len(value.classes),
+            value.training_profile,
+            value.audit_limits,
+        )
+        require(not limits or len(limits.accept) == count, "its limits do not fit.")
+        fits = not profile or (len(profile.factor), len(profile.shares)) == (
+            width,
+            count,
+        )
+        require(fits, "its profile is of other rows.")
         if encoder is not None and encoder.blocks:
             require(
                 encoder.blocks[-1].stop == width, "its encoder makes other columns."

@@ -15,6 +15,9 @@ from ssljax.core.traces import Trace
 from ssljax.neural.network import GradientModel
 from ssljax.saving import checking, csr, kinds, networks
 
+# Most models have neither, and their files leave them out.
+_OPTIONAL = "training_profile", "audit_limits"
+
 
 def to_entry(applies: list[networks.Function], value: object, name: str) -> Entry | Csr:
     """An `archive.Convert`, once given a list in which to number the networks."""
@@ -42,6 +45,7 @@ def to_entry(applies: list[networks.Function], value: object, name: str) -> Entr
     del fields["schema"]
     if not value.training_trace.num_rows:
         del fields["training_trace"]
+    fields = {k: v for k, v in fields.items() if k not in _OPTIONAL or v is not None}
     return Entry(kinds.NAME_OF[cls], fields, value.schema)
 
 
@@ -64,7 +68,7 @@ def _build(cls: type, entry: Entry, code: networks.Code) -> object:
     fields = dict(entry.fields)
     if issubclass(cls, Model):
         fields["schema"] = checking.as_schema(entry.schema)
-        fields.setdefault("training_trace", Trace())
+        fields = {"training_trace": Trace(), **dict.fromkeys(_OPTIONAL), **fields}
     if cls is GradientModel:
         fields = networks.with_code(fields, code)
     _check_names(cls, fields)

@@ -9,7 +9,9 @@ from ssljax.auto.novelty import ClassCenters
 from ssljax.auto.remainder import RemainderModel
 from ssljax.core.array_rows import ArrayRows
 from ssljax.core.encoders import ColumnNames
+from ssljax.core.limits import Limits
 from ssljax.core.multilabel import MultilabelModel
+from ssljax.core.profiles import Profile
 from ssljax.core.sums import SumModel
 from ssljax.core.traces import Trace
 from ssljax.embeddings.vectors import WordVectors
@@ -68,6 +70,8 @@ LIBRARY: tuple[type, ...] = (
     ArrayRows,
     ColumnNames,
     Trace,
+    Profile,
+    Limits,
     WordVectors,
     Category,
     Codes,

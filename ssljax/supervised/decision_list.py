@@ -18,7 +18,7 @@ from ssljax._linalg import chunks, matrix
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.sparse import SparseMatrix
 from ssljax.core.abilities import Abilities
-from ssljax.core.encoders import FormKind
+from ssljax.core.encoders import FormKind, Reasons
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.model import Model
@@ -172,10 +172,19 @@ class DecisionListModel(Model):
         """
         return self._ranked(feature_names)[1]
 
-    def explain(
-        self, x: object, feature_names: Iterable[Label] | None = None
-    ) -> list[Rule | None]:
-        """The rule that decides each row of `x`; `None` where no rule matches."""
+    def explain(  # type: ignore[override]
+        self,
+        x: object,
+        feature_names: Iterable[Label] | None = None,
+        *,
+        top: int | None = None,
+    ) -> list[Rule | None] | list[Reasons]:
+        """The rule that decides each row of `x`; `None` where no rule matches.
+
+        With `top`, it answers as any other model does.
+        """
+        if top is not None:
+            return super().explain(x, top=top)
         rows = matrix.to_host(matrix.side_by_side(self._features(x)))
         columns, rules = self._ranked(feature_names)
         matches = scipy.sparse.coo_array(rows[:, columns] > 0)

@@ -9,7 +9,7 @@ import scipy.sparse
 
 import ssljax
 from ssljax import Auto, Data
-from ssljax.auto.labeling import seeming_mistakes
+from ssljax.auto.doubts import seeming_mistakes
 
 # The shapes are those of the other tests of Auto, whose programs these share.
 ROWS = 400

@@ -1,0 +1,129 @@
+"""How a file differs from the one that a model was trained on."""
+
+import collections
+
+import numpy as np
+
+from ssljax._base.types import Label
+from ssljax._linalg import matrix
+from ssljax.core.encoders import Guesses
+from ssljax.core.limits import Decision
+from ssljax.core.model import Model
+from ssljax.estimate.classes import short
+
+_MOST_ROWS, _FEWEST_ROWS, _NAMED, _MOST_VALUES = 400, 30, 3, 1000
+_STANDARD_ERRORS, _LEAST_CHANGE = 3.0, 0.02
+_READINGS = {
+    "none": "no difference that matters",
+    "class imbalance": "the class shares differ, and each class's rows are alike",
+    "sampling bias": "some kinds of row are commoner than in training",
+    "distribution bias": "the rows barely overlap with those of training",
+}
+
+
+class Differences:
+    """Takes a file batch by batch, and keeps a tally of bounded size."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._count, self._num_unfamiliar = model, 0, 0
+        self._chosen = np.zeros(len(model.classes))
+        self._news = collections.defaultdict[str, dict[str, None]](dict)
+        self._random = np.random.default_rng(0)
+        self._sample: list[tuple[float, np.ndarray, int]] = []
+
+    def add(
+        self,
+        x: object,
+        guesses: Guesses | None,
+        decision: Decision,
+        unfamiliar: np.ndarray,
+    ) -> None:
+        """The next encoded rows, and what the model made of them."""
+        self._count += len(unfamiliar)
+        self._num_unfamiliar += int(unfamiliar.sum())
+        self._chosen += decision.chosen.sum(0)
+        for name, values in guesses.news.items() if guesses else ():
+            room = max(_MOST_VALUES - len(self._news[name]), 0)
+            self._news[name] |= dict.fromkeys(values[:room])
+        profile, encoder = self._model.training_profile, self._model.input_encoder
+        if profile is not None and encoder is not None:
+            lots = self._random.random(len(unfamiliar))
+            rows = np.argsort(lots)[:_MOST_ROWS]
+            own = profile.deviations(matrix.read(x)[rows], encoder.blocks)
+            new = zip(lots[rows], own, decision.chosen[rows].argmax(1), strict=True)
+            self._sample = sorted([*self._sample, *new], key=lambda row: row[0])[
+                :_MOST_ROWS
+            ]
+
+    @property
+    def training_shares(self) -> dict[Label, float]:
+        """Of the predicted classes; empty if the model did not keep them."""
+        if (profile := self._model.training_profile) is None:
+            return {}
+        return dict(zip(self._model.classes, profile.shares.tolist(), strict=True))
+
+    def report(self) -> list[str]:
+        """In sentences."""
+        if not self._count:
+            return []
+        share = self._num_unfamiliar / self._count
+        lines = [f"{self._num_unfamiliar:,} rows ({share:.0%}) are unfamiliar."]
+        if self._model.training_profile is None:
+            lines[0] += (
+                " This model tells only new categories, and texts of no known word."
+            )
+        for name, values in [(n, v) for n, v in self._news.items() if v][:_NAMED]:
+            named = ", ".join(repr(short(value)) for value in [*values][:_NAMED])
+            more = " and others" * (len(values) > _NAMED)
+            lines.append(f"New in the column {name!r}: {named}{more}.")
+        changes = self._changes()
+        if changes:
+            lines.append(
+                f"Shares against the training file: {', '.join(changes[:_NAMED])}."
+            )
+        if len(self._sample) >= _FEWEST_ROWS:
+            kind = self._kind(has_changes=bool(changes))
+            lines.append(f"Diagnosis of shift: {kind}; {_READINGS[kind]}.")
+        return lines
+
+    def _changes(self) -> list[str]:
+        """The classes whose share has moved by more than chance, the furthest first."""
+        if not (before := self.training_shares):
+            return []
+        old, new = np.array([*before.values()]), self._chosen / self._count
+        errors = np.sqrt((old * (1 - old) + 1 / self._count) / self._count)
+        moves = abs(new - old)
+        return [
+            f"{short(self._model.classes[k])!r} {old[k]:.0%} to {new[k]:.0%}"
+            for k in np.argsort(-moves)
+            if moves[k] > max(_STANDARD_ERRORS * errors[k], _LEAST_CHANGE)
+        ]
+
+    def _kind(self, *, has_changes: bool) -> str:
+        """That of `shift.diagnose`, on the traits that the model kept of its rows."""
+        profile = self._model.training_profile
+        assert profile is not None
+        if (
+            self._num_unfamiliar > self._count / 2
+        ):  # The traits show less than words do.
+            return "distribution bias"
+        _, traits, labels = map(np.array, zip(*self._sample, strict=True))
+        old, new, given = (
+            np.asarray(profile.sample),
+            (2 * traits).round() / 2,
+            np.asarray(profile.labels),
+        )
+        gaps = (abs(f(new).mean(0) - f(old).mean(0)) for f in (np.positive, np.abs))
+        error = np.sqrt(1 / len(old) + 1 / len(new))
+        is_alike = max(map(max, gaps)) < _STANDARD_ERRORS * error
+        if (is_alike and not has_changes) or not np.ptp(given):
+            return "none" if is_alike else "sampling bias"  # Nothing needs compiling.
+        from ssljax.inputs.data import Data
+        from ssljax.shift.diagnosis import diagnose
+
+        marks = 3 * np.eye(len(self._chosen))
+        source, target = np.c_[old, marks[given]], np.c_[new.clip(-9, 9), marks[labels]]
+        kind = diagnose(
+            Data.from_domains(source=source, labels=given, target=target)
+        ).kind
+        return "class imbalance" if kind == "none" and has_changes else kind

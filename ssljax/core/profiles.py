@@ -1,0 +1,208 @@
+"""What a model remembers of its training rows, to know rows that are unlike them.
+
+A row is unfamiliar on its own evidence if its length, its share of known words, or its
+distance from every class is extreme. A short text seldom shows so much. So a row is also
+unfamiliar if it is more like the rows that it comes with than like any class.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from ssljax._base import checks, stored
+from ssljax._base.pytree import pytree
+from ssljax._linalg.matrix import HostMatrix
+from ssljax.core.encoders import Block
+
+_FALSE_ALARMS = 0.025
+_MOST_ROWS, _SAMPLED_ROWS, _MOST_COLUMNS, _MOST_CLASSES = 5000, 400, 4096, 100
+_FEWEST_COMPANIONS, _FEWEST_OF_A_CLASS = 20, 5
+# If this share of some rows are so many times more like each other than like any class,
+# they are of another source. If not, only a row that is far more so is.
+_FOREIGN_SHARE, _CLOSER, _FAR_CLOSER = 0.3, 1.2, 1.8
+
+
+class _Columns(NamedTuple):
+    """The numbers of the columns of each kind."""
+
+    words: np.ndarray
+    runs: np.ndarray
+    table: np.ndarray
+    vectors: np.ndarray
+
+    @classmethod
+    def of(cls, blocks: Sequence[Block]) -> "_Columns":
+        def kind(block: Block) -> int:
+            if block.kind == "counts":
+                return block.is_of_runs
+            return {"embeddings": 3, "layers": -1}.get(block.kind, 2)
+
+        kinds = np.repeat([*map(kind, blocks)], [b.stop - b.start for b in blocks])
+        return cls(*(np.flatnonzero(kinds == number) for number in range(4)))
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.union1d(self.words, self.runs)
+
+
+@pytree
+class Profile:
+    """Means and spreads of encoded rows. It keeps no row, and no word.
+
+    Attributes:
+        factor: The idf of each column of counts; 1 for the others, `[d]`.
+        center: The mean of each column of vectors; 0 for the others, `[d]`.
+        columns: Those in which the classes' means are kept: all but rare counts.
+        means: Of each class's scaled rows, `[kept, classes]`.
+        usual: The mean of each trait of a row, like `spread`, `[traits]`.
+        limit: The sum of squared deviations past which a row is unfamiliar.
+        sample: Those deviations of some rows, rounded, `[m, traits]`.
+        labels: Their predicted classes, `[m]`.
+        shares: The share of the rows that are predicted to have each class, `[K]`.
+    """
+
+    stored_as = "profile"
+
+    factor: jax.Array = stored.reals("d")
+    center: jax.Array = stored.reals("d")
+    columns: jax.Array = stored.integers("kept", below="d", ascending=True)
+    means: jax.Array = stored.reals("kept classes")
+    usual: jax.Array = stored.reals("traits")
+    spread: jax.Array = stored.reals("traits")
+    limit: jax.Array = stored.reals()
+    sample: jax.Array = stored.reals("m traits")
+    shares: jax.Array = stored.reals("K")
+    labels: jax.Array = stored.integers("m", below="K")
+
+    @classmethod
+    def of(
+        cls, x: HostMatrix, blocks: Sequence[Block], chosen: np.ndarray
+    ) -> "Profile":
+        """From the training rows, and the mask of their predicted labels."""
+        kinds, shares = _Columns.of(blocks), chosen.mean(0)
+        frequencies = np.asarray((x != 0).sum(0))
+        factor, center = np.ones(x.shape[1]), np.zeros(x.shape[1])
+        factor[kinds.counts] += np.log(len(chosen) / frequencies[kinds.counts].clip(1))
+        center[kinds.vectors] = x[:, kinds.vectors].mean(0)
+        rare = kinds.counts[np.argsort(-frequencies[kinds.counts])[_MOST_COLUMNS:]]
+        columns = np.setdiff1d(np.concatenate(kinds), rare).astype(np.int32)
+
+        rows = np.random.default_rng(0).permutation(len(chosen))[:_MOST_ROWS]
+        x, labels = scipy.sparse.csr_array(x[rows]), chosen[rows].argmax(1)
+        # The mean of a few rows would give them away, and tell little of their class.
+        sizes = np.bincount(labels, minlength=len(shares))
+        common = np.argsort(-sizes)[:_MOST_CLASSES]
+        members = labels[:, None] == common[sizes[common] >= _FEWEST_OF_A_CLASS]
+        members = np.c_[members, np.ones(len(rows))]
+        means = np.zeros((x.shape[1], members.shape[1]))
+        for own, part in _scaled(x, kinds, factor, center):
+            means[own] = part.T @ (members / members.sum(0))
+        # Were a row new, the words that only it made common enough would be unknown.
+        is_known = np.ones(x.shape[1])
+        for own in kinds.words, kinds.runs:
+            is_known[own] = frequencies[own] > frequencies[own].min(initial=2)
+        traits = _traits(x.multiply(is_known).tocsr(), kinds, center, means)
+        usual, spread = traits.mean(0), traits.std(0) + 0.01
+        deviations = (traits - usual) / spread
+        ranked = np.append(np.sort(np.square(deviations).sum(1)), 1e30)
+        limit = ranked[int(np.ceil((1 - _FALSE_ALARMS) * (len(rows) + 1))) - 1]
+        sample = (2 * deviations[:_SAMPLED_ROWS]).round() / 2
+        reals = (
+            factor,
+            center,
+            means[columns],
+            usual,
+            spread,
+            1.001 * limit,
+            sample,
+            shares,
+        )
+        factor_, center_, *rest = (checks.floats("x", part) for part in reals)
+        labels = labels[:_SAMPLED_ROWS].astype(np.int32)
+        return cls(*jax.device_put((factor_, center_, columns, *rest, labels)))
+
+    def deviations(self, x: HostMatrix, blocks: Sequence[Block]) -> np.ndarray:
+        """Of each row's traits from the usual ones, `[n, traits]`."""
+        rows, center = scipy.sparse.csr_array(x), np.asarray(self.center)
+        traits = _traits(rows, _Columns.of(blocks), center, self._all_means)
+        return (traits - np.asarray(self.usual)) / np.asarray(self.spread)
+
+    def unfamiliar(self, x: HostMatrix, blocks: Sequence[Block]) -> np.ndarray:
+        """Which rows are unlike the training rows, `[n]`."""
+        is_odd = np.square(self.deviations(x, blocks)).sum(1) > float(self.limit)
+        kinds, (factor, center) = (
+            _Columns.of(blocks),
+            jax.device_get((self.factor, self.center)),
+        )
+        for own, rows in _scaled(scipy.sparse.csr_array(x), kinds, factor, center):
+            if own is not kinds.table:
+                is_odd |= _are_of_their_own(rows, (rows @ self._all_means[own]).max(1))
+        return is_odd
+
+    @property
+    def _all_means(self) -> np.ndarray:
+        means = np.zeros((len(self.factor), self.means.shape[1]), self.means.dtype)
+        means[np.asarray(self.columns)] = self.means
+        return means
+
+
+def _scaled(
+    x: scipy.sparse.csr_array, kinds: _Columns, factor: np.ndarray, center: np.ndarray
+) -> Iterator[tuple[np.ndarray, HostMatrix]]:
+    """Each kind's columns and rows. Texts and vectors get unit length."""
+    if len(own := kinds.counts):
+        counts = x[:, own]
+        counts.data = (1 + np.log(counts.data.clip(1))) * factor[own][counts.indices]
+        yield own, _unit(counts)
+    if len(kinds.vectors):
+        yield (
+            kinds.vectors,
+            _unit(x[:, kinds.vectors].toarray() - center[kinds.vectors]),
+        )
+    if len(kinds.table):
+        yield kinds.table, x[:, kinds.table]
+
+
+def _unit(rows: HostMatrix) -> HostMatrix:
+    scaled = rows * ((rows * rows).sum(1)[:, None] + 1e-12) ** -0.5
+    return scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
+
+
+def _traits(
+    x: scipy.sparse.csr_array, kinds: _Columns, center: np.ndarray, means: np.ndarray
+) -> np.ndarray:
+    """A few numbers that are about normal among rows of one source, `[n, traits]`."""
+    words, runs = (np.log1p(x[:, own].sum(1)) for own in (kinds.words, kinds.runs))
+    traits = [words] * bool(len(kinds.words))
+    if len(kinds.runs):  # An unknown word still has known runs of characters.
+        traits = [runs, words - runs]
+    if len(own := kinds.vectors):
+        traits.append(x[:, own] @ center[own] / (np.linalg.norm(center[own]) + 1e-9))
+    if len(own := kinds.table):
+        rows = x[:, own].astype(float)
+        nearest = (np.square(means[own]).sum(0) - 2 * (rows @ means[own])).min(1)
+        traits.append(np.log1p(((rows * rows).sum(1) + nearest).clip(0)))
+    return np.stack(traits, 1)
+
+
+def _are_of_their_own(rows: HostMatrix, likeness: np.ndarray) -> np.ndarray:
+    """Which unit rows are more like the others than their `likeness` to a class."""
+    # Copies count once: a row that repeats is no other world.
+    marks = (rows @ np.random.default_rng(0).random(rows.shape[1])).round(5)
+    _, kinds, counts = np.unique(marks, return_inverse=True, return_counts=True)
+    if len(counts) < _FEWEST_COMPANIONS:
+        return np.zeros(len(likeness), bool)
+
+    def to_others(among: np.ndarray | float) -> np.ndarray:
+        weight = among / counts[kinds]
+        total = rows @ (rows.T @ weight) - among * (rows * rows).sum(1)
+        return total / max(weight.sum() - 1, _FEWEST_COMPANIONS) - 0.005
+
+    own, likeness = to_others(1.0), likeness.clip(0)
+    if np.mean(own > _CLOSER * likeness) >= _FOREIGN_SHARE:
+        return to_others(1.0 * (own > likeness)) + 0.005 > likeness
+    lead = own - _FAR_CLOSER * likeness
+    return to_others(1.0 * (lead >= np.quantile(lead, 0.7))) > _FAR_CLOSER * likeness

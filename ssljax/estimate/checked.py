@@ -1,0 +1,119 @@
+"""The checked rows, as the estimates take them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from ssljax._base.types import Classes
+from ssljax.core.limits import Decision
+from ssljax.estimate.sampling import Design
+
+# A model is surer than it should be that a row is of no other class.
+_HUMILITY = 0.75
+
+
+@dataclasses.dataclass(frozen=True)
+class Checked:
+    """Rows with a model's answers and the true ones.
+
+    Attributes:
+        decision: The model's, with zeros for any classes that it lacks.
+        truth: The mask of the true labels, `[n, K]`.
+        is_given: Which rows were not left blank, `[n]`.
+        classes: The model's, and then any others.
+        num_known: How many of those are the model's.
+        is_multilabel: Whether a row may have several labels.
+        doubts: What was odd about the rows.
+        design: How they were drawn, if not all alike.
+    """
+
+    decision: Decision
+    truth: np.ndarray
+    is_given: np.ndarray
+    classes: Classes
+    num_known: int
+    is_multilabel: bool = False
+    doubts: tuple[str, ...] = ()
+    design: Design | None = None
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    @property
+    def codes(self) -> np.ndarray:
+        """A number for each different answer; -1 for a blank."""
+        if self.is_multilabel:
+            codes = np.unique(self.truth, axis=0, return_inverse=True)[1].ravel()
+        else:
+            codes = self.truth.argmax(1)
+        return np.where(self.is_given, codes, -1)
+
+    @property
+    def is_right(self) -> np.ndarray:
+        """A blank row is not."""
+        return self.is_given & (self.truth == self.decision.chosen).all(1)
+
+    @property
+    def truth_at_worst(self) -> np.ndarray:
+        """With each class that the model did not give a blank row."""
+        return np.where(self.is_given[:, None], self.truth, ~self.decision.chosen)
+
+    @functools.cached_property
+    def weight(self) -> np.ndarray:
+        """How many rows each stands for, up to a factor."""
+        if self.design is None:
+            return np.ones(len(self))
+        return 1 / self.design.chances(self.decision.proba[:, : self.num_known])
+
+    def next_weight(self, chance: Callable[[np.ndarray], np.ndarray]) -> float:
+        """The weight to expect of one more row of a kind, which none may have shown.
+
+        Args:
+            chance: Maps rows' probabilities to the chance that each is of that kind.
+        """
+        if self.design is None:
+            return 1.0
+        proba, weight = self._population
+        mass = chance(proba).reshape(len(proba), -1).sum(1) ** _HUMILITY
+        return float(np.average(weight, weights=mass) if mass.any() else weight.mean())
+
+    def next_weights_below(self, k: int, cuts: np.ndarray) -> np.ndarray:
+        """`next_weight` of a class's rows whose probability is under each cut."""
+        if self.design is None:
+            return np.ones(len(cuts))
+        proba, weight = self._population
+        order = np.argsort(proba[:, k])
+        mass, last = (
+            proba[order, k] ** _HUMILITY + 1e-12,
+            np.searchsorted(proba[order, k], cuts),
+        )
+        return ((mass * weight[order]).cumsum() / mass.cumsum())[(last - 1).clip(0)]
+
+    def widened(self, decision: Decision) -> Decision:
+        """The model's on other rows, with zeros for the classes that it lacks."""
+        room = (0, 0), (0, len(self.classes) - decision.proba.shape[1])
+        return Decision(
+            *(np.pad(part, room) for part in decision[:2]), decision.confidence
+        )
+
+    def counting(self, rows: np.ndarray) -> "Checked":
+        """Without the other rows, which are copies."""
+        doubts = self.doubts
+        if copies := len(self) - len(rows):
+            doubts += (f"{copies:,} checked rows are copies, and are not counted.",)
+        return dataclasses.replace(
+            self,
+            decision=self.decision.take(rows),
+            truth=self.truth[rows],
+            is_given=self.is_given[rows],
+            doubts=doubts,
+        )
+
+    @functools.cached_property
+    def _population(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.design is not None
+        proba = self.design.population
+        room = (0, 0), (0, len(self.classes) - self.num_known)
+        return np.pad(proba, room), 1 / self.design.chances(proba)
