@@ -13,8 +13,8 @@ from ssljax.auto.doubts import seeming_mistakes
 from ssljax.core.limits import Decision
 from ssljax.estimate.checked import Checked
 from ssljax.estimate.classes import class_findings
+from ssljax.estimate.design import Design
 from ssljax.estimate.promises import Levels, promises_of
-from ssljax.estimate.sampling import Design
 
 TEXTS = (
     *("ag_news", "biomedical", "search_snippets", "sms_spam", "sst2", "stackoverflow"),
@@ -33,7 +33,7 @@ SKEWED = (
 
 def checked_rows(proba, y, count, design, random):
     """With replacement, as a population far larger than the sample would give them."""
-    chances = None if design is None else design.chances(proba)
+    chances = design and 1 / design._weights
     rows = random.choice(len(y), count, p=design and chances / chances.sum())
     classes = tuple(range(proba.shape[1]))
     truth, given = y[rows, None] == classes, np.ones(count, bool)
@@ -90,7 +90,7 @@ def class_promises(folder, *, draws=1000, sets=audits.SETS, checked=300, keep=No
             keep, f"population-{name}", audits.population, folder, name
         )
         for sample in "plain", "stratified":
-            design = Design.of(proba, checked / 10) if sample != "plain" else None
+            design = Design(proba, checked / 10) if sample != "plain" else None
             random = np.random.default_rng(0)
             runs = [one_audit(proba, y, checked, design, random) for _ in range(draws)]
             held = {key: _of_worst_class([run[key] for run in runs]) for key in runs[0]}
@@ -119,7 +119,7 @@ def _narrowing(proba, y, draws=200):
     rows = random.choice(len(y), len(y), p=factors[y] / factors[y].sum())
     proba, y = proba[rows] * factors / (proba[rows] @ factors)[:, None], y[rows]
     widths = []
-    for design in Design.of(proba, 20), None:
+    for design in Design(proba, 20), None:
         samples = (checked_rows(proba, y, 200, design, random) for _ in range(draws))
         ends = [class_findings(sample, 0.9)[rare].recall for sample in samples]
         widths.append(np.mean([high - low for _, low, high in ends]))

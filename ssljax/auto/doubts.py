@@ -3,10 +3,15 @@
 import numpy as np
 
 from ssljax.auto.model import AutoFit
+from ssljax.core.multilabel import MultilabelModel
 
 # A label seems wrong if fits without it give another class this much, and if they give
 # its class to its own rows more than to others, by so many standard errors.
-_CLEAR, _RECOGNIZED = 0.7, 2.5
+_CLEAR, _RECOGNIZED = 0.6, 2.5
+_CLEAR_ALONE = 0.97  # One of many labels, each a yes or no, needs more.
+# A class under this part of an even share is small, and many of its rows are missed. So
+# one is doubted only if it has less of the class than most rows of other classes have.
+_SMALL = 0.6
 
 
 def doubtful_labels(fit: AutoFit) -> np.ndarray:
@@ -30,7 +35,7 @@ def doubtful_labels(fit: AutoFit) -> np.ndarray:
     """
     rows, proba, is_own = _held_out(fit)
     unjudged = np.setdiff1d(np.flatnonzero(np.asarray(fit.labeled)), rows)
-    return np.r_[rows[np.argsort(_leads(proba, is_own), kind="stable")], unjudged]
+    return np.r_[rows[np.argsort(_leads(fit, proba, is_own), kind="stable")], unjudged]
 
 
 def seeming_mistakes(fit: AutoFit) -> np.ndarray:
@@ -41,11 +46,21 @@ def seeming_mistakes(fit: AutoFit) -> np.ndarray:
     rows, proba, is_own = _held_out(fit)
     if not len(rows):
         return rows
-    counts, leads = is_own.sum(0), _leads(proba, is_own)
+    counts, leads = is_own.sum(0), _leads(fit, proba, is_own)
     surplus = (is_own * (proba - proba.mean(0))).sum(0)
     error = proba.std(0) * np.sqrt(counts * (1 - counts / len(rows)))
-    is_clear = is_own @ (surplus > _RECOGNIZED * error)
-    is_clear &= ((proba * ~is_own).max(1) >= _CLEAR) & (leads <= 1 - 2 * _CLEAR)
+    is_recognized = surplus > _RECOGNIZED * error
+    if isinstance(fit.model, MultilabelModel):
+        is_clear = (is_recognized & (abs(is_own - proba) >= _CLEAR_ALONE)).any(1)
+    else:
+        is_clear = (is_own @ is_recognized) & ((proba * ~is_own).max(1) >= _CLEAR)
+        for k in np.flatnonzero(
+            (counts > 0) & (counts < _SMALL * counts[counts > 0].mean())
+        ):
+            is_clear &= ~is_own[:, k] | (
+                proba[:, k] <= np.median(proba[~is_own[:, k], k])
+            )
+        is_clear &= leads <= 1 - 2 * _CLEAR
     return rows[is_clear][np.argsort(leads[is_clear], kind="stable")]
 
 
@@ -58,11 +73,15 @@ def _held_out(fit: AutoFit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         )
     rows = np.flatnonzero(np.asarray(fit.out_of_fold).any(1))
     proba, given = np.asarray(fit.out_of_fold)[rows], np.asarray(fit.targets)[rows]
+    if isinstance(fit.model, MultilabelModel):
+        return rows, proba, given >= 0.5
     return rows, proba, given == given.max(1, keepdims=True)
 
 
-def _leads(proba: np.ndarray, is_own: np.ndarray) -> np.ndarray:
-    """Of each row's own class over the best other."""
+def _leads(fit: AutoFit, proba: np.ndarray, is_own: np.ndarray) -> np.ndarray:
+    """Of each row's own class over the best other; or of its worst yes or no."""
+    if isinstance(fit.model, MultilabelModel):
+        return 1 - 2 * abs(is_own - proba).max(1, initial=0)
     best = (proba * is_own).max(0, initial=0)
     proba = proba / np.where((best > 0) & (best < 0.5), best, 1)
     return (proba * is_own).max(1) - (proba * ~is_own).max(1)

@@ -65,7 +65,7 @@ class Lesson(NamedTuple):
 
     @property
     def labeled(self) -> np.ndarray:
-        return self.targets.any(1) if self.answered is None else self.answered
+        return self.targets.sum(1) > 0 if self.answered is None else self.answered
 
     def take(self, rows: np.ndarray) -> "Lesson":
         """Of the rows of these numbers."""
@@ -249,7 +249,7 @@ class Linear(Candidate):
             lesson = lesson.take(labeled)
             model, own_logits = train(self.learner, rows, lesson, self.source.key)
             model = _as_linear(jax.device_get(model))
-            weights = to_weights(model.weights) / unit
+            weights = to_weights(np.asarray(model.weights)) / unit
             intercept = model.intercept - (center[:, None] * weights).sum(0)
             scores = model.sharpness * (x @ weights + intercept)
             logits = np.where(model.seen, scores, -np.inf)
@@ -304,7 +304,7 @@ def _as_linear(model: Model) -> LinearModel:
         weights=is_fitted * np.stack([own.weights[:, 1] for own in each], 1),
         intercept=is_fitted * np.stack([own.intercept[1] for own in each]),
         sharpness=1.0,
-        seen=np.ones_like(is_fitted),
+        seen=is_fitted | True,
         schema=model.schema,
     )
 

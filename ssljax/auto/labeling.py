@@ -26,9 +26,8 @@ from ssljax.inputs.data import Data
 
 MOST_SUGGESTIONS = 2000
 _MOST_ROWS, _MOST_CLUSTERS, _CLUSTERS_PER_ROW = 20_000, 600, 5
-# A cluster counts for this power of its size, and for so little if the fit is sure of it.
-_SAY_OF_SIZE, _WORTH_OF_SURE = 0.25, 0.3
-_AIMED_CHOICE = 2
+_FIRST_LABELS = 20
+_SAY_OF_SIZE = 0.1  # The power of its size that an outlying group counts for.
 # A table of fewer columns than this counts for less beside a text.
 _FULL_WIDTH = 10
 
@@ -44,10 +43,11 @@ def suggest(
     """Choose varied rows to label next, from no labels on.
 
     Rows are placed as `Auto` places them: reduced, and averaged with their neighbors.
-    They are cut into small clusters, and those furthest from any labeled or chosen row
-    each give one. So small classes are met early, and so are those not yet seen. With a
-    fit, rows that it is unsure of are preferred; with votes, that is where they leave the
-    most open. Copies of a labeled row, or of each other, come last.
+    They are cut into clusters, and the largest that have no label each give a row. With a
+    fit, only the half of the rows on which it is least sure take part; with votes, that
+    is where they leave the most open. Past the first 20 labels, half of the rows come
+    instead from the small groups that lie furthest from every label, to find the classes
+    that are rare or not yet seen. Copies of a labeled row, or of each other, come last.
 
     Such rows are not random, so they cannot serve `audit`.
 
@@ -60,7 +60,7 @@ def suggest(
         key: For the clusters, and for the sample that stands for data past 20,000 rows.
 
     Returns:
-        `count` different numbers of unlabeled rows, the most useful first.
+        `count` different numbers of unlabeled rows, the largest cluster's first.
 
     Examples:
         >>> x = [[0.0], [1], [2], [3], [4], [19], [20], [21], [22], [23]]
@@ -83,26 +83,35 @@ def suggest(
                 Argument("aim"), " needs a fit, and so a label of each of two classes."
             )
         )
-    worth = np.ones(data.num_rows) if fit is None else _worth(fit, data, aim)
-    if aim is not None:
-        rows = rows[np.argsort(-worth[rows], kind="stable")]
+    if fit is not None:
+        rows = rows[np.argsort(_order(fit, data, aim)[rows], kind="stable")]
     fresh, copies = _without_copies(data, rows, labeled)
     if len(fresh) <= count:
         return np.r_[fresh, copies][:count]
 
-    if aim is not None:
-        fresh = fresh[: _AIMED_CHOICE * count]
+    wanted = fresh
+    if fit is not None:  # The very least sure rows alone are often noise.
+        wanted = fresh[: max(len(fresh) // 2 * (aim is None), 2 * count)]
     known = random.permutation(labeled)[:MOST_SUGGESTIONS]
-    candidates = fresh[: _MOST_ROWS - len(known)]
-    clustered = np.r_[candidates, known]
+    pool = random.permutation(fresh if aim is None else wanted)[
+        : _MOST_ROWS - len(known)
+    ]
+    clustered = np.r_[pool, known]
     others = np.setdiff1d(np.flatnonzero(weight), clustered)
     placed = np.sort(np.r_[clustered, random.permutation(others)][:_MOST_ROWS])
     sample = data if len(placed) == data.num_rows else data.take(placed)
     places = _places(sample, checks.random_key(key))[np.searchsorted(placed, clustered)]
-    own, known = np.split(places, [len(candidates)])
-    return candidates[
-        _far_apart(own, known, weight[candidates], worth[candidates], count, random)
+    own = np.r_[
+        np.flatnonzero(np.isin(pool, wanted)), len(pool) + np.arange(len(known))
     ]
+    scouts = min(count, max(count + len(known) - _FIRST_LABELS, 0)) // 2 * (aim is None)
+    ranked = _by_cluster(
+        places[own], weight[clustered[own]], len(known), count - scouts, random
+    )
+    chosen = own[ranked[: count - scouts]]
+    is_taken = np.isin(np.arange(len(places)), chosen)
+    is_taken[len(pool) :] = True
+    return clustered[np.r_[chosen, _outlying(places, is_taken, scouts, random)]]
 
 
 def check_limit(count: int) -> None:
@@ -117,8 +126,8 @@ def check_limit(count: int) -> None:
         )
 
 
-def _worth(fit: Fit[Model], data: Data, aim: Label) -> np.ndarray:
-    """From 0 to 1: how unsure the fit is of each row, or its chance to be the aim."""
+def _order(fit: Fit[Model], data: Data, aim: Label) -> np.ndarray:
+    """Lowest for the rows that the fit is least sure of, or likeliest to be the aim."""
     if not isinstance(fit, Fit):
         raise TypeError(
             f"fit must be the result of a learner's fit, got {type(fit).__name__}."
@@ -133,14 +142,10 @@ def _worth(fit: Fit[Model], data: Data, aim: Label) -> np.ndarray:
         x = read_by(fit.model.input_encoder, data).x
         proba = np.asarray(fit.model.predict_proba(x))
     if aim is not None:
-        return proba[:, labels.position("aim", aim, data.classes)] + 1e-6
+        return -proba[:, labels.position("aim", aim, data.classes)]
     if isinstance(fit.model, MultilabelModel):
-        margins = -(1 - abs(2 * fit.model.leaning(proba) - 1)).sum(1)
-    else:
-        margins = np.diff(np.partition(proba, -2, axis=1)[:, -2:])[:, 0]
-    # By rank: the very least sure rows alone are often noise, and served Auto worse.
-    ranks = np.searchsorted(np.sort(margins[~np.asarray(data.labeled)]), margins)
-    return np.where(ranks < np.count_nonzero(~data.labeled) / 2, 1, _WORTH_OF_SURE)
+        return abs(2 * fit.model.leaning(proba) - 1).sum(1)
+    return np.diff(np.partition(proba, -2, axis=1)[:, -2:])[:, 0]
 
 
 def _without_copies(
@@ -171,41 +176,64 @@ def _places(data: Data, key: jax.Array) -> np.ndarray:
     return np.hstack(parts)
 
 
-def _far_apart(
+def _clusters(
     places: np.ndarray,
-    known: np.ndarray,
+    weight: np.ndarray | None,
+    size: int,
+    random: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's cluster, and the clusters' centers."""
+    from sklearn.cluster import KMeans
+
+    means = KMeans(size, n_init=1, max_iter=25, random_state=random.integers(2**31))
+    with warnings.catch_warnings(action="ignore"):  # Of fewer places than clusters.
+        return means.fit(places, sample_weight=weight).labels_, means.cluster_centers_
+
+
+def _by_cluster(
+    places: np.ndarray,
     weight: np.ndarray,
-    worth: np.ndarray,
+    num_known: int,
     count: int,
     random: np.random.Generator,
-) -> list[int]:
-    """Rows of the clusters that lie furthest from the `known` places, and each other."""
-    from sklearn.cluster import KMeans
-    from sklearn.metrics import euclidean_distances
-
-    size = max(count, min(_CLUSTERS_PER_ROW * count, len(places) // 5, _MOST_CLUSTERS))
-    means = KMeans(size, n_init=1, max_iter=15, random_state=random.integers(2**31))
-    with warnings.catch_warnings(action="ignore"):  # Of fewer places than clusters.
-        clusters = means.fit(places, sample_weight=weight).labels_
-    centers, masses = means.cluster_centers_, np.bincount(clusters, weight, size)
-    merits = (masses / weight.mean()) ** _SAY_OF_SIZE
-    merits *= np.bincount(clusters, weight * worth, size) / masses.clip(1e-30)
+) -> np.ndarray:
+    """Rank all but the last `num_known` rows, which are labeled."""
+    stop = len(places) - num_known
+    clusters, centers = _clusters(places, weight, count + num_known, random)
     # The first labels are of central rows. Later ones must be no easier than the rest,
     # or the accuracy on held-out labels would flatter.
-    turns = np.square(places - centers[clusters]).sum(1)
-    turns = random.exponential(size=len(places)) / worth if len(known) else turns
-    order = np.lexsort((-turns, clusters))
-    queues = [
-        own.tolist()
-        for own in np.split(order, np.bincount(clusters, None, size).cumsum()[:-1])
-    ]
-    between = euclidean_distances(centers, squared=True)
-    gaps = np.full(size, between.max() + 1)
-    if len(known):
-        gaps = euclidean_distances(centers, known, squared=True).min(1)
-    chosen: list[int] = []
-    while len(chosen) < count:
-        best = np.argmax(np.where([*map(bool, queues)], (gaps + 1e-9) * merits, -1))
-        chosen.append(queues[best].pop())
-        gaps = np.minimum(gaps, between[best])
+    distances = np.square(places - centers[clusters]).sum(1)
+    if num_known:
+        distances = np.append(random.random(stop), np.full(num_known, -1))
+    # A row's turn is the number of labeled or earlier rows in its cluster.
+    order = np.lexsort((distances, clusters))
+    turns = np.empty(len(order), int)
+    turns[order] = np.arange(len(order)) - np.searchsorted(
+        clusters[order], clusters[order]
+    )
+    masses = np.bincount(clusters, weight)[clusters]
+    return np.lexsort((-masses[:stop], turns[:stop]))
+
+
+def _outlying(
+    places: np.ndarray, is_taken: np.ndarray, count: int, random: np.random.Generator
+) -> np.ndarray:
+    """Central rows of the small clusters that lie furthest from all that are taken."""
+    from sklearn.metrics import pairwise_distances_argmin_min
+
+    free, chosen = np.flatnonzero(~is_taken), np.zeros(count, int)
+    if not count:
+        return chosen
+    size = min(
+        _CLUSTERS_PER_ROW * (is_taken.sum() + count), len(free) // 5, _MOST_CLUSTERS
+    )
+    clusters, centers = _clusters(places[free], None, max(size, 1), random)
+    gaps = pairwise_distances_argmin_min(centers, places[is_taken])[1] ** 2
+    distances = np.square(places[free] - centers[clusters]).sum(1)
+    left = np.bincount(clusters, minlength=len(centers))
+    for number in range(count):
+        best = np.argmax((gaps + 1e-12) * left**_SAY_OF_SIZE)
+        at = np.where(clusters == best, distances, np.inf).argmin()
+        chosen[number], distances[at], left[best] = free[at], np.inf, left[best] - 1
+        gaps = np.minimum(gaps, np.square(centers - centers[best]).sum(1))
     return chosen

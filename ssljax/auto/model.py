@@ -207,7 +207,7 @@ class Explanation:
             for c, own in found.items()
         }
         more |= {"told by": words} if any(words.values()) else {}
-        is_tested = any(own.count for own in found.values())
+        is_tested = any(own.num_rows for own in found.values())
         return class_lines(found, most, **more) if is_tested or more else []
 
     @property

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import expit, logit
 from tqdm import tqdm
 
+from ssljax._base import checks
 from ssljax._base.messages import Function, Message
 from ssljax.auto import names, report
 from ssljax.auto.crossfit import fit_each, lessons_of
@@ -29,6 +30,7 @@ _LINEAR = OneVsRest(LogisticRegression(0.02, tol=1e-2, max_steps=100))
 _FOREST = OneVsRest(Forest(40))
 _USUAL_WEIGHT, _PULL_TO_ALL = 0.3, 10.0
 _PRIOR_LABELS = 1.5  # Each label's share is drawn to the mean by so many rows' worth.
+_PRIOR_ROWS = 5000
 _LEAST_THRESHOLD, _MOST_HELD_ENTRIES, _FEW_LABELS = 0.05, 500_000, 3
 
 
@@ -53,8 +55,8 @@ def fit_multilabel(problem: Problem, bar: tqdm) -> AutoFit:
     """The labeled rows are taken for a random sample, which gives each label's share."""
     held, weight = np.flatnonzero(problem.folds >= 0), problem.weight
     counts, size = weight @ problem.targets, weight @ problem.labeled
-    usual = counts.mean() / size
-    shares = (counts + _PRIOR_LABELS) / (size + _PRIOR_LABELS / min(usual, 0.9))
+    prior_size = _PRIOR_LABELS / min(counts.mean() / size, 0.9)
+    shares = (counts + _PRIOR_LABELS) / (size + prior_size)
     scores = [*_learned(problem, held, counts, bar), *_named(problem, held, counts)]
     if not scores:
         raise ValueError(
@@ -62,11 +64,18 @@ def fit_multilabel(problem: Problem, bar: tqdm) -> AutoFit:
         )
     held_out = np.array([score.held_out for score in scores])
     weights = _weights(held_out, problem.targets[held], weight[held], shares)
-    odds = sum(w * score.scores for w, score in zip(weights, scores, strict=True))
+    odds = np.einsum("mk,mnk->nk", weights, [score.scores for score in scores])
     is_open = problem.unlabeled if problem.unlabeled.sum() > size else weight > 0
-    offsets = _offsets(odds[is_open], weight[is_open], shares)
-    proba = expit(odds + offsets)
-    held_out = expit(np.einsum("mk,mnk->nk", weights, held_out) + offsets)
+    held_out = np.einsum("mk,mnk->nk", weights, held_out)
+    # The held-out rows must get as many labels as they have. Other rows stand for the
+    # prior, which matters for a label that hardly any of them has.
+    others = odds[is_open][:: is_open.sum() // _PRIOR_ROWS + 1]
+    offsets = _offsets(
+        np.vstack([held_out, others]),
+        np.append(weight[held], np.full(len(others), prior_size / len(others))),
+        weight[held] @ problem.targets[held] + _PRIOR_LABELS,
+    )
+    proba, held_out = expit(odds + offsets), expit(held_out + offsets)
     thresholds = _thresholds(proba[is_open])
 
     pairs = list(zip(weights, scores, strict=True))
@@ -74,7 +83,7 @@ def fit_multilabel(problem: Problem, bar: tqdm) -> AutoFit:
     offsets += sum(w * score.offsets for w, score in pairs)
     schema = problem.data.schema
     model = MultilabelModel(
-        SumModel.of(terms, offsets, schema), thresholds, schema=schema
+        SumModel.of(terms, offsets, schema), checks.on_device(thresholds), schema=schema
     )
     model = jax.device_put(as_working_type(model))
     trials = tuple(
@@ -83,7 +92,9 @@ def fit_multilabel(problem: Problem, bar: tqdm) -> AutoFit:
         )
         for w, score in pairs
     )
-    told = _explanation(problem, trials, shares, held, held_out >= thresholds)
+    told = _explanation(
+        problem, trials, proba[is_open].mean(0), held, held_out >= thresholds
+    )
     predicted = report.predictions(problem, model, proba)
     return report.finished(problem, model, predicted, told, held, held_out)
 
@@ -169,12 +180,11 @@ def _weights(
     return found.x[:-width].reshape(count, width)
 
 
-def _offsets(odds: np.ndarray, weight: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """What brings each label's mean probability to its share, by bisection."""
-    step = len(odds) // 20_000 + 1
-    odds, weight, offsets = odds[::step], weight[::step], np.zeros(len(shares))
+def _offsets(odds: np.ndarray, weight: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """What brings each label's weighted sum of probabilities to its total."""
+    offsets = np.zeros(len(totals))
     for move in 32 * 0.5 ** np.arange(18):
-        offsets += move * np.sign(shares - np.average(expit(odds + offsets), 0, weight))
+        offsets += move * np.sign(totals - weight @ expit(odds + offsets))
     return offsets
 
 

@@ -114,8 +114,8 @@ def encode(
     """Check the data as any fit of `learner` would, and lay it out."""
     data = tame_absent_rows(as_working_type(flattened(data)))
     if use_unlabeled and data.votes is not None:  # Seed rules are votes like any.
-        data = data.with_labeled(truly_labeled(data))
-        data = dataclasses.replace(data, votes=data.votes.replace(seeds=None))
+        plain = data.votes.replace(seeds=None)
+        data = dataclasses.replace(data.with_labeled(truly_labeled(data)), votes=plain)
     _check(learner, data, use_unlabeled)
     data, selection, view_widths = _joined(data)
     copies, units = _copies_and_units(data)
@@ -159,7 +159,9 @@ def has_remainder(data: Data, use_unlabeled: bool) -> bool:
         return False
     mass = np.asarray(data.weight) @ np.asarray(data.targets)
     is_labeled = mass[data.classes.index(data.other.label)] > 0
-    return not is_labeled or len(unlabeled_rows(data)) > np.count_nonzero(data.labeled)
+    return not is_labeled or len(unlabeled_rows(data)) > int(
+        np.count_nonzero(data.labeled)
+    )
 
 
 def _check(learner: Learner, data: Data, use_unlabeled: bool) -> None:

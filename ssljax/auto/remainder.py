@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 from tqdm import tqdm
 
 from ssljax._base import checks, stored
@@ -38,6 +38,7 @@ _ROUNDS, _FEWEST_HELD, _MOST_TAUGHT = 3, 5, 20_000
 # The shares of the held-out rows whose scores are compared. Lower scores would let in
 # rows of the other class, unless those are few.
 _SUREST, _WIDENING = np.array([0.25, 0.65]), 0.33
+_SAY_OF_GAPS = 3.0
 _UNSURE = 0.3  # So much of the rarer side, around the cut, is left unlabeled.
 _WORDS_BESIDE_VECTORS, _FULL_WIDTH = 0.8, 10
 _SLOPES, _LEAST_WEIGHT = 2.5 * 2 ** np.arange(-2, 2.1, 0.5), 1e-3
@@ -175,6 +176,7 @@ def _fit_gate(problem: Problem, position: int, is_held: np.ndarray, bar: tqdm) -
             for each in logits
         ]
         bar.update(len(masks))
+    share = _toward_a_gap(share, held_out[is_open], int(is_held.sum()))
     return _Gate([term for own in terms for term in own], leads[0], held_out, share)
 
 
@@ -195,6 +197,19 @@ def known_share(known: np.ndarray, mixed: np.ndarray, weight: np.ndarray) -> flo
         reached = (len(known) - np.searchsorted(ranked, cuts)) / (len(known) + 1)
         share = min(above[np.searchsorted(mixed[order], cuts)].sum() / reached.sum(), 1)
     return float(share)
+
+
+def _toward_a_gap(share: float, mixed: np.ndarray, num_held: int) -> float:
+    """Within its error, the share is likelier where few rows lie at its cut."""
+    errors = np.linspace(-3, 3, 41)
+    spread = np.sqrt((1 - share) * (1.2 / num_held + 0.002))
+    shares = (share * np.exp(spread * errors)).clip(0.002, 0.998)
+    smaller = np.minimum(shares, 1 - shares)
+    reach = np.maximum(0.06 * smaller, 4 / len(mixed))
+    low, high = np.quantile(mixed, (1 - shares + [-reach, reach]).clip(0, 1))
+    # Any tail is sparse, which the root of its size makes up for.
+    gaps = (high - low + 1e-9) / reach * np.sqrt(smaller)
+    return float(softmax(_SAY_OF_GAPS * np.log(gaps) - errors**2 / 2) @ shares)
 
 
 def _cut(scores: np.ndarray, weight: np.ndarray, share: float) -> float:

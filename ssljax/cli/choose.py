@@ -13,7 +13,8 @@ from ssljax.cli import cells, files, labels, outputs, table
 from ssljax.cli.arguments import Options
 from ssljax.cli.predict import Predictor
 from ssljax.cli.source import NewColumns, Source
-from ssljax.estimate.sampling import Design, check_count, open_rows
+from ssljax.estimate.design import Design
+from ssljax.estimate.sampling import check_count, open_rows
 
 _FEWEST_TO_FIT = 10
 
@@ -78,7 +79,7 @@ def draw(options: Options) -> list[str]:
     count = check_count(options.count, len(numbers))
     random = host_random(jax.random.key(options.seed % 2**31))
     if options.model:
-        design = Design.of(_probabilities(options, source)[is_open], count)
+        design = Design(_probabilities(options, source)[is_open], count)
         drawn = set(numbers[design.draw(random)].tolist())
     else:
         drawn = set(random.permutation(numbers)[:count].tolist())

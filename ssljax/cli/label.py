@@ -39,7 +39,7 @@ def label(options: Options) -> list[str]:
         proba = np.where(labeled[:, None], proba, fit.targets)
     decision, doubts = model.decide(proba), _doubts(options, fit)
     given = np.where(labeled[:, None], np.asarray(data.targets) > 0, decision.chosen)
-    added = {
+    added: dict[str, list[object]] = {
         final: predictions.as_cells(options, model, given),
         "doubt": [*map(doubts.get, range(data.num_rows))],
     }

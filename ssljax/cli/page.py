@@ -71,7 +71,7 @@ class Page:
             [
                 (
                     str(label),
-                    f"{own.count:,}",
+                    f"{own.num_rows:,}",
                     *map(interval, own[:2]),
                     ", ".join(f"{c} ({share:.0%})" for c, share in own.confused_with),
                     *(column[label] for column in more.values()),

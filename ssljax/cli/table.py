@@ -1,6 +1,5 @@
 """The rows of a file as `Data`."""
 
-import itertools
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -128,10 +127,8 @@ def _earlier_answers(
             prefix = name.removesuffix("predicted")
             found += [name, f"{prefix}confidence"]
             later = names[max(at, names.index(f"{prefix}confidence")) + 1 :]
-            found += itertools.takewhile(
-                lambda n, own=prefix: _LATER.fullmatch(n.removeprefix(own)),
-                later,  # type: ignore[misc]
-            )
+            is_ours = [bool(_LATER.fullmatch(n.removeprefix(prefix))) for n in later]
+            found += later[: [*is_ours, False].index(False)]
             audited = [f"{prefix}accepted", f"{prefix}possible"]
             found += audited * all(each in table for each in audited)
         if stem(name) == SUGGESTED and _holds_ranks(column):

@@ -52,7 +52,8 @@ class SumModel(Model):
         members, forms, factors = zip(*terms, strict=True)
         xp = checks.namespace(offsets, *factors)
         each = xp.stack([xp.broadcast_to(f, np.shape(offsets)) for f in factors])
-        return cls(members, forms, *checks.on_device((each, offsets)), schema=schema)
+        own = checks.on_device(offsets)
+        return cls(members, forms, checks.on_device(each), own, schema=schema)
 
     def logits(self, x: Features) -> jax.Array:
         each = jnp.stack([member.logits(rows) for member, rows in self._inputs(x)])

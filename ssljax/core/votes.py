@@ -11,7 +11,7 @@ import scipy.sparse
 from ssljax._base.pytree import Record, pytree, static
 from ssljax._base.types import Classes
 from ssljax._linalg import matrix
-from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.sparse import SparseMatrix
 
 
 @pytree
@@ -43,7 +43,7 @@ class Votes(Record):
         seeds: Set by `seed_data`.
     """
 
-    matrix: Matrix
+    matrix: SparseMatrix
     say: jax.Array
     names: tuple[str, ...] = static()
     unread: tuple[int, ...] = static()
@@ -70,7 +70,9 @@ class Votes(Record):
             ),
         )
 
-    def renumbered(self, positions: Sequence[int], num_classes: int) -> Self:
+    def renumbered(
+        self, positions: Sequence[int] | np.ndarray, num_classes: int
+    ) -> Self:
         """With each class at a new position, among so many."""
         old = scipy.sparse.coo_array(matrix.to_host(self.matrix))
         source, answer = np.divmod(old.col, len(positions))

@@ -24,9 +24,9 @@ from ssljax.core.traces import Trace, row_keys
 from ssljax.estimate import grounds, sampling
 from ssljax.estimate.arguments import Arguments
 from ssljax.estimate.checked import Checked
+from ssljax.estimate.design import Design
 from ssljax.estimate.findings import Audit, Classifier, decision_of, findings_of
 from ssljax.estimate.promises import Levels
-from ssljax.estimate.sampling import Design
 from ssljax.features.encoder import RawEncoder
 from ssljax.inputs import labels
 
@@ -140,7 +140,7 @@ def as_drawn(
         return checked
     proba = population.proba
     if stratified:
-        design = Design.of(proba, min(part * len(checked), len(proba)))
+        design = Design(proba, min(part * len(checked), len(proba)))
         chances = design.chances(proba)
         rows = np.random.default_rng(0).choice(
             len(proba), len(proba), p=chances / chances.sum()
@@ -202,7 +202,7 @@ def read_checked(
             name, y, count, separator=separator, unlabeled=unlabeled, known=(*classes,)
         )
         is_given, has = ~np.isnan(has[:, 0]), has > 0
-        found, has = [*itertools.compress(every, has.any(0))], has[:, has.any(0)]
+        found, has = [*itertools.compress(every, has.sum(0))], has[:, has.any(0)]
     else:
         found, codes = read_labels(name, y, count, classes, unlabeled)
         is_given, has = codes >= 0, codes[:, None] == np.arange(len(found))

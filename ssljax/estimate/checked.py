@@ -2,16 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
 from ssljax._base.types import Classes
 from ssljax.core.limits import Decision
-from ssljax.estimate.sampling import Design
-
-# A model is surer than it should be that a row is of no other class.
-_HUMILITY = 0.75
+from ssljax.estimate.design import Design, Unseen
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,36 +63,30 @@ class Checked:
             return np.ones(len(self))
         return 1 / self.design.chances(self.decision.proba[:, : self.num_known])
 
-    def next_weight(self, chance: Callable[[np.ndarray], np.ndarray]) -> float:
-        """The weight to expect of one more row of a kind, which none may have shown.
-
-        Args:
-            chance: Maps rows' probabilities to the chance that each is of that kind.
-        """
+    @functools.cached_property
+    def unseen(self) -> Unseen:
+        """As in the design; a row of a class that the model lacks is like any."""
         if self.design is None:
-            return 1.0
-        proba, weight = self._population
-        mass = chance(proba).reshape(len(proba), -1).sum(1) ** _HUMILITY
-        return float(np.average(weight, weights=mass) if mass.any() else weight.mean())
-
-    def next_weights_below(self, k: int, cuts: np.ndarray) -> np.ndarray:
-        """`next_weight` of a class's rows whose probability is under each cut."""
-        if self.design is None:
-            return np.ones(len(cuts))
-        proba, weight = self._population
-        order = np.argsort(proba[:, k])
-        mass, last = (
-            proba[order, k] ** _HUMILITY + 1e-12,
-            np.searchsorted(proba[order, k], cuts),
+            return Unseen(*np.ones((4, len(self.classes))))
+        own, more = self.design.unseen, len(self.classes) - self.num_known
+        found, missed, mistaken, member = np.pad(
+            own[:4], ((0, 0), (0, more)), constant_values=own.any
         )
-        return ((mass * weight[order]).cumsum() / mass.cumsum())[(last - 1).clip(0)]
+        return own._replace(
+            found=found, missed=missed, mistaken=mistaken, member=member
+        )
+
+    def unseen_below(self, k: int, cuts: np.ndarray) -> np.ndarray:
+        """As in the design."""
+        if self.design is None or k >= self.num_known:
+            return np.full(len(cuts), self.unseen.any)
+        return self.design.unseen_below(k, cuts)
 
     def widened(self, decision: Decision) -> Decision:
         """The model's on other rows, with zeros for the classes that it lacks."""
         room = (0, 0), (0, len(self.classes) - decision.proba.shape[1])
-        return Decision(
-            *(np.pad(part, room) for part in decision[:2]), decision.confidence
-        )
+        proba, chosen = (np.pad(part, room) for part in decision[:2])
+        return Decision(proba, chosen, decision.confidence)
 
     def counting(self, rows: np.ndarray) -> "Checked":
         """Without the other rows, which are copies."""
@@ -110,10 +100,3 @@ class Checked:
             is_given=self.is_given[rows],
             doubts=doubts,
         )
-
-    @functools.cached_property
-    def _population(self) -> tuple[np.ndarray, np.ndarray]:
-        assert self.design is not None
-        proba = self.design.population
-        room = (0, 0), (0, len(self.classes) - self.num_known)
-        return np.pad(proba, room), 1 / self.design.chances(proba)

@@ -9,6 +9,7 @@ import numpy as np
 from ssljax._base.tables import table_lines
 from ssljax._base.types import Label
 from ssljax.estimate.checked import Checked
+from ssljax.estimate.design import Unseen
 from ssljax.estimate.intervals import Interval
 from ssljax.estimate.rates import Count, each, rate
 
@@ -22,7 +23,7 @@ class ClassFindings(NamedTuple):
         recall: The share of its rows that the model gives it. The estimate is NaN if no
             such row was seen, and the ends are then 0 and 1; likewise for `precision`.
         precision: The share of the rows that the model gives it that are its own.
-        count: How many of the rows are of the class.
+        num_rows: How many of the rows are of the class.
         confused_with: The classes that its rows were given instead, each with the share
             of them; the commonest first.
         words: From `Auto`: the words and columns that tell it best from the others.
@@ -30,7 +31,7 @@ class ClassFindings(NamedTuple):
 
     recall: Interval[float]
     precision: Interval[float]
-    count: int
+    num_rows: int
     confused_with: tuple[tuple[Label, float], ...]
     words: tuple[str, ...] = ()
 
@@ -44,25 +45,30 @@ def class_findings(
     """
     chosen, truth = checked.decision.chosen, checked.truth
     blank, found = ~checked.is_given[:, None], checked.truth & chosen
-    own = checked.weight if weight is None else weight
-
-    def count(mask: np.ndarray, is_chosen: bool, is_member: bool) -> Count:
-        if weight is not None:
-            kind = truth if is_member else ~truth
-            return Count.of(mask, own, (own @ kind + own.mean()) / (kind.sum(0) + 1))
-        return Count.of(mask, own, _next_weights(checked, is_chosen, is_member))
-
-    def interval(misses: np.ndarray, *kind: bool) -> list[Interval[float]]:
-        hits, rest = count(found, True, True), count(misses, *kind)
-        may_miss = blank & (chosen == kind[0])
-        worst = rate(hits, count(misses | may_miss, *kind), confidence)
-        best = rate(count(found | (blank & chosen), True, True), rest, confidence)
-        return each(
-            Interval(rate(hits, rest, confidence).estimate, worst.low, best.high)
+    own, unseen = checked.weight, checked.unseen
+    if weight is not None:
+        members, others = (
+            (weight @ m + weight.mean()) / (m.sum(0) + 1) for m in (truth, ~truth)
         )
+        own, unseen = weight, Unseen(members, members, others, members)
 
-    recalls = interval(truth & ~chosen, False, True)
-    precisions = interval(chosen & ~truth & ~blank, True, False)
+    def interval(
+        misses: np.ndarray, may_miss: np.ndarray, usual: np.ndarray
+    ) -> list[Interval[float]]:
+        def given(right: np.ndarray, wrong: np.ndarray) -> Interval[np.ndarray]:
+            hits = Count.of(right, own, unseen.found)
+            return rate(hits, Count.of(wrong, own, usual), confidence)
+
+        plain = given(found, misses)
+        if blank.any():
+            low = given(found, misses | may_miss).low
+            plain = plain._replace(
+                low=low, high=given(found | blank & chosen, misses).high
+            )
+        return each(plain)
+
+    recalls = interval(truth & ~chosen, blank & ~chosen, unseen.missed)
+    precisions = interval(chosen & ~truth & ~blank, blank & chosen, unseen.mistaken)
     swaps = (own[:, None] * (truth & ~chosen)).T @ (chosen & ~truth)
     swaps /= np.maximum(own @ truth, 1e-30)[:, None]
     return {
@@ -80,22 +86,13 @@ def class_findings(
     }
 
 
-def _next_weights(checked: Checked, is_chosen: bool, is_member: bool) -> list[float]:
-    def chance(proba: np.ndarray, k: int) -> np.ndarray:
-        side = proba[:, k] if is_member else 1 - proba[:, k]
-        return side * ((proba.argmax(1) == k) == is_chosen)
-
-    return [
-        checked.next_weight(lambda proba, k=k: chance(proba, k))  # type: ignore[misc]
-        for k in range(len(checked.classes))
-    ]
-
-
 def weakest_first(found: Mapping[Label, ClassFindings]) -> list[Label]:
     """By the least recall that is plausible, once one row is allowed for on each side."""
 
     def smoothed(own: ClassFindings) -> float:
-        return (np.nan_to_num(own.recall.estimate) * own.count + 1) / (own.count + 2)
+        return (np.nan_to_num(own.recall.estimate) * own.num_rows + 1) / (
+            own.num_rows + 2
+        )
 
     return sorted(found, key=lambda label: smoothed(found[label]))
 
@@ -116,7 +113,7 @@ def class_lines(
         )
         for label in shown
     ]
-    if not any(own.count for own in found.values()):  # No row was tested.
+    if not any(own.num_rows for own in found.values()):  # No row was tested.
         rows = [(row[0], *row[4:]) for row in rows]
     lines = table_lines(rows, "<" * len(rows[0]))
     if rest := len(ranked) - len(shown):

@@ -4,7 +4,6 @@ import dataclasses
 import decimal
 import itertools
 import math
-import operator
 import textwrap
 from typing import TYPE_CHECKING, Protocol
 
@@ -31,6 +30,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure
 
 _LISTED, _NAMED = 200, 2
+_NO_PRECISION = (
+    "That is not promised for {}: it takes some {} checked rows predicted so."
+)
+_NOT_KEPT = "Rows of {} may be accepted as another class: a promise takes {} of them."
 _MOST_BINS, _ROWS_PER_BIN = 10, 20
 
 
@@ -205,7 +208,7 @@ class Audit:
             needed = thresholds.fewest_rows(wanted, self.confidence)
             return (
                 f"{head}every row: a threshold takes at least {needed:,} checked rows of "
-                f"it, and there are {self.by_class[label].count:,}."
+                f"it, and there are {self.by_class[label].num_rows:,}."
             )
         rows = self._rows.proba[:, k]
         count = f"{(rows >= cut).sum():,} rows, or " * self._has_population
@@ -217,21 +220,7 @@ class Audit:
     def _acceptance(self) -> str:
         wanted, count = _percent(self.precision), len(self._checked)
         if self.accepted:
-            return (
-                f"{self.accepted:.0%} of the predictions may be accepted unread. At least "
-                f"{wanted} of them are right, with {_percent(self.confidence)} certainty"
-                + ", in each predicted class too"
-                * (self._is_per_class and not self._checked.is_multilabel)
-                + "."
-                + self._exceptions(
-                    "precision",
-                    "That is not promised for {}: it takes {} checked rows predicted so.",
-                )
-                + self._exceptions(
-                    "kept",
-                    "Rows of {} may be accepted as another class: a promise takes {} of them.",
-                )
-            )
+            return self._what_is_accepted()
         needed = thresholds.fewest_rows(self.precision, self.confidence)
         cause = "the model errs too often, even where it is surest"
         if count < needed:
@@ -240,11 +229,27 @@ class Audit:
             share = np.mean(self._rows.confidence >= self.threshold)
             cause = (
                 f"for each class, that takes {needed:,} checked rows of it, or more. A "
-                f"promise for all classes together would accept {share:.0%}"
+                f"promise for all classes together (per_class=False, or --overall) would "
+                f"accept {share:.0%}"
             )
         elif count < 10 * needed:
             cause = "check more rows, or ask for less"
         return f"No prediction can be promised to be {wanted} right: {cause}."
+
+    def _what_is_accepted(self) -> str:
+        scores, is_accepted = self._rows.confidence, self._limits.accepts(self._rows)
+        refused, which = scores[~is_accepted].max(initial=0), ""
+        if 0 < refused < (least := min(self._limits.accept)):
+            which = f": those with a confidence of {_between(refused, least)} or more"
+        is_for_each = self._is_per_class and not self._checked.is_multilabel
+        return (
+            f"{self.accepted:.0%} of the predictions may be accepted unread{which}. At "
+            f"least {_percent(self.precision)} of them are right, with "
+            f"{_percent(self.confidence)} certainty"
+            f"{', and so in each predicted class' * is_for_each}."
+            + self._exceptions("precision", _NO_PRECISION)
+            + self._exceptions("kept", _NOT_KEPT)
+        )
 
     def _set_summary(self) -> str:
         wanted, needed = _percent(self.coverage), fewest_for_sets(self.coverage)
@@ -267,7 +272,7 @@ class Audit:
     def _exceptions(self, promise: str, words: str) -> str:
         if not (needed := self.needed[promise]) or not self._is_per_class:
             return ""
-        labels = sorted(needed, key=lambda label: self.by_class[label].count)
+        labels = sorted(needed, key=lambda label: self.by_class[label].num_rows)
         named = ", ".join(repr(short(label)) for label in labels[:_NAMED])
         rest = len(labels) - _NAMED
         return " " + words.format(
@@ -342,8 +347,7 @@ def findings_of(
 
 def _accuracy(checked: Checked, confidence: float) -> Interval[float]:
     is_right, is_blank = checked.is_right, ~checked.is_given
-    if_right = checked.next_weight(lambda proba: proba.max(1))
-    if_wrong = checked.next_weight(lambda proba: 1 - proba.max(1))
+    if_right, if_wrong = checked.unseen.right, checked.unseen.wrong
 
     def given(right: np.ndarray, wrong: np.ndarray) -> Interval[np.ndarray]:
         hits = Count.of(right, checked.weight, if_right)
@@ -364,9 +368,7 @@ def _shares(
     is_blank, weight = ~checked.is_given[:, None], checked.weight
     truth = np.where(is_blank, checked.decision.chosen, checked.truth)
     if population is None or checked.design is not None or checked.is_multilabel:
-        columns = range(len(checked.classes))
-        has = [checked.next_weight(operator.itemgetter((..., k))) for k in columns]
-        lacks = checked.next_weight(np.ones_like)
+        has, lacks = checked.unseen.member, checked.unseen.any
         counts = Count.of(truth, weight, has), Count.of(~truth, weight, lacks)
         found = np.array(rate(*counts, confidence))
     else:

@@ -69,8 +69,7 @@ def class_shares(
     The plain normal interval is too narrow where the checked rows hold few of a class,
     or few of the model's mistakes. As in Wilson's interval, each end here uses the
     variance that the rows would have if that end were the truth. The coverage is for
-    one class at a time, and is not exact. It is mostly `confidence` or above, but with
-    50 checked rows and a model that is surest where it errs, 90% can fall to 85%.
+    one class at a time, and is not exact.
 
     Args:
         proba: The model's probabilities on the checked rows, `[n, K]`.
@@ -113,8 +112,9 @@ def class_shares(
         """How far the share moves, if some of these rows had the other label."""
         typical = ((rows * proba).sum(0) + 0.25) / (rows.sum(0) + 0.5)
         growth = sign * (1 - 2 * weight * typical - 2 * mean)
-        # The labels alone move in steps of 1 / n, which a smooth interval can miss.
-        return score_reach(variance, growth, count, z) + (1 - weight) / (4 * count)
+        # The labels move in steps of 1 / n, and so do a sure model's mistakes, of which
+        # a small sample may hold none. A smooth interval can miss both.
+        return score_reach(variance, growth, count, z) + (1 + weight) / (4 * count)
 
     ends = estimate - reach(truth, -1), estimate + reach(1 - truth, 1)
     return Interval(*(given.or_nan(part.clip(0, 1)) for part in (estimate, *ends)))

@@ -123,10 +123,10 @@ def _set_cut(
     proba = checked.decision.proba
     if k is None:
         scores = np.where(truth, proba, np.inf).min(1)
-        weight, own = checked.weight, checked.next_weight(np.ones_like)
+        weight, own = checked.weight, checked.unseen.any
     else:
         scores, weight = proba[truth, k], checked.weight[truth]
-        own = checked.next_weight(lambda rows: rows[:, k])
+        own = checked.unseen.member[k]
     order = np.argsort(scores)
     below = own + np.append(0, weight[order].cumsum())
     is_kept = below > (1 - coverage + 1e-7) * below[-1]
@@ -148,9 +148,9 @@ def _recall_cut(checked: Checked, k: int, recall: float, confidence: float) -> f
     def below(mask: np.ndarray, power: int) -> np.ndarray:
         return np.append(0, (mask * checked.weight**power)[order].cumsum())
 
-    members = [below(is_member, power) for power in (1, 2)]
-    hits = Count(*(part[-1] - part[places] for part in members), np.ones(1))
-    missed = (below(is_member | is_blank, power)[places] for power in (1, 2))
-    misses = Count(*missed, checked.next_weights_below(k, cuts))
+    total, squares = (below(is_member, power) for power in (1, 2))
+    hits = Count(total[-1] - total[places], squares[-1] - squares[places], np.ones(1))
+    total, squares = (below(is_member | is_blank, power) for power in (1, 2))
+    misses = Count(total[places], squares[places], checked.unseen_below(k, cuts))
     holds = least_rate(hits, misses, 1 - confidence) >= recall
     return float(np.append(0, cuts)[np.append(holds, False).argmin()])

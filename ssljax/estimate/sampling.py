@@ -1,7 +1,5 @@
 """Drawing rows to check."""
 
-from typing import NamedTuple
-
 import jax
 import numpy as np
 
@@ -12,60 +10,7 @@ from ssljax.core.fitting import check_data
 from ssljax.core.model import Model
 from ssljax.core.rereading import read_by
 from ssljax.core.rows import Rows, truly_labeled
-
-# So much of a stratified sample is spread evenly, in case the model is wrong.
-_EVEN_SHARE, _LEAST_SHARE = 0.3, 0.005
-
-
-class Design(NamedTuple):
-    """A sample that favors small predicted classes, and the rows that may be theirs.
-
-    The chances follow from the model alone, so an audit can find them again.
-
-    Attributes:
-        population: The model's probabilities on the rows that it is drawn from.
-        shares: Their mean, `[K]`.
-        mean: That of those rows' needs.
-        scale: What turns a row's priority into its chance.
-    """
-
-    population: np.ndarray
-    shares: np.ndarray
-    mean: float = 1.0
-    scale: float = 1.0
-
-    @classmethod
-    def of(cls, population: np.ndarray, count: float) -> "Design":
-        """For a sample of so many of these rows."""
-        design = cls(population, population.mean(0).clip(_LEAST_SHARE))
-        design = design._replace(mean=float(design._needs(population).mean()))
-        priorities = design._priorities(population)
-        # No row is drawn twice, and the others make up for that.
-        ranked = np.sort(priorities)[::-1]
-        scales = (count - np.arange(len(ranked))) / ranked[::-1].cumsum()[::-1]
-        fits = np.append((scales * ranked <= 1)[:-1], True)
-        return design._replace(scale=float(scales[fits.argmax()]))
-
-    def chances(self, proba: np.ndarray) -> np.ndarray:
-        """Of rows with these probabilities, to be in the sample."""
-        return np.minimum(self.scale * self._priorities(proba), 1)
-
-    def draw(self, random: np.random.Generator) -> np.ndarray:
-        """Row numbers, at even steps through the predicted classes; then shuffled."""
-        proba = self.population
-        order = np.lexsort((random.random(len(proba)), proba.argmax(1)))
-        ends = self.chances(proba)[order].cumsum()
-        points = random.random() + np.arange(round(ends[-1]))
-        rows = np.searchsorted(ends, points).clip(max=len(ends) - 1)
-        return random.permutation(order[rows])
-
-    def _needs(self, proba: np.ndarray) -> np.ndarray:
-        """Neyman's allocation, for the sum of the variances of the classes' recalls."""
-        is_best = proba.argmax(1)[:, None] == np.arange(proba.shape[1])
-        return np.sqrt(np.where(is_best, 0.1, proba) @ self.shares**-2.0)
-
-    def _priorities(self, proba: np.ndarray) -> np.ndarray:
-        return _EVEN_SHARE + (1 - _EVEN_SHARE) * self._needs(proba) / self.mean
+from ssljax.estimate.design import Design
 
 
 def rows_to_check(
@@ -100,7 +45,7 @@ def rows_to_check(
     if not isinstance(stratify, Model):
         raise TypeError(f"stratify must be a fitted model, got {stratify!r:.60}.")
     proba = np.asarray(stratify.predict_proba(read_by(stratify.input_encoder, data).x))
-    return rows[Design.of(proba[rows].astype(float), count).draw(host_random(key))]
+    return rows[Design(proba[rows].astype(float), count).draw(host_random(key))]
 
 
 def open_rows(data: Rows, count: int) -> tuple[np.ndarray, int]:

@@ -56,7 +56,11 @@ def threshold(
 
 
 def least_score(
-    xp: ModuleType, scores: Array, is_right: Array, precision: Real, confidence: Real
+    xp: ModuleType,
+    scores: Array,
+    is_right: Array,
+    precision: Array | float,
+    confidence: Array | float,
 ) -> Array:
     """`threshold` for any scores, without checks."""
     count = len(scores)

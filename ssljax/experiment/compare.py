@@ -38,7 +38,7 @@ def compare(
     num_labels: int | Sequence[int] | None = None,
     draws: int | None = None,
     seeds: int = 1,
-    metrics: Metrics = "accuracy",
+    metrics: Metrics | None = None,
     test: Pair | None = None,
     validation: Pair | None = None,
     folds: int = 3,
@@ -70,10 +70,13 @@ def compare(
             and the rest at random, so roughly in the true proportions.
         draws: How many times to draw each budget; 10 by default.
         seeds: How many keys to fit each draw under.
-        metrics: `"accuracy"`, `"balanced_accuracy"` or `"macro_f1"`; a function
+        metrics: `"accuracy"`, the default; `"balanced_accuracy"`, `"macro_f1"`,
+            `"micro_f1"`, or `"class_f1"` for that of each class; a function
             `metric(y, proba)` of positions in the classes, `[m]`, and probabilities,
             `[m, K]`; a list of those; or a dict that names them. One that is lower for
-            better predictions is recognized as a loss.
+            better predictions is recognized as a loss. With several labels a row, `y`
+            is `[m, K]` of 0 and 1, `proba` is rescaled so that each label's threshold is
+            0.5, and the default is the two F1s.
         test: `(x, y)` to score; its unlabeled rows are left out, and a label that is no
             class has position `K`. By default, the rows whose labels were hidden.
         validation: `(x, y)` of other rows, on which the settings of grids are chosen.
@@ -128,7 +131,12 @@ def compare(
     draws = checks.integer("draws", 10 if draws is None else draws, at_least=1)
     prefix = "source-only" if has_domains else "supervised"
     baselines, baseline_of = _baselines(learners, baseline, prefix)
-    scores, seeds = read_metrics(metrics), checks.integer("seeds", seeds, at_least=1)
+    if metrics is None:
+        metrics = ["micro_f1", "macro_f1"] if data.is_multilabel else "accuracy"
+    scores, seeds = (
+        read_metrics(metrics, data),
+        checks.integer("seeds", seeds, at_least=1),
+    )
     drawn = Draws.of(data, labels_per_class, num_labels, test is None)
     on_test = HeldOut.of(
         "test", test, data, unlabeled=unlabeled, allows_new_classes=True
@@ -153,7 +161,7 @@ def compare(
         for mask in masks.values():
             tuner.check(data.with_labeled(mask))
 
-    sheet = _Sheet(exam, read_metrics("accuracy") | scores, baseline_of)
+    sheet = _Sheet(exam, read_metrics("accuracy", data) | scores, baseline_of)
     for (budget, draw), mask in tqdm(masks.items(), "compare", disable=not progress):
         visible, fit_key = data.with_labeled(mask), keys[draw][1]
         alone = visible.replace(weight=np.asarray(data.weight) * mask)

@@ -9,6 +9,7 @@ import numpy as np
 from ssljax._base import checks
 from ssljax._base.keys import host_random
 from ssljax.inputs.data import Data
+from ssljax.inputs.held_out import label_codes, truth_of
 
 _Budgets = int | Sequence[int] | None
 
@@ -22,7 +23,7 @@ def has_label(data: Data) -> np.ndarray:
 class Draws:
     """Draws the rows whose labels a learner may see."""
 
-    truth: np.ndarray  # Each row's class; -1 if it has none or is absent.
+    truth: np.ndarray  # As from `truth_of`.
     budgets: list[int]
     per_class: bool
 
@@ -41,9 +42,12 @@ class Draws:
                 "labels_per_class=[1, 5, 15]."
             )
         known = has_label(data)
-        truth = np.where(known, np.asarray(data.targets).argmax(1), -1)
-        counts = np.bincount(truth[known], minlength=len(data.classes))
-        present = int(np.count_nonzero(counts))
+        truth = truth_of(data)
+        if data.is_multilabel:  # Its budgets need not reach every label.
+            counts, present = truth[known].sum(0), 1
+        else:
+            counts = np.bincount(truth[known], minlength=len(data.classes))
+            present = int(np.count_nonzero(counts))
 
         name = "labels_per_class" if per_class else "num_labels"
         values = np.array(
@@ -68,11 +72,16 @@ class Draws:
         return cls(truth, budgets, per_class)
 
     def draw(self, key: jax.Array, budget: int) -> np.ndarray:
-        order = host_random(key).permutation(np.flatnonzero(self.truth >= 0))
-        mask = np.zeros(len(self.truth), bool)
-        shuffled = self.truth[order]
-        for label in np.unique(shuffled):
-            mask[order[shuffled == label][: budget if self.per_class else 1]] = True
+        order = host_random(key).permutation(
+            np.flatnonzero(label_codes(self.truth) >= 0)
+        )
+        mask, shuffled = np.zeros(len(self.truth), bool), self.truth[order]
+        if shuffled.ndim == 1:
+            members, least = shuffled == np.unique(shuffled)[:, None], 1
+        else:
+            members, least = shuffled.T > 0, 0
+        for is_member in members:
+            mask[order[is_member][: budget if self.per_class else least]] = True
         if not self.per_class:
             mask[order[~mask[order]][: budget - mask.sum()]] = True
         return mask

@@ -12,9 +12,10 @@ from ssljax._linalg import matrix
 from ssljax._linalg.matrix import HostMatrix
 from ssljax.core.fit import Fit
 from ssljax.core.model import Model
+from ssljax.core.multilabel import MultilabelModel
 from ssljax.core.rows import Rows
 from ssljax.features.copies import find_copies
-from ssljax.inputs.held_out import HeldOut
+from ssljax.inputs.held_out import HeldOut, label_codes
 
 _GROUPS = 32  # Of the jackknife.
 _FEWEST_ROWS = 10
@@ -27,7 +28,7 @@ class Exam:
     Attributes:
         data: What is fitted.
         test: The test set, or `None`.
-        truth: Each scored row's class, or -1 if it has none.
+        truth: That of the scored rows, as in `HeldOut`.
         units: A number that copies share, for the data's rows and then any test rows.
         validated: Those numbers of the validation rows.
     """
@@ -51,6 +52,7 @@ class Exam:
         parts = [part for part in (own, test, validation) if part is not None]
         rows = _joined([own.x, *(_on_host(part.x) for part in parts[1:])], axis=0)
         known = np.concatenate([part.truth for part in parts])
+        known = label_codes(known)
         units = find_copies(
             rows, data.encoder.blocks if data.encoder else (), known, known >= 0
         ).units
@@ -60,7 +62,7 @@ class Exam:
 
     def scored(self, visible: np.ndarray) -> tuple[np.ndarray, int]:
         """The mask of the rows that count, and how many are left out as copies."""
-        is_open = self.truth >= 0
+        is_open = label_codes(self.truth) >= 0
         if self.test is None:
             is_open &= ~visible
         seen = np.r_[self.units[: len(visible)][visible], self.validated]
@@ -103,15 +105,20 @@ class Exam:
 
 def predicted(fit: Fit[Model], x: PyTree) -> np.ndarray:
     """The probabilities of the fit's model."""
-    return np.asarray(fit.model.predict_proba(x))
+    return _as_scored(fit, np.asarray(fit.model.predict_proba(x)))
+
+
+def _as_scored(fit: Fit[Model], proba: np.ndarray) -> np.ndarray:
+    """With several labels a row, a metric takes each from 0.5 on."""
+    return fit.model.leaning(proba) if isinstance(fit.model, MultilabelModel) else proba
 
 
 def transduced(fit: Fit[Model], data: Rows) -> np.ndarray:
     """The fit's own labeling of its rows, and its model's where it gave none."""
     targets = np.asarray(fit.targets)[: data.num_rows]
     has_own = targets.any(1, keepdims=True)
-    if has_own.all():
-        return targets
+    if has_own.all() or data.is_multilabel:
+        return _as_scored(fit, targets)
     return np.where(has_own, targets, predicted(fit, data.x)[: data.num_rows])
 
 

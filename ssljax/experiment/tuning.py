@@ -16,7 +16,7 @@ from ssljax.experiment.exam import predicted, transduced
 from ssljax.experiment.grid import varied_settings
 from ssljax.experiment.lanes import Sweep, has_lanes
 from ssljax.experiment.metrics import Metric
-from ssljax.inputs.held_out import HeldOut
+from ssljax.inputs.held_out import HeldOut, label_codes, truth_of
 
 _Score = tuple[float, float]  # The metric, and to break its ties, minus Brier's score.
 _FAILED = -np.inf, -np.inf
@@ -67,7 +67,8 @@ class Tuner:
         if has_failed(int(fit.status)):
             return _FAILED
         x, truth = self.validation.rows_for(fit.model), self.validation.truth
-        return self._score(truth[truth >= 0], predicted(fit, x)[truth >= 0])
+        is_given = label_codes(truth) >= 0
+        return self._score(truth[is_given], predicted(fit, x)[is_given])
 
     def _cross_validated(
         self, learners: Learner, data: Rows, key: jax.Array
@@ -75,7 +76,7 @@ class Tuner:
         """Each learner's, of all held-out rows together. They stay in, unlabeled."""
         folds = self._folds(data)
         is_held = folds == np.unique(folds[folds >= 0])[:, None]
-        truth = np.asarray(data.targets).argmax(1)[is_held.nonzero()[1]]
+        truth = truth_of(data)[is_held.nonzero()[1]]
         fits = Sweep(learners, data, key, ~is_held).fits()
         for _ in range(len(learners)):
             answers = [
@@ -91,7 +92,11 @@ class Tuner:
 
     def _score(self, truth: np.ndarray, proba: np.ndarray) -> _Score:
         count = proba.shape[1]
-        brier = np.square(proba - np.eye(count)[truth]).sum(1).mean()
+        brier = (
+            np.square(proba - (np.eye(count)[truth] if truth.ndim == 1 else truth))
+            .sum(1)
+            .mean()
+        )
         return self.metric.sign(count) * self.metric(truth, proba), -brier
 
     def _folds(self, data: Rows) -> np.ndarray:

@@ -70,7 +70,7 @@ def _of_batch(
         note([name] * len(rows), _zeroed(x, span))
     words = [_words(cells) for cells in zip(*texts.values(), strict=True)]
     if vocabulary := {key: None for own in words for key in own}:
-        alone = dict.fromkeys(texts, [*vocabulary])
+        alone = dict.fromkeys(texts, (*vocabulary,))
         scores = predict(encode(np.full(len(vocabulary), rows[0]), alone))[0]
         scores, number = (
             scores - scores.mean(0),

@@ -134,7 +134,7 @@ def with_supervision(data: Rows, given: Supervision, *, is_closed: bool) -> Rows
         data.num_rows,
         data.classes,
         is_closed=is_closed,
-        num_labels=np.count_nonzero(data.labeled),
+        num_labels=int(np.count_nonzero(data.labeled)),
     )
     return dataclasses.replace(with_classes(data, "votes", classes), votes=read)
 

@@ -458,8 +458,10 @@ class Data(Rows):
             changes["answered"] = np.array(self.labeled)
             changes["answered"][rows] = ~np.isnan(given).any(1)
         if data.votes is not None and (seeds := data.votes.seeds) is not None:
-            is_true = np.isin(np.arange(self.num_rows), rows) | seeds.has_true_label
-            seeds = dataclasses.replace(seeds, has_true_label=is_true)
+            is_true = np.isin(np.arange(self.num_rows), rows) | np.asarray(
+                seeds.has_true_label
+            )
+            seeds = dataclasses.replace(seeds, has_true_label=checks.on_device(is_true))
             changes["votes"] = data.votes.replace(seeds=seeds)
         return dataclasses.replace(data, **checks.on_device(changes))
 

@@ -97,3 +97,20 @@ def label_sets(name: str, y: Column, count: int, classes: Classes) -> np.ndarray
             "Correct it, or list it in the data's classes."
         )
     return np.nan_to_num(has, nan=-1).astype(int)
+
+
+def label_codes(truth: np.ndarray) -> np.ndarray:
+    """A number for each different class or set of labels, and -1 for none, `[n]`."""
+    if truth.ndim == 1:
+        return truth
+    codes = np.unique(truth, axis=0, return_inverse=True)[1].ravel()
+    return np.where(truth[:, 0] < 0, -1, codes)
+
+
+def truth_of(data: Rows) -> np.ndarray:
+    """As `HeldOut.truth`, for the data's own rows. An absent row has none."""
+    targets = np.asarray(data.targets)
+    is_given = np.asarray(data.labeled) & (np.asarray(data.weight) > 0)
+    if data.is_multilabel:
+        return np.where(is_given[:, None], targets >= 0.5, -1)
+    return np.where(is_given, targets.argmax(1), -1)

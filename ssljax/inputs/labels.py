@@ -168,12 +168,12 @@ def read_sets(
     ]
     sizes = np.array([len(each or ()) for each in lists])
     items = [item for each in lists for item in each or ()]
-    if {*map(type, items)} <= {int, bool, float} and {*items} == {0, 1}:
-        if sizes.max() > 2:
-            raise ValueError(
-                f"{name} holds lists of 0 and 1. Pass each row's labels, or an array "
-                "with a column of 0 and 1 for each label."
-            )
+    are_numbers = {*map(type, items)} <= {int, bool, float}
+    if are_numbers and {*items} == {0, 1} and sizes.max() > 2:
+        raise ValueError(
+            f"{name} holds lists of 0 and 1. Pass each row's labels, or an array with a "
+            "column of 0 and 1 for each label."
+        )
     # With a gap, since the rows that lack a label show nothing of what marks one.
     found, codes = read(
         name, [*items, None], len(items) + 1, unlabeled=unlabeled, known=known
@@ -192,7 +192,7 @@ def _cells_of_ticks(name: str, y: Column, known: Classes) -> list[object]:
     if headers is None and getattr(y, "ndim", 1) != 2:
         return []
     ticks = checks.floats(name, y.toarray() if hasattr(y, "toarray") else y)
-    is_open = np.isnan(ticks).all(1)
+    is_open = np.asarray(np.isnan(ticks).all(1))
     names: Sequence[Label] = known or range(ticks.shape[1])
     names = names if headers is None or frames.are_numbered(headers) else headers
     if len(names) != ticks.shape[1] or not np.isin(ticks[~is_open], (0, 1)).all():

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import jax
 import numpy as np
@@ -32,7 +32,9 @@ class _Column:
     codes: np.ndarray
 
     @classmethod
-    def of(cls, name: str, rows: np.ndarray, values: Sequence[object]) -> "_Column":
+    def of(
+        cls, name: str, rows: np.ndarray, values: list[object] | np.ndarray
+    ) -> "_Column":
         title = f"votes[{name!r}]"
         answers, codes = labels.factorize(title, values, np.ones(len(values), bool))
         is_given = np.array([*(not is_blank(a) for a in answers), False])[codes]
@@ -90,8 +92,10 @@ def _columns(given: object, num_rows: int) -> Iterator[_Column]:
         return
     if not cells.is_table(given):
         raise _wrong_type(given)
-    names = frames.column_names(given) or map(str, given)  # type: ignore[call-overload]
-    for name in names:
+    names = (
+        map(str, given) if isinstance(given, Mapping) else frames.column_names(given)
+    )
+    for name in names or ():
         values = cells.read_table(given, "votes", [name])[name].raw
         checks.one_per_row(f"votes[{name!r}]", (len(values),), num_rows)
         yield _Column.of(name, np.arange(num_rows), values)

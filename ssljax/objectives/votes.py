@@ -79,7 +79,7 @@ def vote_confusion(
         [0.5, 0.5]
     """
     mass = jnp.asarray(responsibilities)
-    mass *= checks.optional_weight(weight, mass.shape[:1])[:, None]
+    mass *= jnp.reshape(checks.optional_weight(weight, mass.shape[:1]), (-1, 1))
     count = mass.shape[1]
     spoken = (votes.T @ mass).reshape(-1, count, count).swapaxes(1, 2)
     silent = jnp.maximum(mass.sum(0) - spoken.sum(2), 0)

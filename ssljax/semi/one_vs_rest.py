@@ -12,6 +12,7 @@ from ssljax._base import stored
 from ssljax._base.checks import Requirement
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import pytree, static
+from ssljax._base.types import PyTree
 from ssljax._linalg.matrix import Features
 from ssljax._runtime.interrupts import interruptible
 from ssljax.core.abilities import Abilities
@@ -77,7 +78,7 @@ class OneVsRestModel(Model):
 
     def _with(self, values: Sequence[jax.Array]) -> Model:
         leaves = _by_path(self.first) | dict(zip(self.paths, values, strict=True))
-        return jax.tree.structure(self.first).unflatten(leaves.values())
+        return jax.tree.unflatten(jax.tree.structure(self.first), leaves.values())
 
 
 @pytree
@@ -123,7 +124,7 @@ class OneVsRest(Learner[Model]):
     def train(self, data: Rows, key: jax.Array) -> Fit[Model]:
         structures = []
 
-        def one_label(column: jax.Array) -> tuple[object, object]:
+        def one_label(column: jax.Array) -> tuple[PyTree, PyTree]:
             rows = _binary(data, column)
             fit = self.base.train(rows, key)
             proba = jax.nn.softmax(fit.model.logits(data.x))
@@ -138,7 +139,7 @@ class OneVsRest(Learner[Model]):
         (structure, paths), constant = structures[0], _constant(data)
         first = shared | {path: values[0] for path, values in own.items()}
         model: Model = OneVsRestModel(
-            first=structure.unflatten(first[path] for path in paths),
+            first=jax.tree.unflatten(structure, [first[path] for path in paths]),
             paths=tuple(own),
             values=tuple(own.values()),
             constant=constant,
@@ -199,7 +200,9 @@ def _apart(
         return ()
 
     @probe.def_vmap
-    def note(_: int, are_mapped: list[dict[str, bool]], __: object) -> object:
+    def note(
+        _: int, are_mapped: list[dict[str, bool]], __: object
+    ) -> tuple[PyTree, PyTree]:
         differs.update(are_mapped[0])
         return (), ()
 

@@ -40,13 +40,15 @@ def test_every_claim_holds_of_the_population(model):
     assert share.low < np.mean(Y == "spam") < share.high
     assert is_right[found.accepts(X)].mean() >= 0.95
     assert found.accepted == found.accepts(X).mean() > 0.4
-    assert found.sets(X) == [(label,) for label in model.predict(X)]
-    careful = ssljax.audit(model, X[rows], Y[rows], population=X, coverage=0.98)
+    assert [each[0] for each in found.sets(X)] == model.predict(X).tolist()
+    careful = ssljax.audit(
+        model, X[rows], Y[rows], population=X, coverage=0.98, per_class=False
+    )
     sets = careful.sets(X)
     covered = np.mean([y in each for y, each in zip(Y, sets, strict=True)])
     assert covered == pytest.approx(0.98, abs=0.015)
     assert careful.set_sizes[2] == np.mean([len(each) == 2 for each in sets])
-    assert "the others a mean of 2.0" in " ".join(str(careful).split())
+    assert f"Sets of {np.mean([*map(len, sets)]):.1f} possible" in str(careful)
     for words in "drawn at random", "spam", "may be accepted unread":
         assert words in " ".join(str(found).split())
 
@@ -214,8 +216,8 @@ def test_the_printed_threshold_accepts_the_same_rows(sure, unsure, shown):
     model = types.SimpleNamespace(
         classes=(0, 1), predict_proba=lambda p: np.c_[p, 1 - p]
     )
-    found = ssljax.audit(model, scores, [0] * 80 + [1] * 20)
-    assert f"confidence of {shown} or" in str(found)
+    found = ssljax.audit(model, scores, [0] * 80 + [1] * 20, per_class=False)
+    assert f"confidence of {shown} or" in " ".join(str(found).split())
     assert np.mean(scores >= float(shown)) == found.accepted == 0.8
 
 
@@ -234,4 +236,4 @@ def test_one_row_of_many_classes_gives_each_its_line():
     model = types.SimpleNamespace(classes=range(77), predict_proba=np.asarray)
     said = str(ssljax.audit(model, np.eye(77)[:1], [0], population=np.eye(77)[:1]))
     assert said.startswith("From 1 checked row.")
-    assert said.count("between") == 78
+    assert sum(line.startswith("  ") for line in said.splitlines()) == 78

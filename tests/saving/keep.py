@@ -98,9 +98,36 @@ def classifier(kind):
 def expectations(model, rows):
     return {
         "x": rows,
-        "labels": model.predict(rows).tolist(),
+        "labels": [np.array(each).tolist() for each in model.predict(rows)],
         "probabilities": np.array(model.predict_proba(rows), float).round(6).tolist(),
     }
+
+
+def supervised_otherwise(kind):
+    """Several labels a row, or an audited model of a table with a class of the rest."""
+    (x, y), (rows, _) = counts(0, 60), counts(1, 6)
+    if kind == "one_vs_rest":
+        lists = [
+            [label, "many"][: 1 + int(row.sum() > 6)]
+            for label, row in zip(y, x, strict=True)
+        ]
+        data = ssljax.Data.from_labels(x, lists, multilabel=True)
+        model = ssljax.OneVsRest(ssljax.NaiveBayes()).fit(data).model
+        return model, expectations(model, rows.tolist())
+
+    def table(x):
+        return {
+            "note": [
+                " ".join("w" * (1 + j) for j in np.flatnonzero(row > 1)) for row in x
+            ]
+        }
+
+    given = np.where((np.arange(60) < 36) & (y == "ant"), y, None)
+    data = ssljax.Data.from_table(table(x), given, kinds={"note": "text"}, other="rest")
+    x, y = counts(2, 200)
+    checked = table(x), np.where(y == "ant", y, "rest")
+    model = ssljax.audit(ssljax.Auto().fit(data).model, *checked, precision=0.6).model
+    return model, expectations(model, table(rows))
 
 
 def word_vectors(kind):
@@ -254,6 +281,7 @@ def pretrained(kind):
 MAKERS = {
     **dict.fromkeys(["tiny_texts", "tiny_images", "tiny_tagger"], pretrained),
     **dict.fromkeys(["tiny_tuned_texts", "tiny_tuned_images"], pretrained),
+    **dict.fromkeys(["one_vs_rest", "remainder"], supervised_otherwise),
     "array_rows": network,
     "tagger": from_treebank,
     "parser": from_treebank,

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from ssljax.supervised.seed_rules import rules_of
 
 from ssljax import seed_data
 
@@ -20,8 +19,8 @@ def test_rules_label_the_rows_on_which_they_agree(x):
 
 def test_rules_are_dropped_with_their_columns():
     data = seed_data(X, {1: -1, 2: 5})
-    assert rules_of(data.replace(weight=np.full(4, 2))) == ((1, 0), (2, 1))
-    assert rules_of(data.replace(x=X[:, 1:])) == ()
+    assert data.replace(weight=np.full(4, 2)).seed_rules == ((1, 0), (2, 1))
+    assert data.replace(x=X[:, 1:])) == (.seed_rules
 
 
 @pytest.mark.parametrize(
