@@ -29,8 +29,9 @@ from ssljax.supervised.linear import LinearModel
 # Each class is weighted as if it had this many more labels. A class with few labels
 # would otherwise hardly be predicted; with many, the true imbalance is kept.
 _EXTRA_LABELS = 50
-# Up to this many labeled rows, a linear model is fitted in their span.
-_MOST_SPANNING_ROWS = 1024
+# Up to this many labeled rows, a linear model is fitted in their span. Wide rows of
+# many classes have so many weights that it pays for more.
+_MOST_SPANNING_ROWS, _MOST_IF_WIDE, _MANY_WEIGHTS = 1024, 3072, 500_000
 _LEAST_PADDING = 128
 _FOLD_TREES = 40
 
@@ -241,7 +242,7 @@ class Linear(Candidate):
             if self.form != "scaled":
                 unit = float(np.sqrt(x[self.source.is_present].var(0).sum())) or 1.0
             chosen = (chosen - center) / unit
-        coordinates, to_weights = _span(chosen)
+        coordinates, to_weights = _span(chosen, lessons[0].targets.shape[1])
         blank = jax.device_put(np.zeros(coordinates.shape[0]))
         rows = padding.pad(Rows(coordinates, blank, blank, self.source.padded.classes))
         schema = rows.schema.of_width(x.shape[1])
@@ -309,15 +310,19 @@ def _as_linear(model: Model) -> LinearModel:
     )
 
 
-def _span(x: HostMatrix) -> tuple[Matrix, Callable[[np.ndarray], np.ndarray]]:
+def _span(
+    x: HostMatrix, num_classes: int
+) -> tuple[Matrix, Callable[[np.ndarray], np.ndarray]]:
     """Rows with the same inner products, and the map from their weights to those of x.
 
-    Few rows are padded with zeros to a power of two, so that fits share programs.
+    Few rows are padded with zeros to a round number, so that fits share programs.
     """
     count = x.shape[0]
-    if count > _MOST_SPANNING_ROWS:
+    is_wide = x.shape[1] > 2 * count and x.shape[1] * num_classes > _MANY_WEIGHTS
+    if count > (_MOST_IF_WIDE if is_wide else _MOST_SPANNING_ROWS):
         return matrix.as_matrix(x), lambda weights: weights
     size = max(_LEAST_PADDING, 2 ** (count - 1).bit_length())
+    size = min(size, count + -count % 256)
     x = x.astype(float)
     gram = x @ x.T
     gram = gram if isinstance(gram, np.ndarray) else gram.toarray()
