@@ -1,7 +1,8 @@
 """Write the tutorial's file of digits, or play the person who labels its rows.
 
 The answers are the labels that come with scikit-learn's digits (Alpaydin and Kaynak,
-1998). Without arguments, this writes digits.csv, with no labels.
+1998), of which most eights are left out, so that they are rare. Without arguments, this
+writes digits.csv, with no labels.
 """
 
 import argparse
@@ -32,10 +33,10 @@ def truth(row):
 
 
 def draw(path, rows, column):
-    """Up to 50 of the rows as images, each under what it has in `column`."""
+    """Up to 80 of the rows as images, each under what it has in `column`."""
     from matplotlib.figure import Figure
 
-    rows = rows[:50]
+    rows = rows[:80]
     lines = -(-len(rows) // 10)
     figure = Figure((8, 0.85 * lines), dpi=90, layout="constrained")
     for place, row in enumerate(rows, 1):
@@ -50,6 +51,7 @@ def create(path):
     rows = [
         {"id": number, "digit": "", **dict(zip(PIXELS, pixels, strict=True))}
         for number, pixels in enumerate(DIGITS.data.astype(int))
+        if DIGITS.target[number] != 8 or number % 3 == 0
     ]
     write(path, rows)
     print(f"Wrote {path}: {len(rows):,} rows, and no labels.")
@@ -77,6 +79,9 @@ def grade(path, plot):
         print(
             f"{right / max(len(part), 1):.1%} of {len(part):,} {name} rows are right."
         )
+    eights = [row for row in rows if truth(row) == "eight"]
+    found = sum(row["flagged"] == "eight" for row in eights)
+    print(f"{found} of the {len(eights)} eights among them are flagged.")
     if plot:
         rows.sort(key=lambda row: float(row["confidence"]))
         draw(plot, rows[:20], "predicted")

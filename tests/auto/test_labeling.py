@@ -42,8 +42,16 @@ def test_with_a_fit_the_rows_are_spread_over_the_less_sure_half(noisy):
     for each in fit, hard:
         rows = ssljax.suggest(data, 12, each)
         assert rows.min() >= 100
-        assert confidence[rows].max() < np.quantile(confidence[100:], 0.7)
+        # The other half of the batch looks for classes that no fit is unsure of.
+        assert confidence[rows[:6]].max() < np.quantile(confidence[100:], 0.7)
         assert np.ptp(HALVES[rows, 1]) > 2
+
+
+def test_a_small_class_far_from_the_labels_is_found_though_the_fit_is_sure(noisy):
+    data, fit = noisy
+    x = np.array(HALVES)
+    x[-6:] = x[-6:] / 10 + [9, 0]
+    assert ssljax.suggest(data.replace(x=x), 12, fit).max() >= ROWS - 6
 
 
 def test_copies_absent_rows_and_the_source_are_not_asked_for():

@@ -57,7 +57,8 @@ def read(path, **dialect):
 
 
 def predicted(rows):
-    return [row[-2].lstrip("'") for row in rows[1:] if row[-2]]
+    at = max(at for at, name in enumerate(rows[0]) if name.endswith("predicted"))
+    return [row[at].lstrip("'") for row in rows[1:] if row[at]]
 
 
 def data_of(name, *flags):
@@ -87,11 +88,11 @@ def test_label_writes_rows_a_model_a_plot_and_a_report(capsys):
     line = "label in.csv --label Topic --out out.csv --model m.npz --plot p.svg"
     assert main(line.split()) == 0
     report, rows = capsys.readouterr().out, read("out.csv", delimiter=";")
-    assert rows[0] == [*HEADER, "predicted", "confidence"]
-    assert (predicted(rows), rows[-1]) == (TRUTH, [""] * 5)
-    assert all(0.5 <= float(row[-1]) <= 1 for row in rows[1:-1])
-    for words in "30 rows, of which 8", "looks like an id", "1 row above", "50%  sky":
-        assert words in report
+    assert rows[0] == [*HEADER, "predicted", "confidence", "topic_final", "doubt"]
+    assert (predicted(rows), rows[-1]) == (TRUTH, [""] * 7)
+    assert all(0.5 <= float(row[4]) <= 1 for row in rows[1:-1])
+    for words in "30 rows, of which 8", "looks like an id", "1 row above", "sky 50%":
+        assert words in " ".join(report.split())
     assert "encoder (--sentences) usually" in " ".join(report.split())
     assert "=sport" in Path("p.svg").read_text()
     assert main(["predict", "m.npz", "in.csv", "--out", "again.csv"]) == 0
@@ -100,7 +101,7 @@ def test_label_writes_rows_a_model_a_plot_and_a_report(capsys):
 
     line = "label out.csv --label topic --out 2.xlsx --prefix new_"
     assert main(line.split()) == 0
-    assert "confidence  left out" in capsys.readouterr().out
+    assert "confidence left out" in " ".join(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet", "xlsx"])
@@ -139,7 +140,13 @@ def test_typed_formats_keep_their_types(model):
     assert main(["predict", model, "in.jsonl", "--out", "out.jsonl"]) == 0
     first, second = Path("out.jsonl").read_text().splitlines()
     assert first.startswith(line[:-1])
-    assert list(json.loads(second)) == ["text", "late", "predicted", "confidence"]
+    assert list(json.loads(second)) == [
+        "text",
+        "late",
+        "predicted",
+        "confidence",
+        "unfamiliar",
+    ]
     assert main(["predict", model, "in.jsonl", "--out", "out.csv"]) == 0
     assert read("out.csv")[1][:3] == ["1.10", "12345678901234567890", '{"a": [1]}']
 

@@ -80,9 +80,8 @@ def test_suggestions_once_filled_in_feed_label_which_doubts_a_slip(run):
     assert len(ssljax.load("m.npz").training_trace.residues) > 25
     assert "suggested left out" in said
     assert "suggested_2 left out" in said
-    assert f"header: row {slip + 1} is 'x' but seems 'y'" in said
-    assert not re.search(r"%\): (x|-?\d)", said)  # Neither tells what the row is.
     out = pd.read_csv("out.csv")
+    assert out["doubt"][slip].startswith("seems y")
     pd.testing.assert_frame_equal(out[["a", "b"]], TABLE)
     assert np.mean(out["predicted"] == labels) > 0.95
 
@@ -132,7 +131,7 @@ def test_audit_says_what_the_library_says_and_marks_the_rows(run, saved, monkeyp
     assert [row["possible"] for row in out] == possible
 
     monkeypatch.setattr(audit, "_MOST_ENTRIES", 100)
-    assert run(line).split("True share")[1] != said.split("True share")[1]
+    assert run(line).split("true share")[1] != said.split("true share")[1]
 
 
 def test_audit_refuses_rows_that_were_trained_on_or_suggested(run, saved):
@@ -193,9 +192,9 @@ def test_a_checked_label_in_words_among_numbers_is_one_further_class(run, saved)
 def test_a_users_own_column_of_a_like_name_stays_evidence():
     own = {"accepted": [1, 0, 1], "suggested": [1, 0, 1], "suggested_2": [5, 5, 9]}
     ours = {"predicted": [], "confidence": [], "suggested_3": ["2.0", None, "1"]}
-    assert set(_earlier_answers(own | ours)) == set(ours)
-    ours |= {"accepted": [], "possible": []}
-    assert set(_earlier_answers(ours)) == set(ours)
+    assert set(_earlier_answers(own | ours, "y_final", ())) == set(ours)
+    ours |= {"accepted": [], "possible": [], "y_final": [], "p_a": []}
+    assert set(_earlier_answers(ours, "y_final", ["a"])) == set(ours)
 
 
 def test_added_columns_hide_neither_a_lone_text_nor_the_label(run):

@@ -38,7 +38,9 @@ def save_model(labels=TRUTH):
 def _mails(tmp_path, monkeypatch):
     """One class alone has labels, so that `suggest` fits nothing."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(choose.labeling, "suggest", lambda *_: np.arange(4, 12, 2))
+    monkeypatch.setattr(
+        choose.labeling, "suggest", lambda *_, **__: np.arange(4, 12, 2)
+    )
     table = pd.DataFrame(
         {"text": TEXTS, "kind": pd.Series({0: "spam", 2: "spam"})}, range(40)
     )

@@ -103,7 +103,7 @@ def check_mails(name, label, text, labels=LABELS, features=None):
         assert cells.filled_columns(rows, [origin.position(text)]) == [TEXTS]
         assert read_labels(column_of(origin, [rows]), origin.options) == labels
         if features:
-            data, _ = table.read_data(origin.options, origin, rows)
+            data, *_ = table.read_data(origin.options, origin, rows)
             assert list(data.encoder.sources) == features
 
 
@@ -612,12 +612,12 @@ def test_percentages_in_a_workbook_meet_any_model(write, monkeypatch):
 
     class Model:
         input_encoder, classes = data.encoder, data.classes
-        predict_proba = data.encoder.encode
 
     monkeypatch.setattr("ssljax.cli.predict.load", lambda *_, **__: Model)
     shown = [5, 12, 35] if rates[-1] != 40 / 30 else [10, 40, 110]
     origin, _ = opened(formatted([n / 100 for n in shown], "0%"), wanted=["rate"])
-    ((_, found),) = Predictor(origin.options).batches(origin, [0])
+    columns = cells.filled_columns(*origin.batches(), [0])
+    found = data.encoder.encode(Predictor(origin.options).named(origin, columns))
     rows = [4, 11, 34] if shown[0] == 5 else [2, 11, 32]
     np.testing.assert_allclose(found, np.asarray(data.x)[rows], atol=1e-6)
 

@@ -20,7 +20,7 @@ def test_rules_label_the_rows_on_which_they_agree(x):
 def test_rules_are_dropped_with_their_columns():
     data = seed_data(X, {1: -1, 2: 5})
     assert data.replace(weight=np.full(4, 2)).seed_rules == ((1, 0), (2, 1))
-    assert data.replace(x=X[:, 1:])) == (.seed_rules
+    assert data.replace(x=X[:, 1:]).seed_rules == ()
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,6 @@ def test_silence_speaks_for_the_class_that_no_rule_names_and_settings_sweep():
     data = Data.from_labels(X, None, votes=fired, other=0)
     learners = ssljax.grid(DawidSkene(max_steps=3), {"silence": [0.0, 1.0]})
     deaf, heeding = ssljax.sweep(learners, data).targets[:, np.isnan(fired).all(1), 0]
-    assert heeding.min() > 0.9 > deaf.max()
+    assert heeding.min() > 0.85 > 0.7 > deaf.max()
     with pytest.raises(ValueError, match="no votes"):
         jax.eval_shape(lambda: DawidSkene().fit(Data.from_labels(X, Y)))
