@@ -81,7 +81,7 @@ def one_audit(proba, y, count, design, random):
 def class_promises(folder, *, draws=1000, sets=audits.SETS, checked=300, keep=None):
     """How often each 90% promise to a class holds, for the worst class.
 
-    The models are those of `audits`. The last column is for a class cut down to 3%, from
+    The models are those of `audits`. The last column is for a class of 3%, from
     200 checked rows: the width of its recall's interval, over a plain sample's.
     """
     table, worst = [], {}
@@ -175,7 +175,7 @@ def skewed(folder, name):
 
 
 def small_classes(folder, *, sets=SKEWED, draws=5):
-    """Of the classes that 60 random rows miss, the share that 60 suggested ones meet."""
+    """Of the classes that 60 random rows miss, the share that 60 suggested meet."""
     report.header("Set", "Missed by random rows", "Missed by suggest", "Met")
     for name in sets:
         data = datasets.encoded(name, skewed(folder, name))
@@ -248,7 +248,7 @@ def _without(text, words):
 
 
 def doubts(folder, *, sets=LOOPS, draws=3):
-    """Which of 400 labels `Auto` doubts, with a twentieth flipped and one class small."""
+    """Which of 400 labels `Auto` doubts, with 20 flipped and one class small."""
     report.header(
         "Set",
         "Clean, of the small class",

@@ -50,8 +50,9 @@ def check_learner(
     Args:
         learner: The learner to check.
         data: A small dense problem with labeled and unlabeled rows. By default, word
-            counts in three classes, with votes for a learner that needs them. With that of `Data.from_arrays`, the checks of
-            columns and of sparse rows are left out.
+            counts in three classes, with votes for a learner that needs them. With that
+            of `Data.from_arrays`, the checks of columns and of sparse rows are left
+            out.
         checks: The names of the checks to run; all by default.
         atol: How far two probabilities that should be equal may differ.
 

@@ -7,11 +7,11 @@ from ssljax.core.multilabel import MultilabelModel
 
 # A label seems wrong if fits without it give another class this much, and if they give
 # its class to its own rows more than to others, by so many standard errors.
-_CLEAR, _RECOGNIZED = 0.6, 2.5
+_CLEAR, _RECOGNIZED = 0.65, 2.5
 _CLEAR_ALONE = 0.97  # One of many labels, each a yes or no, needs more.
 # A class under this part of an even share is small, and many of its rows are missed. So
-# one is doubted only if it has less of the class than most rows of other classes have.
-_SMALL = 0.6
+# one is doubted only if it has no more of the class than rows of other classes do.
+_SMALL, _USUAL = 0.6, 0.6
 
 
 def doubtful_labels(fit: AutoFit) -> np.ndarray:
@@ -58,7 +58,7 @@ def seeming_mistakes(fit: AutoFit) -> np.ndarray:
             (counts > 0) & (counts < _SMALL * counts[counts > 0].mean())
         ):
             is_clear &= ~is_own[:, k] | (
-                proba[:, k] <= np.median(proba[~is_own[:, k], k])
+                proba[:, k] <= np.quantile(proba[~is_own[:, k], k], _USUAL)
             )
         is_clear &= leads <= 1 - 2 * _CLEAR
     return rows[is_clear][np.argsort(leads[is_clear], kind="stable")]

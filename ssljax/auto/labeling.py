@@ -43,11 +43,12 @@ def suggest(
     """Choose varied rows to label next, from no labels on.
 
     Rows are placed as `Auto` places them: reduced, and averaged with their neighbors.
-    They are cut into clusters, and the largest that have no label each give a row. With a
-    fit, only the half of the rows on which it is least sure take part; with votes, that
-    is where they leave the most open. Past the first 20 labels, half of the rows come
-    instead from the small groups that lie furthest from every label, to find the classes
-    that are rare or not yet seen. Copies of a labeled row, or of each other, come last.
+    They are cut into clusters, and the largest that have no label each give a row. With
+    a fit, only the half of the rows on which it is least sure take part; with votes,
+    that is where they leave the most open. Past the first 20 labels, half of the rows
+    come instead from the small groups that lie furthest from every label, to find the
+    classes that are rare or not yet seen. Copies of a labeled row, or of each other,
+    come last.
 
     Such rows are not random, so they cannot serve `audit`.
 

@@ -52,7 +52,7 @@ class _Score(NamedTuple):
 
 
 def fit_multilabel(problem: Problem, bar: tqdm) -> AutoFit:
-    """The labeled rows are taken for a random sample, which gives each label's share."""
+    """The labeled rows are taken for a random sample."""
     held, weight = np.flatnonzero(problem.folds >= 0), problem.weight
     counts, size = weight @ problem.targets, weight @ problem.labeled
     prior_size = _PRIOR_LABELS / min(counts.mean() / size, 0.9)
@@ -214,9 +214,9 @@ def _explanation(
     if min(truth.sum(), chosen.sum()) >= report.FEWEST_HELD:
         right = (truth & chosen).sum()
         outlook = (
-            f"On {len(held)} held-out rows, {right / chosen.sum():.0%} of the predicted "
-            f"labels are right, and {right / truth.sum():.0%} of the true ones are "
-            "found. Each label has a threshold of its own, which assumes that the "
+            f"On {len(held)} held-out rows, {right / chosen.sum():.0%} of the "
+            f"predicted labels are right, and {right / truth.sum():.0%} of the true "
+            "ones found. Each label has its own threshold, which assumes that the "
             "labeled rows are a random sample."
         )
     is_rare = problem.targets.sum(0) < _FEW_LABELS

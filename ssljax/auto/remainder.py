@@ -1,8 +1,9 @@
 """`Auto` with a class for the rows that belong to none of the labeled ones.
 
-Held-out labeled rows show how rows of the known classes score. If 40% of them reach some
-high score, and 4% of the unlabeled rows do, then about a tenth of those are known. That
-share of the rows is labeled so, the rest as the other class, and the scores are refitted.
+Held-out labeled rows show how rows of the known classes score. If 40% of them reach
+some high score, and 4% of the unlabeled rows do, then about a tenth of those are known.
+That share of the rows is labeled so, the rest as the other class, and the scores are
+refitted.
 """
 
 import dataclasses
@@ -297,7 +298,7 @@ def _at_unit_spread(logits: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _slope(gate: _Gate, is_held: np.ndarray, is_open: np.ndarray) -> float:
-    """What turns leads into log-odds: under it, labeled rows are likeliest to be drawn."""
+    """What turns leads into log-odds, under which the labeled rows are likeliest."""
     mixed = gate.held_out[is_open]
     slopes = _SLOPES / (mixed.std() + 1e-6)
     cut = _cut(mixed, np.ones(len(mixed)), gate.share)
@@ -338,9 +339,10 @@ def _explanation(
         trials=(),
         proportions=tuple(zip(classes, shares.tolist(), strict=True)),
         helped=None,
-        verdict=f"Of {num_held} held-out labeled rows, {found:.0%} get their own class.",
+        verdict=f"Of {num_held} held-out labeled rows, {found:.0%} get their class.",
         outlook=(
-            f"About {share:.0%} of the unlabeled rows seem to be {classes[position]!r}, "
+            f"About {share:.0%} of the unlabeled rows seem to be "
+            f"{classes[position]!r}, "
             f"and {1 - share:.0%} of a labeled class. That share rests on the labeled "
             "rows being typical of their classes: if they are the clearest examples, "
             f"too many rows go to {classes[position]!r}."

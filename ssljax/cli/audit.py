@@ -110,8 +110,8 @@ def _page(options: Options, found: Audit, notes: list[str]) -> page.Page:
     report.section("What can be trusted", *found._promises())
     report.section(
         "Reliability",
-        "How often the checked rows are right at each confidence. On the dotted line, the "
-        "model is right just as often as it claims.",
+        "How often the checked rows are right at each confidence. On the dotted line, "
+        "the model is right just as often as it claims.",
     )
     report.reliability(*found._reliability())
     return report

@@ -1,7 +1,7 @@
 """Adding columns to a sheet, in a copy of its workbook that is otherwise the same.
 
-openpyxl would drop charts, slicers and the formulas' results. So every other part of the
-file is copied byte for byte, and in the sheet's XML only the new cells are put in.
+openpyxl would drop charts, slicers and the formulas' results. So every other part of
+the file is copied byte for byte, and in the sheet's XML only the new cells are put in.
 """
 
 import posixpath

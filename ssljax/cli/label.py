@@ -123,8 +123,8 @@ def _page(
     report, told = page.Page(f"Labels for {source.path.name}"), fit.explanation
     report.section(
         "Summary",
-        f"A model learned from the labels in {source.path.name}, and gave every row one. "
-        f"The column {options.prefix + table.final_name(source)!r} of {options.out} has "
+        f"A model learned from the labels in {source.path.name}, and labeled each row. "
+        f"In {options.out}, {options.prefix + table.final_name(source)!r} has "
         "the given label where there is one, and otherwise the model's.",
         *read,
         *map(in_flags, (told.outlook, told.verdict, told.advice)),

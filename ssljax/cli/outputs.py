@@ -91,7 +91,7 @@ def _checked_paths(options: Options) -> list[str]:
     for one, other in pairs:
         if _are_one_file(one, other):
             raise ValueError(
-                f"The input, --out, the model, --plot and --report need a file each, but {one} "
+                f"The inputs and the outputs need a file each, but {one} "
                 f"is {'given twice' if one == other else other}."
             )
     if options.out:

@@ -87,8 +87,8 @@ class Page:
         unit = 4 * 10 ** max(len(str(most)) - 2, 0)
         top, step = math.ceil(most / unit) * unit, _WIDTH / len(counts)
         bars = (
-            f'<rect x="{_LEFT + at * step:.1f}" y="{_y(n / top):.1f}" width="{step - 1:.1f}" '
-            f'height="{_HEIGHT * n / top:.1f}" fill="{_BLUE}"/>'
+            f'<rect x="{_LEFT + at * step:.1f}" y="{_y(n / top):.1f}" '
+            f'width="{step - 1:.1f}" height="{_HEIGHT * n / top:.1f}" fill="{_BLUE}"/>'
             for at, n in enumerate(counts.tolist())
         )
         self._plot(bars, "Rows", [f"{top * n // 4:,}" for n in range(5)])

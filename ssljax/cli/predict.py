@@ -57,8 +57,8 @@ def predict(options: Options) -> list[str]:
     found = differences.report()
     if limits is not None:
         found.append(
-            f"{num_accepted:,} rows are accepted by the audit's thresholds. Its promises "
-            "hold only for rows like those that were checked."
+            f"{num_accepted:,} rows are accepted by the audit's thresholds. Its "
+            "promises hold only for rows like those that were checked."
         )
     if options.plot:
         output.plot(options.plot)

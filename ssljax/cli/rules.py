@@ -37,12 +37,12 @@ def _read(options: Options) -> dict[str, str]:
         phrase, label = (cells.as_text(cell).strip() for cell in pair)
         if not (phrase and label):
             raise ValueError(
-                f"{options.rules}: the rule {phrase or label!r} needs a phrase and a label."
+                f"{options.rules}: {phrase or label!r} needs both a phrase and a label."
             )
         first = rules.setdefault(cells.folded(phrase), (phrase, label))[1]
         if cells.folded(first) != cells.folded(label):
             raise ValueError(
-                f"{options.rules} gives {phrase!r} to both {first!r} and {label!r}. Keep one."
+                f"{options.rules} gives {phrase!r} to both {first!r} and {label!r}."
             )
     if not rules:
         raise ValueError(f"{options.rules} has no rule below its header.")

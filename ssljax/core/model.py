@@ -158,8 +158,8 @@ class Model(Record, abc.ABC):
     def unfamiliar(self, rows: object) -> np.ndarray:
         """Which rows are unlike all that the model has seen, `[n]`.
 
-        A row with a new category is. A model of `Auto` also knows what its raw rows were
-        like, and judges short texts best when it is given many together.
+        A row with a new category is. A model of `Auto` also knows what its raw rows
+        were like, and judges short texts best when it is given many together.
         """
         encoder = self.input_encoder
         x, guesses = (rows, None) if encoder is None else encoder.read(rows)

@@ -1,8 +1,8 @@
 """What a model remembers of its training rows, to know rows that are unlike them.
 
 A row is unfamiliar on its own evidence if its length, its share of known words, or its
-distance from every class is extreme. A short text seldom shows so much. So a row is also
-unfamiliar if it is more like the rows that it comes with than like any class.
+distance from every class is extreme. A short text seldom shows so much. So a row is
+also unfamiliar if it is more like the rows that it comes with than like any class.
 """
 
 from collections.abc import Iterator, Sequence

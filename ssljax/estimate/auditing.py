@@ -68,8 +68,8 @@ def audit(
         recall: For some classes, the share of their rows that `flags` must find.
         per_class: Keep `precision` and `coverage` for each class that has enough
             checked rows, and not only over all rows.
-        stratified: The rows are from `rows_to_check` with `stratify=model`. It needs the
-            `population`. The promises are then approximate.
+        stratified: The rows are from `rows_to_check` with `stratify=model`. It needs
+            the `population`. The promises are then approximate.
 
     Examples:
         >>> import ssljax

@@ -87,7 +87,7 @@ def class_findings(
 
 
 def weakest_first(found: Mapping[Label, ClassFindings]) -> list[Label]:
-    """By the least recall that is plausible, once one row is allowed for on each side."""
+    """By recall, with one more row found and one missed, as few rows show little."""
 
     def smoothed(own: ClassFindings) -> float:
         return (np.nan_to_num(own.recall.estimate) * own.num_rows + 1) / (

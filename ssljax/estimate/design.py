@@ -14,7 +14,7 @@ _HUMILITY = 0.8
 
 
 class Unseen(NamedTuple):
-    """The weight to expect of one more checked row of each kind, which may be the first.
+    """The weight to expect of one more checked row of each kind, or the first.
 
     Attributes:
         found: A row of a class that the model gives it, `[K]`.
@@ -74,7 +74,7 @@ class Design:
         return Unseen(*map(expected, each), *overall)  # type: ignore[arg-type]
 
     def unseen_below(self, k: int, cuts: np.ndarray) -> np.ndarray:
-        """Likewise for a row of class `k` that has under each of these probabilities."""
+        """Likewise for a row of class `k` that is under each of these cuts."""
         ranked, expected = self._by_probability
         return expected[(np.searchsorted(ranked[:, k], cuts) - 1).clip(0), k]
 
@@ -108,7 +108,7 @@ class Design:
         return self.population.mean(0).clip(_LEAST_SHARE) ** -3.0
 
     def _needs(self, proba: np.ndarray) -> np.ndarray:
-        """Neyman's allocation for the classes' recalls, with more care for small ones."""
+        """Neyman's allocation for the recalls, with more care for small classes."""
         return np.sqrt(
             np.where(_is_best(proba), _NEED_OF_PREDICTED, proba) @ self._rarities
         )

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _LISTED, _NAMED = 200, 2
 _NO_PRECISION = (
-    "That is not promised for {}: it takes some {} checked rows predicted so."
+    "Each class has that promise but {}: it takes some {} rows predicted so."
 )
 _NOT_KEPT = "Rows of {} may be accepted as another class: a promise takes {} of them."
 _MOST_BINS, _ROWS_PER_BIN = 10, 20
@@ -85,7 +85,7 @@ class Audit:
 
     @property
     def model(self) -> Model:
-        """The model, with these thresholds: it then `accepts` rows, also after `save`."""
+        """The model with these thresholds, for its `accepts`. `save` keeps them."""
         if not isinstance(self._model, Model):
             raise TypeError("Only a model of ssljax can keep an audit's thresholds.")
         own = (
@@ -103,7 +103,7 @@ class Audit:
         return self._named_sets(self._decision(x))
 
     def flags(self, x: object, label: Label) -> np.ndarray:
-        """The rows to read, `[n]`, which hold the share of a class that `recall` asks."""
+        """The rows to read, `[n]`, which hold the asked `recall` of a class."""
         if label not in self.flagged:
             raise ValueError(
                 f"No recall was asked for {label!r}. Pass recall={{{label!r}: 0.9}} to "
@@ -191,8 +191,9 @@ class Audit:
             *(f"Note: {text}" for text in self.warnings),
             f"From {count:,} checked row{'s' * (count > 1)}"
             f"{', stratified by predicted class' * is_stratified}. What follows holds "
-            "only if they were drawn at random, and their labels had no part in fitting "
-            f"or choosing the model. Each range is {_percent(self.confidence)} sure.",
+            "only if they were drawn at random, and their labels had no part in "
+            "fitting or choosing the model. "
+            f"Each range is {_percent(self.confidence)} sure.",
             f"Accuracy: {_with_range(self.accuracy)}.",
         ]
 
@@ -207,8 +208,8 @@ class Audit:
         if not cut:
             needed = thresholds.fewest_rows(wanted, self.confidence)
             return (
-                f"{head}every row: a threshold takes at least {needed:,} checked rows of "
-                f"it, and there are {self.by_class[label].num_rows:,}."
+                f"{head}every row: a threshold takes at least {needed:,} checked rows "
+                f"of it, and there are {self.by_class[label].num_rows:,}."
             )
         rows = self._rows.proba[:, k]
         count = f"{(rows >= cut).sum():,} rows, or " * self._has_population
@@ -229,8 +230,8 @@ class Audit:
             share = np.mean(self._rows.confidence >= self.threshold)
             cause = (
                 f"for each class, that takes {needed:,} checked rows of it, or more. A "
-                f"promise for all classes together (per_class=False, or --overall) would "
-                f"accept {share:.0%}"
+                f"promise for all classes together (per_class=False, or --overall) "
+                f"would accept {share:.0%}"
             )
         elif count < 10 * needed:
             cause = "check more rows, or ask for less"
@@ -242,6 +243,7 @@ class Audit:
         if 0 < refused < (least := min(self._limits.accept)):
             which = f": those with a confidence of {_between(refused, least)} or more"
         is_for_each = self._is_per_class and not self._checked.is_multilabel
+        is_for_each &= not self.needed["precision"]
         return (
             f"{self.accepted:.0%} of the predictions may be accepted unread{which}. At "
             f"least {_percent(self.precision)} of them are right, with "

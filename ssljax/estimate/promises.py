@@ -10,8 +10,9 @@ from ssljax.estimate import thresholds
 from ssljax.estimate.checked import Checked
 from ssljax.estimate.rates import Count, least_rate
 
-# With under so many times the rows that its own promise takes, a class's predictions may
-# be accepted under the promise for all rows, if at least so many of them bear it out.
+# With under so many times the rows that its own promise takes, a class's predictions
+# may be accepted under the promise for all rows, if at least so many of them bear it
+# out.
 _ROOM_FOR_MISTAKES, _FEWEST_WITNESSES = 2, 9
 
 
@@ -119,7 +120,7 @@ def _of_class(
 def _set_cut(
     checked: Checked, truth: np.ndarray, k: int | None, coverage: float
 ) -> float:
-    """The conformal quantile of the true classes' probabilities, as `prediction_sets`."""
+    """The least probability that `prediction_sets` would keep."""
     proba = checked.decision.proba
     if k is None:
         scores = np.where(truth, proba, np.inf).min(1)

@@ -31,8 +31,8 @@ class Count(NamedTuple):
 def least_rate(hits: Count, misses: Count, risk: float) -> np.ndarray:
     """A lower bound on the hits' share, which fails with about this probability.
 
-    Each total is taken for a gamma variable, and the misses get one more row. With equal
-    weights, that is exactly the bound of Clopper and Pearson.
+    Each total is taken for a gamma variable, and the misses get one more row. With
+    equal weights, that is exactly the bound of Clopper and Pearson.
 
     References:
         Fay and Feuer (1997), Confidence intervals for directly standardized rates.

@@ -75,8 +75,8 @@ def compare(
             `metric(y, proba)` of positions in the classes, `[m]`, and probabilities,
             `[m, K]`; a list of those; or a dict that names them. One that is lower for
             better predictions is recognized as a loss. With several labels a row, `y`
-            is `[m, K]` of 0 and 1, `proba` is rescaled so that each label's threshold is
-            0.5, and the default is the two F1s.
+            is `[m, K]` of 0 and 1, `proba` is rescaled so that each label's threshold
+            is 0.5, and the default is the two F1s.
         test: `(x, y)` to score; its unlabeled rows are left out, and a label that is no
             class has position `K`. By default, the rows whose labels were hidden.
         validation: `(x, y)` of other rows, on which the settings of grids are chosen.

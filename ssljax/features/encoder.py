@@ -228,7 +228,7 @@ class RawEncoder(Encoder):
         )
 
     def counts_of(self, texts: Cells) -> scipy.sparse.csr_array:
-        """`x` of rows that hold these texts in each column of text, and nothing else."""
+        """`x` of rows with these texts in each column of text, and nothing else."""
         parts: list[Columns] = []
         for reader in self.readers:
             if isinstance(reader, Words):

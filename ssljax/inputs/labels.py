@@ -171,8 +171,8 @@ def read_sets(
     are_numbers = {*map(type, items)} <= {int, bool, float}
     if are_numbers and {*items} == {0, 1} and sizes.max() > 2:
         raise ValueError(
-            f"{name} holds lists of 0 and 1. Pass each row's labels, or an array with a "
-            "column of 0 and 1 for each label."
+            f"{name} holds lists of 0 and 1. Pass each row's labels, or an array with "
+            "a column of 0 and 1 for each label."
         )
     # With a gap, since the rows that lack a label show nothing of what marks one.
     found, codes = read(

@@ -66,8 +66,8 @@ def read_votes(
     classes = labels.sort_classes("votes", {*known, *meant.values()})
     if len(columns) * len(classes) ** 2 > _MOST_CONFUSIONS:
         raise ValueError(
-            f"votes has {len(columns):,} sources of {len(classes):,} classes. The limit "
-            f"is {_MOST_CONFUSIONS:,} for the sources times the classes squared."
+            f"votes has {len(columns):,} sources of {len(classes):,} classes. The "
+            f"limit is {_MOST_CONFUSIONS:,} for the sources times the classes squared."
         )
     rows, places, unread = [], [], []
     for number, column in enumerate(columns):

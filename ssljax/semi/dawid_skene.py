@@ -87,7 +87,8 @@ class DawidSkene(Learner[SumModel]):
         >>> x = [[0], [1], [2], [7], [8], [9]]
         >>> low, high = ["low", "low", *[None] * 4], [*[None] * 4, "high", "high"]
         >>> data = Data.from_labels(x, None, votes={"small": low, "large": high})
-        >>> DawidSkene(LogisticRegression()).fit(data).model.predict([[3], [6]]).tolist()
+        >>> model = DawidSkene(LogisticRegression()).fit(data).model
+        >>> model.predict([[3], [6]]).tolist()
         ['low', 'high']
 
     References:
@@ -237,7 +238,7 @@ class DawidSkene(Learner[SumModel]):
     def _view(
         self, model: Model, data: Rows, shares: jax.Array, evidence: jax.Array
     ) -> tuple[SumModel, jax.Array]:
-        """The base's model at the slope that explains the votes, and its log p(c | x)."""
+        """The base's model at the slope that suits the votes, and its log p(c | x)."""
         logits = jnp.where(data.weight[:, None] > 0, model.logits(data.x), 0)
         if self.textbook:
             return _as_sum(model, data), jax.nn.log_softmax(logits)

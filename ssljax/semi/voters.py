@@ -1,4 +1,4 @@
-"""What is made of each source of votes: whether to heed it, and how often it is right."""
+"""Whether to heed each source of votes, and how often it is right."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

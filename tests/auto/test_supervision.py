@@ -141,7 +141,7 @@ def test_each_class_is_reported_with_its_own_words(fit):
     for label, words in zip(CLASSES, WORDS, strict=False):
         own = fit.by_class[label]
         assert {*own.words[:3]} <= {*words}
-        assert own.num_rows == np.sum(GIVEN == label)
+        assert own.num_rows == np.sum(label == GIVEN)
         assert own.recall.low < 0.9 < own.recall.high
 
 
@@ -174,7 +174,8 @@ def test_a_later_file_gets_the_audits_thresholds_and_is_compared(run, fit):
     ssljax.save("m.npz", fit.model)
     checked = {"text": LATER, "topic": LATER_TRUTH}
     run(
-        "audit m.npz checked.csv --label topic --recall bill=80% --save m.npz --report a.html",
+        "audit m.npz checked.csv --label topic --recall bill=80% --save m.npz "
+        "--report a.html",
         checked=checked,
     )
     same = [text(k) for k in Y[:100]]

@@ -104,7 +104,7 @@ def test_a_stratified_sample_is_weighed_and_narrows_the_rare_classs_recall():
         ends[True].T,
     )
     np.testing.assert_allclose(middle.mean(1), truth, atol=0.04)
-    assert (((low.T <= truth) & (truth <= high.T)).mean(0) >= 0.85).all()
+    assert (((truth >= low.T) & (truth <= high.T)).mean(0) >= 0.85).all()
     widths = {key: np.mean(each[:, 0, 2] - each[:, 0, 1]) for key, each in ends.items()}
     assert widths[True] < 0.7 * widths[False]
 
