@@ -53,7 +53,9 @@ def seeming_mistakes(fit: AutoFit) -> np.ndarray:
     if isinstance(fit.model, MultilabelModel):
         is_clear = (is_recognized & (abs(is_own - proba) >= _CLEAR_ALONE)).any(1)
     else:
-        is_clear = (is_own @ is_recognized) & ((proba * ~is_own).max(1) >= _CLEAR)
+        # A class that has no label, as `other` may not, is no ground to doubt one.
+        rival = (proba * ~is_own * (counts > 0)).max(1)
+        is_clear = (is_own @ is_recognized) & (rival >= _CLEAR)
         for k in np.flatnonzero(
             (counts > 0) & (counts < _SMALL * counts[counts > 0].mean())
         ):

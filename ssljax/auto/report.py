@@ -62,11 +62,9 @@ def finished(
     labeled = np.asarray(data.labeled)
     targets = np.where(labeled[:, None], data.targets, predicted)
     chosen, profile = model.decide(targets[problem.rows]).chosen, None
-    if data.blocks:
+    if blocks := data.encoder and data.encoder.steady_blocks:
         x, is_present = matrix.to_host(data.x), problem.weight > 0
-        profile = Profile.of(
-            x[problem.rows[is_present]], data.blocks, chosen[is_present]
-        )
+        profile = Profile.of(x[problem.rows[is_present]], blocks, chosen[is_present])
     found = by_class(problem, model, told, chosen, held, held_out)
     return AutoFit(
         model=model.replace(
@@ -301,8 +299,8 @@ def _advice(problem: Problem, judge: Judge, blend: Blend) -> Message:
         )
     else:
         advice = Message("Next, add more rows, with labels or without, and fit again.")
-    if not judge.counts.all():
-        never = listed(problem, judge.counts == 0)
+    if (is_unmet := (judge.counts == 0) & (chosen == 0)).any():  # Votes may bring one.
+        never = listed(problem, is_unmet)
         advice = Message(
             f"For want of a label, the model never predicts {never}. ", advice
         )

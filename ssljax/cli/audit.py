@@ -245,11 +245,9 @@ def _sample(predictor: Predictor, population: _Population) -> Decision:
 def _write(
     predictor: Predictor, source: Source, options: Options, found: Audit
 ) -> None:
-    limits, checked = found._limits, found._checked
-    examples = predictions.audited_columns(limits)
+    limits, classes = found._limits, found._checked.classes
+    examples = {**predictions.audited_columns(limits), "unfamiliar": [True]}
     with predictions.writing(options, source, predictor.model, examples) as output:
         for batch in predictor.batches(source, predictor.positions(source)):
-            more = predictions.audited(
-                limits, checked.classes, checked.widened(batch.decision)
-            )
-            output.write(batch.rows, batch.decision, more | predictor.reasons(batch))
+            more = predictor.columns(batch, limits, classes)
+            output.write(batch.rows, batch.decision, more)

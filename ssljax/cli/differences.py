@@ -13,6 +13,7 @@ from ssljax.estimate.classes import short
 
 _MOST_ROWS, _FEWEST_ROWS, _NAMED, _MOST_VALUES = 400, 30, 3, 1000
 _STANDARD_ERRORS, _LEAST_CHANGE = 3.0, 0.02
+_LEAST_DRIFT = 0.4  # In standard deviations of a trait.
 _READINGS = {
     "none": "no difference that matters",
     "class imbalance": "the class shares differ, and each class's rows are alike",
@@ -49,7 +50,7 @@ class Differences:
         if profile is not None and encoder is not None:
             lots = self._random.random(len(unfamiliar))
             rows = np.argsort(lots)[:_MOST_ROWS]
-            own = profile.deviations(matrix.read(x)[rows], encoder.blocks)
+            own = profile.deviations(matrix.read(x)[rows], encoder.steady_blocks)
             new = zip(lots[rows], own, decision.chosen[rows].argmax(1), strict=True)
             self._sample = sorted([*self._sample, *new], key=lambda row: row[0])[
                 :_MOST_ROWS
@@ -88,10 +89,11 @@ class Differences:
 
     def _changes(self) -> list[str]:
         """The classes whose share has moved by more than chance, the furthest first."""
-        if not (before := self.training_shares):
+        if (profile := self._model.training_profile) is None:
             return []
-        old, new = np.array([*before.values()]), self._chosen / self._count
-        errors = np.sqrt((old * (1 - old) + 1 / self._count) / self._count)
+        old, new = np.asarray(profile.shares), self._chosen / self._count
+        rarity = 1 / self._count + 1 / float(profile.size)
+        errors = np.sqrt((old * (1 - old) + rarity) * rarity)
         moves = abs(new - old)
         return [
             f"{short(self._model.classes[k])!r} {old[k]:.0%} to {new[k]:.0%}"
@@ -115,9 +117,11 @@ class Differences:
         )
         gaps = (abs(f(new).mean(0) - f(old).mean(0)) for f in (np.positive, np.abs))
         error = np.sqrt(1 / len(old) + 1 / len(new))
-        is_alike = max(map(max, gaps)) < _STANDARD_ERRORS * error
-        if (is_alike and not has_changes) or not np.ptp(given):
-            return "none" if is_alike else "sampling bias"  # Nothing needs compiling.
+        is_alike = max(map(max, gaps)) < max(_STANDARD_ERRORS * error, _LEAST_DRIFT)
+        if is_alike:  # Nothing needs compiling.
+            return "class imbalance" if has_changes else "none"
+        if not np.ptp(given):
+            return "sampling bias"
         from ssljax.inputs.data import Data
         from ssljax.shift.diagnosis import diagnose
 

@@ -7,6 +7,7 @@ the file is copied byte for byte, and in the sheet's XML only the new cells are 
 import posixpath
 import re
 import shutil
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,7 +18,8 @@ from openpyxl.utils import column_index_from_string, get_column_letter, range_bo
 
 _ROW = re.compile(rb"<((?:\w+:)?)row\b([^>]*?)(?:/>|>(.*?)</\1row>)", re.DOTALL)
 _CELL = re.compile(rb"<((?:\w+:)?)c\b([^>]*?)(?:/>|>(.*?)</\1c>)", re.DOTALL)
-_RANGE = rb"""(<(?:\w+:)?(?:%b)\b[^>]*?\sref=["'])([A-Z]+\d+(?::[A-Z]+\d+)?)"""
+_RANGE = rb"""(<(?:\w+:)?(?:%b)\b[^>]*?\sref=["'])([A-Z$]+\d+(?::[A-Z$]+\d+)?)"""
+_COLUMNS = re.compile(rb"<(?:\w+:)?col\s[^>]*?(?:/>|>\s*</(?:\w+:)?col>)")
 _TABLE = re.compile(rb"""Target=["']([^"']*tables/[^"']*)""")
 
 
@@ -58,7 +60,12 @@ def insert(
         xml = old.read(sheet)
         last = _last_in_use(xml, rows, width)
         count = max(map(len, rows.values()), default=0)
-        changed = {sheet: _with_cells(xml, rows, header, last, count)}
+        changed = {
+            sheet: _shown(_with_cells(xml, rows, header, last, count), last, count)
+        }
+        # Sorting by a filter without the new columns would part them from their rows.
+        tags = b"dimension|autoFilter|sortState"
+        changed[sheet] = _widened(changed[sheet], tags, width, last + count)
         for table in _tables(old, sheet):
             changed[table] = _wider_table(
                 old.read(table), rows.get(header, ()), header, last
@@ -71,6 +78,18 @@ def insert(
             else:
                 with old.open(part) as source, new.open(entry, "w") as target:
                     shutil.copyfileobj(source, target)
+
+
+def rows_of_totals(path: Path, sheet: str) -> set[int]:
+    """The numbers of the rows that a sheet's tables declare to be their totals."""
+    with zipfile.ZipFile(path) as book:
+        tables = [book.read(name) for name in _tables(book, sheet)]
+    return {
+        range_boundaries(span[2].decode())[3]
+        for xml in tables
+        if _attribute(xml, b"totalsRowCount") == b"1"
+        and (span := re.search(_RANGE % b"table", xml))
+    }
 
 
 def _attribute(attributes: bytes, name: bytes) -> bytes:
@@ -126,9 +145,27 @@ def _with_cells(
         parts += [xml[done : row.start()], b"<%brow%b>" % (row[1], attributes)]
         parts += [*(cell[0] for cell in before), *added, *after, b"</%brow>" % row[1]]
         done = row.end()
-    xml = b"".join([*parts, xml[done:]])
-    # Sorting by a filter that left the new columns out would part them from their rows.
-    return _widened(xml, b"dimension|autoFilter|sortState", last, count)
+    return b"".join([*parts, xml[done:]])
+
+
+def _shown(xml: bytes, last: int, count: int) -> bytes:
+    """Some people hide all the columns to the right of their table."""
+
+    def spare(found: re.Match[bytes]) -> bytes:
+        first, end = (int(_attribute(found[0], name)) for name in (b"min", b"max"))
+        is_hidden = _attribute(found[0], b"hidden") in (b"1", b"true")
+        if not is_hidden or end <= last or first > last + count:
+            return found[0]
+        bare = re.sub(rb"""\s(min|max)=["']\d+["']""", b"", found[0])
+        parts = [
+            re.sub(rb"col\b", b'col min="%d" max="%d"' % span, bare, count=1)
+            for span in [(first, last), (last + count + 1, end)]
+            if span[0] <= span[1]
+        ]
+        # A list of columns may not be empty.
+        return b"".join(parts) or re.sub(rb"""\shidden=["']\w+["']""", b"", found[0])
+
+    return _COLUMNS.sub(spare, xml)
 
 
 def _cell(space: str, place: str, value: object, style: str) -> bytes:
@@ -142,14 +179,14 @@ def _cell(space: str, place: str, value: object, style: str) -> bytes:
     return f'<{space}c r="{place}"{styled} t="{kind}">{inner}</{space}c>'.encode()
 
 
-def _widened(xml: bytes, tags: bytes, last: int, count: int) -> bytes:
-    """The ranges that reach the last column, with the new ones."""
+def _widened(xml: bytes, tags: bytes, least: int, end: int) -> bytes:
+    """The ranges that reach the column `least`, up to the column `end`."""
 
     def widen(found: re.Match[bytes]) -> bytes:
         left, top, right, bottom = range_boundaries(found[2].decode())
-        if not last <= right < last + count:
+        if not least <= right < end:
             return found[0]
-        corners = get_column_letter(left), get_column_letter(last + count)
+        corners = get_column_letter(left), get_column_letter(end)
         return found[1] + f"{corners[0]}{top}:{corners[1]}{bottom}".encode()
 
     return re.sub(_RANGE % tags, widen, xml)
@@ -167,7 +204,14 @@ def _wider_table(xml: bytes, names: Sequence[object], header: int, last: int) ->
     """A spreadsheet's own table, with the new columns if they adjoin it."""
     span = re.search(_RANGE % b"table", xml)
     end = re.search(rb"</((?:\w+:)?)tableColumns>", xml)
-    if not (span and end) or range_boundaries(span[2].decode())[1:3] != (header, last):
+    if not (span and end) or range_boundaries(span[2].decode())[1] != header:
+        return xml
+    if range_boundaries(span[2].decode())[2] != last:
+        warnings.warn(
+            f"The new columns do not adjoin the table {span[2].decode()}. Resize it "
+            "before you sort it, or they stay behind.",
+            stacklevel=1,
+        )
         return xml
     ids = [*map(int, re.findall(rb"""tableColumn\b[^>]*?\sid=["'](\d+)""", xml))]
     columns = "".join(
@@ -177,4 +221,4 @@ def _wider_table(xml: bytes, names: Sequence[object], header: int, last: int) ->
     xml = xml[: end.start()] + columns.encode() + xml[end.start() :]
     count = b"%d" % (len(ids) + len(names))
     xml = re.sub(rb"""(tableColumns\b[^>]*?count=["'])\d+""", rb"\g<1>" + count, xml)
-    return _widened(xml, b"table|autoFilter|sortState", last, len(names))
+    return _widened(xml, b"table|autoFilter|sortState", last, last + len(names))

@@ -44,7 +44,7 @@ def label(options: Options) -> list[str]:
         "doubt": [*map(doubts.get, range(data.num_rows))],
     }
     if options.why:
-        added["why"] = predictions.why(model.explain(columns))
+        added["why"] = predictions.why(model._explain(columns, decision.chosen))
     examples = {final: predictions.examples_of(model), "doubt": [""]}
     with predictions.writing(options, source, model, examples) as output:
         for batch in batches:
@@ -105,7 +105,7 @@ def _doubts(options: Options, fit: AutoFit) -> dict[int, str]:
     _, chosen, confidence = fit.model.decide(np.asarray(fit.out_of_fold)[rows])
     likely = map(cells.as_text, predictions.as_cells(options, fit.model, chosen))
     return {
-        row: f"seems {label or 'none'} ({sure:.0%})"
+        row: f"seems {label} ({sure:.0%})"
         for row, label, sure in zip(rows.tolist(), likely, confidence, strict=True)
     }
 

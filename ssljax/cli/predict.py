@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ssljax._base.types import Classes
 from ssljax._runtime import progress
 from ssljax.cli import cells, files, headers, predictions, table
 from ssljax.cli.arguments import Options
@@ -13,7 +14,7 @@ from ssljax.cli.differences import Differences
 from ssljax.cli.page import Page
 from ssljax.cli.source import Source
 from ssljax.core.encoders import Guesses
-from ssljax.core.limits import Decision
+from ssljax.core.limits import Decision, Limits
 from ssljax.features.columns import Number, Reader
 from ssljax.features.encoder import RawEncoder
 from ssljax.features.images import ImageEncoder, Pictures
@@ -44,15 +45,11 @@ def predict(options: Options) -> list[str]:
     num_accepted = 0
     with predictions.writing(options, source, model, examples) as output:
         for batch in predictor.batches(source, positions):
-            is_odd = np.zeros(0, bool)
+            more = predictor.columns(batch, limits, model.classes)
             if batch.x is not None:
-                is_odd = model._unfamiliar(batch.x, batch.guesses)
+                is_odd = np.array(more["unfamiliar"])
                 differences.add(batch.x, batch.guesses, batch.decision, is_odd)
-            more = {"unfamiliar": is_odd.tolist(), **predictor.reasons(batch)}
-            if limits is not None:
-                more |= predictions.audited(limits, model.classes, batch.decision)
-                more["accepted"] = (limits.accepts(batch.decision) & ~is_odd).tolist()
-                num_accepted += sum(more["accepted"])
+            num_accepted += more.get("accepted", []).count(True)
             output.write(batch.rows, batch.decision, more)
     found = differences.report()
     if limits is not None:
@@ -163,14 +160,21 @@ class Predictor:
                 yield Batch(rows, named, x, guesses, model.decide(proba))
                 bar.update(len(rows))
 
-    def reasons(self, batch: Batch) -> dict[str, list[object]]:
-        """The column of --why."""
-        is_wanted = self._why and batch.x is not None
-        return {
-            "why": predictions.why(
-                self.model.explain(batch.columns) if is_wanted else ()
-            )
-        }
+    def columns(
+        self, batch: Batch, limits: Limits | None, classes: Classes
+    ) -> dict[str, list[object]]:
+        """What is added beside the predictions. An audit may know of more `classes`."""
+        model, decision = self.model, batch.decision.widened(len(classes))
+        is_odd, why = np.zeros(0, bool), []
+        if batch.x is not None:
+            is_odd = model._unfamiliar(batch.x, batch.guesses)
+            if self._why:
+                why = model._explain(batch.columns, batch.decision.chosen)
+        found = {"unfamiliar": is_odd.tolist(), "why": predictions.why(why)}
+        if limits is not None:
+            found |= predictions.audited(limits, classes, decision)
+            found["accepted"] = (limits.accepts(decision) & ~is_odd).tolist()
+        return found
 
 
 def _is_added(source: Source, name: str) -> bool:

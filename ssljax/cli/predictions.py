@@ -16,6 +16,7 @@ from ssljax.core.encoders import Reasons
 from ssljax.core.limits import NEVER, Decision, Limits
 from ssljax.core.model import Model
 from ssljax.core.multilabel import MultilabelModel
+from ssljax.inputs.label_spellings import folded
 
 _MOST_LINES, _MOST_PROBABILITIES = 8, 1000
 _SURE = 80  # Percent.
@@ -139,7 +140,9 @@ def as_cells(options: Options, model: Model, chosen: np.ndarray) -> list[object]
     """From a mask of labels: each row's one, or its several as text."""
     if not isinstance(model, MultilabelModel):
         return [model.classes[k] for k in chosen.argmax(1).tolist()]
-    return [*joined(model.classes, chosen, options.multilabel or ";")]
+    # An empty cell would be read back as unlabeled.
+    none = "[]" if "none" in (folded(str(c)) for c in model.classes) else "none"
+    return [c or none for c in joined(model.classes, chosen, options.multilabel or ";")]
 
 
 def joined(classes: Classes, mask: np.ndarray, separator: str) -> Iterator[str]:
@@ -159,12 +162,11 @@ def audited_columns(limits: Limits | None) -> NewColumns:
 def audited(
     limits: Limits, classes: Classes, decision: Decision
 ) -> dict[str, list[object]]:
-    """Their cells."""
+    """The cells of `possible` and `flagged`."""
     order, sets = np.argsort(-decision.proba, kind="stable"), limits.sets(decision)
     names = np.array([*map(cells.as_text, classes)], object)
     pairs = zip(order, sets, strict=True)
     return {
-        "accepted": limits.accepts(decision).tolist(),
         "possible": [
             " | ".join(names[ranked[is_in[ranked]]]) for ranked, is_in in pairs
         ],

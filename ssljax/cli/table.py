@@ -1,5 +1,7 @@
 """The rows of a file as `Data`."""
 
+import collections
+import itertools
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -17,8 +19,17 @@ from ssljax.inputs.data import Data
 
 # The columns in which `draw` and `suggest` number rows.
 ROW, STRATIFIED, SUGGESTED = "row", "stratified_row", "suggested"
-# What they add after the predictions, besides `p_CLASS`.
-_LATER = re.compile(r".*_final|doubt|why|unfamiliar|accepted|possible|flagged|p_.+")
+# The columns that they add, less any prefix, and what each cell then is.
+_ADDED = {
+    "predicted": ".*",
+    "confidence": r"[01]([.,]\d*)?",
+    "accepted|unfamiliar": "true|false",
+    "possible|flagged": ".*",
+    "doubt": "seems .*",
+    "why": r"[^,.?!]{1,60}(, [^,.?!]{1,60}){0,2}",
+    "p_.+": r"[01]([.,]\d*)?",
+}
+_TELLING = "predicted", "possible", "unfamiliar", "doubt"
 
 
 def stem(name: str) -> str:
@@ -97,6 +108,7 @@ def read_data(
         sentences=options.sentences,
         encoder=options.encoder or True,
         classes=options.classes or (None if votes else [*found]),
+        unlabeled=list(options.unlabeled),
         votes=votes or None,
         multilabel=bool(options.multilabel),
         other=options.other,
@@ -115,25 +127,32 @@ def _earlier_answers(
     table: dict[str, Sequence[object]], final: str, classes: Collection[Label]
 ) -> list[str]:
     """The columns that these commands wrote, which would be taken for evidence."""
-    found, names = ["predicted", *(f"p_{cells.as_text(c)}" for c in classes)], [*table]
-    for at, (name, column) in enumerate(table.items()):
-        texts = (
-            {cells.as_text(cell) for cell in column} if name.endswith("doubt") else ()
-        )
-        is_doubt = any(texts) and all(t.startswith("seems ") for t in texts if t)
-        if is_doubt or name.endswith(final):
+    sure = {"predicted", final, *(f"p_{cells.as_text(c)}" for c in classes)}
+    found = [name for name in table if name in sure or name.endswith(final)]
+    # A user's own column may have one of these names, but two under one prefix are
+    # ours.
+    by_prefix = collections.defaultdict(list)
+    for name in filter(lambda name: name.endswith(final), table):
+        by_prefix[name.removesuffix(final)].append(name)
+    for (name, column), (names, cell) in itertools.product(
+        table.items(), _ADDED.items()
+    ):
+        if named := re.fullmatch(f"(.*?)(?:{names})", name):
+            texts = filter(None, {*map(cells.as_text, column)})
+            if all(
+                re.fullmatch(cell, text, re.IGNORECASE | re.DOTALL) for text in texts
+            ):
+                by_prefix[named[1]].append(name)
+                found += [name] * (
+                    names == "doubt" and any(map(cells.is_filled, column))
+                )
+    for names_found in by_prefix.values():
+        telling = [name for name in names_found if name.endswith((*_TELLING, final))]
+        found += names_found * bool(telling and names_found[1:])
+    for name, column in table.items():
+        if stem(name) in (SUGGESTED, STRATIFIED) and _holds_ranks(column):
             found.append(name)
-        if is_prediction(name, table):
-            prefix = name.removesuffix("predicted")
-            found += [name, f"{prefix}confidence"]
-            later = names[max(at, names.index(f"{prefix}confidence")) + 1 :]
-            is_ours = [bool(_LATER.fullmatch(n.removeprefix(prefix))) for n in later]
-            found += later[: [*is_ours, False].index(False)]
-            audited = [f"{prefix}accepted", f"{prefix}possible"]
-            found += audited * all(each in table for each in audited)
-        if stem(name) == SUGGESTED and _holds_ranks(column):
-            found.append(name)
-    return [name for name in found if name in table]
+    return found
 
 
 def _holds_ranks(column: Sequence[object]) -> bool:

@@ -71,6 +71,7 @@ class Workbook(Source):
 
     def _rows(self) -> Iterator[Record]:
         width, num_empty = len(self.header), 0
+        totals = inserting.rows_of_totals(self.path, self._book.part_of(self._sheet))
         uncomputed = collections.Counter[int]()
         for row in itertools.islice(self._book.rows(self._sheet), self._start, None):
             if cells.is_empty(row):
@@ -87,6 +88,8 @@ class Workbook(Source):
             row[:], row.formats = _padded(row, width), row.formats[:width]
             if 0 < row.merged_from <= self._start:
                 row.aside = asides.HEADER
+            elif row.number in totals:
+                row.aside = asides.TOTAL
             for at in row.uncomputed:
                 uncomputed[at] += bool(_COMPUTATION.search(str(row[at])))
                 if uncomputed[at] > _MOST_STRAY_FORMULAS * (

@@ -21,8 +21,8 @@ FormKind = Literal["scaled", "counts", "reduced"]
 Reasons = list[tuple[str, float]]
 """A row's words and columns, each with its weight."""
 
-Asking = Callable[[object], tuple[np.ndarray, np.ndarray]]
-"""Maps rows to each class's log-odds, and to the mask of the predicted labels."""
+Asking = Callable[[object], np.ndarray]
+"""Maps encoded rows to each class's log-odds."""
 
 NO_REASONS = (
     "explain names a row's words and columns, and this model reads neither. Fit it on "
@@ -114,6 +114,11 @@ class Encoder(abc.ABC):
         """What the columns of `x` hold, where that is known."""
         return ()
 
+    @property
+    def steady_blocks(self) -> tuple[Block, ...]:
+        """Those in which later rows should be like the training rows: all but dates."""
+        return self.blocks
+
     def feature_names(self) -> list[str] | None:
         """A name for each column of `x`, if it has them."""
         return None
@@ -122,8 +127,10 @@ class Encoder(abc.ABC):
         """A line on how each of the user's columns is read."""
         return []
 
-    def explain(self, rows: object, top: int, ask: Asking) -> list[Reasons]:
-        """`Model.explain`."""
+    def explain(
+        self, rows: object, chosen: np.ndarray, top: int, ask: Asking
+    ) -> list[Reasons]:
+        """`Model.explain`, for the labels in a mask."""
         raise ValueError(NO_REASONS)
 
     def form(self, kind: FormKind, data: "RowsToForm") -> "Form | None":

@@ -36,6 +36,13 @@ class Decision(NamedTuple):
         chosen = proba >= np.asarray(thresholds)
         return cls(proba, chosen, np.where(chosen, proba, 1 - proba).min(1))
 
+    def widened(self, num_classes: int) -> "Decision":
+        """With zeros for further classes, which the model lacks."""
+        room = (0, 0), (0, num_classes - self.proba.shape[1])
+        return self._replace(
+            proba=np.pad(self.proba, room), chosen=np.pad(self.chosen, room)
+        )
+
     def take(self, rows: np.ndarray | slice) -> "Decision":
         return Decision(*(part[rows] for part in self))
 

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
+import scipy.special
 from typing_extensions import TypeVar
 
 from ssljax._base import checks
@@ -146,14 +147,7 @@ class Model(Record, abc.ABC):
             first: how far the class's log-odds fall without it.
         """
         top = checks.integer("top", top, at_least=1)
-
-        def predict(x: object) -> tuple[np.ndarray, np.ndarray]:
-            proba, chosen, _ = self.decide(self.predict_proba(x))
-            return self._log_odds(proba), chosen
-
-        if self.input_encoder is None:
-            raise ValueError(NO_REASONS)
-        return self.input_encoder.explain(rows, top, predict)
+        return self._explain(rows, self.decide(self.predict_proba(rows)).chosen, top)
 
     def unfamiliar(self, rows: object) -> np.ndarray:
         """Which rows are unlike all that the model has seen, `[n]`.
@@ -178,19 +172,31 @@ class Model(Record, abc.ABC):
         """The labels and the confidence that its probabilities give, on the host."""
         return Decision.of(proba)
 
-    def _log_odds(self, proba: np.ndarray) -> np.ndarray:
-        # A sum of the others keeps the digits that one less a probability would lose.
-        is_best = proba == proba.max(1, keepdims=True)
-        others = (proba * ~is_best).sum(1, keepdims=True)
-        rest = np.where(is_best & (proba > 0.5), others, 1 - proba)
-        return np.log(proba + 1e-38) - np.log(rest + 1e-38)
+    def _explain(self, rows: object, chosen: np.ndarray, top: int = 3) -> list[Reasons]:
+        """For the labels in a mask, which votes may have chosen."""
+
+        def ask(x: object) -> np.ndarray:
+            logits = self._predict_encoded(self._checked(x), True)[2]
+            return self._log_odds(np.asarray(logits, float).clip(-1e30))
+
+        if self.input_encoder is None:
+            raise ValueError(NO_REASONS)
+        return self.input_encoder.explain(rows, chosen, top, ask)
+
+    def _log_odds(self, logits: np.ndarray) -> np.ndarray:
+        """From the logits, as the probabilities of sure rows have no digits left."""
+        is_best = Decision.of(logits).chosen
+        rest = scipy.special.logsumexp(np.where(is_best, -np.inf, logits), 1)[:, None]
+        log_proba = logits - np.logaddexp(rest, logits.max(1, keepdims=True))
+        others = log_proba - np.log1p(-np.exp(log_proba).clip(max=0.5))
+        return np.where(is_best, logits - rest, others).clip(-1e6, 1e6)
 
     def _unfamiliar(self, x: object, guesses: Guesses | None) -> np.ndarray:
         x = self._checked(x)
         is_odd = np.zeros(matrix.num_rows(x), bool)
         if guesses is not None:
             is_odd[guesses.rows_with_news] = True
-        blocks = () if self.input_encoder is None else self.input_encoder.blocks
+        blocks = () if self.input_encoder is None else self.input_encoder.steady_blocks
         if blocks:
             rows = x if scipy.sparse.issparse(x) else matrix.to_host(x)
             if self.training_profile is not None:
@@ -219,7 +225,7 @@ class Model(Record, abc.ABC):
     def _predict_read(
         self, x: object, guesses: Guesses | None, must_succeed: bool
     ) -> tuple[Array, Array]:
-        index, probabilities = self._predict_encoded(self._checked(x), must_succeed)
+        index, probabilities, _ = self._predict_encoded(self._checked(x), must_succeed)
         if guesses is None:
             return index, probabilities
         for note in guesses.notes:
@@ -235,7 +241,10 @@ class Model(Record, abc.ABC):
         best = probabilities.argmax(1).astype(index.dtype)
         return xp.where(index < 0, index, best), probabilities
 
-    def _predict_encoded(self, x: Features, must_succeed: bool) -> tuple[Array, Array]:
+    def _predict_encoded(
+        self, x: Features, must_succeed: bool
+    ) -> tuple[Array, Array, Array]:
+        """The indices, the probabilities and the logits."""
         count, bare = matrix.num_rows(x), self._without_encoder()
         is_local = programs.is_eager() and checks.namespace(*jax.tree.leaves(x)) is np
         if keeps_shapes(self.input_encoder):
@@ -246,19 +255,18 @@ class Model(Record, abc.ABC):
             x = batch.pack(x, add_rows=_may_pad(bare))
         else:
             x = matrix.map_views(matrix.to_device, x)
-        index: Array
-        probabilities: Array
-        index, probabilities, requirements = _predict(bare, x)
+        results: tuple[Array, ...]
+        results, requirements = _predict(bare, x)
         checks.enforce(requirements)
         if is_local:
-            index, probabilities = np.asarray(index), np.asarray(probabilities)
-            index, probabilities = index[:count], probabilities[:count]
+            results = tuple(np.asarray(part)[:count] for part in results)
+        index, probabilities, logits = results
         if must_succeed and not checks.is_traced(index) and index.min() < 0:
             raise ValueError(
                 f"Row {np.argmin(index)} of x overflows the model's scores. Scale x as "
                 "the training data was scaled."
             )
-        return index, probabilities
+        return index, probabilities, logits
 
     def _probabilities(self, logits: jax.Array) -> jax.Array:
         return jax.nn.softmax(logits)
@@ -366,7 +374,7 @@ def _batch_work(model: Model, x: Features) -> float:
 @programs.compiled(work=_batch_work)
 def _predict(
     model: Model, x: Features
-) -> tuple[jax.Array, jax.Array, list[Requirement]]:
+) -> tuple[tuple[jax.Array, ...], list[Requirement]]:
     # XLA is very slow to fold large constants.
     x = jax.lax.optimization_barrier(x)
     if not keeps_shapes(model.input_encoder):
@@ -383,7 +391,7 @@ def _predict(
     usable &= ~jnp.isnan(probabilities).any(-1)
     index = jnp.where(usable, logits.argmax(-1), -1)
     probabilities = jnp.where(usable[:, None], probabilities, jnp.nan)
-    return index, probabilities, requirements
+    return (index, probabilities, logits), requirements
 
 
 @pytree

@@ -59,8 +59,8 @@ class MultilabelModel(Model):
     def check_stored(self) -> None:
         check_part(self.odds, len(self.classes), self.schema.columns)
 
-    def _log_odds(self, proba: np.ndarray) -> np.ndarray:
-        return np.log(proba + 1e-38) - np.log(1 - proba + 1e-8)
+    def _log_odds(self, logits: np.ndarray) -> np.ndarray:
+        return logits
 
     def _probabilities(self, logits: jax.Array) -> jax.Array:
         return jax.nn.sigmoid(logits)

@@ -5,7 +5,7 @@ distance from every class is extreme. A short text seldom shows so much. So a ro
 also unfamiliar if it is more like the rows that it comes with than like any class.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -23,6 +23,11 @@ _FEWEST_COMPANIONS, _FEWEST_OF_A_CLASS = 20, 5
 # If this share of some rows are so many times more like each other than like any class,
 # they are of another source. If not, only a row that is far more so is.
 _FOREIGN_SHARE, _CLOSER, _FAR_CLOSER = 0.3, 1.2, 1.8
+# Rows on one topic are alike too, but most of them are as like a class as any are.
+_LOW_LIKENESS = 0.4
+_MOST_GROUPS = 5
+
+_Part = tuple[np.ndarray, HostMatrix]  # Columns of one kind, and the rows in them.
 
 
 class _Columns(NamedTuple):
@@ -40,8 +45,9 @@ class _Columns(NamedTuple):
                 return block.is_of_runs
             return {"embeddings": 3, "layers": -1}.get(block.kind, 2)
 
-        kinds = np.repeat([*map(kind, blocks)], [b.stop - b.start for b in blocks])
-        return cls(*(np.flatnonzero(kinds == number) for number in range(4)))
+        each = [(kind(block), np.arange(block.start, block.stop)) for block in blocks]
+        parts = ([own for k, own in each if k == number] for number in range(4))
+        return cls(*(np.concatenate([np.zeros(0, int), *part]) for part in parts))
 
     @property
     def counts(self) -> np.ndarray:
@@ -57,11 +63,13 @@ class Profile:
         center: The mean of each column of vectors; 0 for the others, `[d]`.
         columns: Those in which the classes' means are kept: all but rare counts.
         means: Of each class's scaled rows, `[kept, classes]`.
+        likeness: For each kind of column, a low likeness of a row to its nearest mean.
         usual: The mean of each trait of a row, like `spread`, `[traits]`.
         limit: The sum of squared deviations past which a row is unfamiliar.
         sample: Those deviations of some rows, rounded, `[m, traits]`.
         labels: Their predicted classes, `[m]`.
         shares: The share of the rows that are predicted to have each class, `[K]`.
+        size: The number of rows.
     """
 
     stored_as = "profile"
@@ -70,11 +78,13 @@ class Profile:
     center: jax.Array = stored.reals("d")
     columns: jax.Array = stored.integers("kept", below="d", ascending=True)
     means: jax.Array = stored.reals("kept classes")
+    likeness: jax.Array = stored.reals("kinds")
     usual: jax.Array = stored.reals("traits")
     spread: jax.Array = stored.reals("traits")
     limit: jax.Array = stored.reals()
     sample: jax.Array = stored.reals("m traits")
     shares: jax.Array = stored.reals("K")
+    size: jax.Array = stored.reals()
     labels: jax.Array = stored.integers("m", below="K")
 
     @classmethod
@@ -96,10 +106,18 @@ class Profile:
         sizes = np.bincount(labels, minlength=len(shares))
         common = np.argsort(-sizes)[:_MOST_CLASSES]
         members = labels[:, None] == common[sizes[common] >= _FEWEST_OF_A_CLASS]
-        members = np.c_[members, np.ones(len(rows))]
-        means = np.zeros((x.shape[1], members.shape[1]))
-        for own, part in _scaled(x, kinds, factor, center):
-            means[own] = part.T @ (members / members.sum(0))
+        rest = ~members.any(1)
+        if rest.sum() >= _FEWEST_OF_A_CLASS or rest.all():
+            members = np.c_[members, rest]
+        scaled = list(_scaled(x, kinds, factor, center))
+        means, likeness = _means(scaled, members, x.shape[1])
+        # A class may be several groups, of which one would seem foreign to its mean.
+        for _ in range(_MOST_GROUPS):
+            group = _strangers(scaled, kinds, means, likeness)
+            if np.sum(group) < _FEWEST_COMPANIONS:
+                break
+            members = np.c_[members, group]
+            means, likeness = _means(scaled, members, x.shape[1])
         # Were a row new, the words that only it made common enough would be unknown.
         is_known = np.ones(x.shape[1])
         for own in kinds.words, kinds.runs:
@@ -110,19 +128,24 @@ class Profile:
         ranked = np.append(np.sort(np.square(deviations).sum(1)), 1e30)
         limit = ranked[int(np.ceil((1 - _FALSE_ALARMS) * (len(rows) + 1))) - 1]
         sample = (2 * deviations[:_SAMPLED_ROWS]).round() / 2
-        reals = (
-            factor,
-            center,
-            means[columns],
-            usual,
-            spread,
-            1.001 * limit,
-            sample,
-            shares,
-        )
-        factor_, center_, *rest = (checks.floats("x", part) for part in reals)
-        labels = labels[:_SAMPLED_ROWS].astype(np.int32)
-        return cls(*jax.device_put((factor_, center_, columns, *rest, labels)))
+        reals = {
+            "factor": factor,
+            "center": center,
+            "means": means[columns],
+            "likeness": likeness,
+            "usual": usual,
+            "spread": spread,
+            "limit": 1.001 * limit,
+            "sample": sample,
+            "shares": shares,
+            "size": len(chosen),
+        }
+        fields = {name: checks.floats(name, value) for name, value in reals.items()}
+        fields |= {
+            "columns": columns,
+            "labels": labels[:_SAMPLED_ROWS].astype(np.int32),
+        }
+        return cls(**jax.device_put(fields))
 
     def deviations(self, x: HostMatrix, blocks: Sequence[Block]) -> np.ndarray:
         """Of each row's traits from the usual ones, `[n, traits]`."""
@@ -133,14 +156,9 @@ class Profile:
     def unfamiliar(self, x: HostMatrix, blocks: Sequence[Block]) -> np.ndarray:
         """Which rows are unlike the training rows, `[n]`."""
         is_odd = np.square(self.deviations(x, blocks)).sum(1) > float(self.limit)
-        kinds, (factor, center) = (
-            _Columns.of(blocks),
-            jax.device_get((self.factor, self.center)),
-        )
-        for own, rows in _scaled(scipy.sparse.csr_array(x), kinds, factor, center):
-            if own is not kinds.table:
-                is_odd |= _are_of_their_own(rows, (rows @ self._all_means[own]).max(1))
-        return is_odd
+        kinds, own = _Columns.of(blocks), jax.device_get(self)
+        parts = _scaled(scipy.sparse.csr_array(x), kinds, own.factor, own.center)
+        return is_odd | _strangers(parts, kinds, self._all_means, own.likeness)
 
     @property
     def _all_means(self) -> np.ndarray:
@@ -151,7 +169,7 @@ class Profile:
 
 def _scaled(
     x: scipy.sparse.csr_array, kinds: _Columns, factor: np.ndarray, center: np.ndarray
-) -> Iterator[tuple[np.ndarray, HostMatrix]]:
+) -> Iterator[_Part]:
     """Each kind's columns and rows. Texts and vectors get unit length."""
     if len(own := kinds.counts):
         counts = x[:, own]
@@ -164,6 +182,31 @@ def _scaled(
         )
     if len(kinds.table):
         yield kinds.table, x[:, kinds.table]
+
+
+def _means(
+    scaled: Iterable[_Part], members: np.ndarray, width: int
+) -> tuple[np.ndarray, list[float]]:
+    """Of each group's rows; and for each kind, a low likeness to the nearest."""
+    means, likeness = np.zeros((width, members.shape[1])), []
+    parts = members / members.sum(0)
+    for own, part in scaled:
+        means[own] = part.T @ parts
+        to_others = part @ means[own] - parts * (part * part).sum(1)[:, None]
+        likeness.append(np.quantile(to_others.max(1), _LOW_LIKENESS))
+    return means, likeness
+
+
+def _strangers(
+    scaled: Iterable[_Part], kinds: _Columns, means: np.ndarray, lows: Iterable[float]
+) -> np.ndarray:
+    """Which rows are more like each other than like any mean, in words or vectors."""
+    each = [
+        _are_of_their_own(rows, (rows @ means[columns]).max(1), low)
+        for (columns, rows), low in zip(scaled, lows, strict=True)
+        if columns is not kinds.table
+    ]
+    return np.any(each, 0)
 
 
 def _unit(rows: HostMatrix) -> HostMatrix:
@@ -188,7 +231,7 @@ def _traits(
     return np.stack(traits, 1)
 
 
-def _are_of_their_own(rows: HostMatrix, likeness: np.ndarray) -> np.ndarray:
+def _are_of_their_own(rows: HostMatrix, likeness: np.ndarray, low: float) -> np.ndarray:
     """Which unit rows are more like the others than their `likeness` to a class."""
     # Copies count once: a row that repeats is no other world.
     marks = (rows @ np.random.default_rng(0).random(rows.shape[1])).round(5)
@@ -202,7 +245,11 @@ def _are_of_their_own(rows: HostMatrix, likeness: np.ndarray) -> np.ndarray:
         return total / max(weight.sum() - 1, _FEWEST_COMPANIONS) - 0.005
 
     own, likeness = to_others(1.0), likeness.clip(0)
-    if np.mean(own > _CLOSER * likeness) >= _FOREIGN_SHARE:
+    if (
+        np.mean(own > _CLOSER * likeness) >= _FOREIGN_SHARE
+        and np.median(likeness) < low
+    ):
         return to_others(1.0 * (own > likeness)) + 0.005 > likeness
     lead = own - _FAR_CLOSER * likeness
-    return to_others(1.0 * (lead >= np.quantile(lead, 0.7))) > _FAR_CLOSER * likeness
+    to_like = to_others(1.0 * (lead >= np.quantile(lead, 0.7)))
+    return (to_like > _FAR_CLOSER * likeness) & (likeness < low)

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
 from ssljax.core.abilities import Declares
 from ssljax.core.rows import Rows
+
+_FEW_SILENT = 0.01
 
 
 def check_kind(learner: Declares, data: Rows) -> None:
@@ -33,6 +37,20 @@ def requirements(learner: Declares, data: Rows) -> Iterator[Requirement]:
             "data needs a vote or a label, and two classes. If all votes are for one, "
             "name the class of the silent rows with other=.",
         )
+        if data.other is not None:
+            is_silent = (
+                data.votes.matrix @ np.ones(data.votes.matrix.shape[1], mass.dtype) == 0
+            )
+            yield Requirement(
+                is_named[data.classes.index(data.other.label)]
+                | (
+                    data.weight @ (is_silent & ~data.labeled)
+                    > _FEW_SILENT * data.weight.sum()
+                ),
+                f"No label or vote is {data.other.label!r}, and nearly every row has "
+                "another, so nothing speaks for it. Let a source abstain or give that "
+                "answer, or leave the votes out, so that its share is estimated.",
+            )
         return
     if data.votes is not None:
         yield Requirement(
@@ -44,6 +62,7 @@ def requirements(learner: Declares, data: Rows) -> Iterator[Requirement]:
         yield Requirement(
             mass[data.classes.index(data.other.label)] > 0,
             f"No row is labeled {data.other.label!r}, so this learner would never "
-            "predict it. Use ssljax.Auto, which estimates its share.",
+            "predict it. Label some, as compare needs too; or fit ssljax.Auto, which "
+            "estimates its share from the unlabeled rows.",
         )
     yield from checks.label_requirements("data", mass > 0)

@@ -149,7 +149,7 @@ def as_drawn(
             dataclasses.replace(checked, design=design),
             population.take(rows),
         )
-    expected = checked.widened(population).proba
+    expected = population.widened(len(checked.classes)).proba
     grounds.refuse_selection(checked.decision.proba, expected, checked.classes)
     return checked
 
@@ -223,10 +223,10 @@ def read_checked(
         )
     truth = np.zeros((count, len(known)), bool)
     truth[:, [known.index(label) for label in found]] = has
-    checked = Checked(
-        decision, truth, is_given, known, len(classes), bool(multilabel), tuple(doubts)
+    decision, count = decision.widened(len(known)), len(classes)
+    return Checked(
+        decision, truth, is_given, known, count, bool(multilabel), (*doubts,)
     )
-    return dataclasses.replace(checked, decision=checked.widened(decision))
 
 
 def encoded_keys(model: Model, x: object) -> np.ndarray:

@@ -82,12 +82,6 @@ class Checked:
             return np.full(len(cuts), self.unseen.any)
         return self.design.unseen_below(k, cuts)
 
-    def widened(self, decision: Decision) -> Decision:
-        """The model's on other rows, with zeros for the classes that it lacks."""
-        room = (0, 0), (0, len(self.classes) - decision.proba.shape[1])
-        proba, chosen = (np.pad(part, room) for part in decision[:2])
-        return Decision(proba, chosen, decision.confidence)
-
     def counting(self, rows: np.ndarray) -> "Checked":
         """Without the other rows, which are copies."""
         doubts = self.doubts

@@ -2,7 +2,6 @@
 
 import dataclasses
 import decimal
-import itertools
 import math
 import textwrap
 from typing import TYPE_CHECKING, Protocol
@@ -33,7 +32,9 @@ _LISTED, _NAMED = 200, 2
 _NO_PRECISION = (
     "Each class has that promise but {}: it takes some {} rows predicted so."
 )
-_NOT_KEPT = "Rows of {} may be accepted as another class: a promise takes {} of them."
+_NOT_KEPT = (
+    "Rows of {} may be accepted as another class: a promise takes some {} of them."
+)
 _MOST_BINS, _ROWS_PER_BIN = 10, 20
 
 
@@ -95,8 +96,11 @@ class Audit:
         return self._model.replace(audit_limits=Limits(*own))
 
     def accepts(self, x: object) -> np.ndarray:
-        """Whether each row's prediction may be accepted unread, `[n]`."""
-        return self._limits.accepts(self._decision(x))
+        """Whether each row's prediction may be accepted unread. None is unfamiliar."""
+        is_accepted = self._limits.accepts(self._decision(x))
+        if isinstance(self._model, Model):
+            is_accepted &= ~self._model.unfamiliar(x)
+        return is_accepted
 
     def sets(self, x: object) -> list[Classes]:
         """Each row's possible labels, the most probable first."""
@@ -114,7 +118,7 @@ class Audit:
 
     def _decision(self, x: object) -> Decision:
         assert self._model is not None
-        return self._checked.widened(decision_of(self._model, x))
+        return decision_of(self._model, x).widened(len(self._checked.classes))
 
     def _named_sets(self, decision: Decision) -> list[Classes]:
         order, sets = (
@@ -207,6 +211,11 @@ class Audit:
         head = f"To find {_percent(wanted)} of {label!r}, read "
         if not cut:
             needed = thresholds.fewest_rows(wanted, self.confidence)
+            if self.by_class[label].num_rows >= needed:
+                return (
+                    f"{head}every row: too many of it may lie among the rows that were "
+                    "left blank or seldom drawn. Check more rows, or ask for less."
+                )
             return (
                 f"{head}every row: a threshold takes at least {needed:,} checked rows "
                 f"of it, and there are {self.by_class[label].num_rows:,}."
@@ -278,7 +287,7 @@ class Audit:
         named = ", ".join(repr(short(label)) for label in labels[:_NAMED])
         rest = len(labels) - _NAMED
         return " " + words.format(
-            named + f" and {rest:,} more" * (rest > 0), max(needed.values())
+            named + f" and {rest:,} more" * (rest > 0), needed[labels[0]]
         )
 
 
@@ -308,11 +317,16 @@ def findings_of(
             "ones, so each range and promise allows for the worst. Fill them in for "
             "better ones.",
         )
-    rows = checked.decision if population is None else checked.widened(population)
+    rows = (
+        checked.decision
+        if population is None
+        else population.widened(len(checked.classes))
+    )
     promises = promises_of(checked, levels)
     limits, sizes = promises.limits, np.bincount(promises.limits.sets(rows).sum(1))
     most = thresholds.fewest_rows(precision, confidence)
     is_accepted = np.less(limits.accept, NEVER) & (not checked.is_multilabel)
+    counts = checked.truth.sum(0).tolist()
     lacking = {
         "precision": (is_accepted & ~promises.has_precision, 2 * most),
         "kept": (~promises.is_guarded, most),
@@ -331,7 +345,13 @@ def findings_of(
         },
         set_sizes={s: int(n) / len(rows.proba) for s, n in enumerate(sizes) if n},
         needed={
-            name: dict.fromkeys(itertools.compress(classes, mask), count)
+            name: {
+                # Blank or weighted rows show less than so many plain ones.
+                classes[k]: count
+                if counts[k] < count or name == "precision"
+                else 2 * counts[k]
+                for k in np.flatnonzero(mask)
+            }
             for name, (mask, count) in lacking.items()
         },
         warnings=doubts,

@@ -66,7 +66,8 @@ def promises_of(checked: Checked, levels: Levels) -> Promises:
     if not checked.is_multilabel:  # The promise for all rows holds beside the others.
         possible = np.minimum(possible, _set_cut(checked, truth, None, levels.coverage))
     for k in classes if levels.per_class else ():
-        veto[k] = own[k] if has_coverage[k] else NEVER
+        # A cut of 0, as of a class that the model lacks, would veto every row.
+        veto[k] = own[k] if has_coverage[k] and own[k] else NEVER
         if is_guarded[k]:
             cut = _recall_cut(checked, k, levels.precision, levels.confidence)
             is_guarded[k], veto[k] = cut > 0, cut or veto[k]
@@ -76,7 +77,7 @@ def promises_of(checked: Checked, levels: Levels) -> Promises:
             )
     for k, recall in levels.recall.items():
         flag[k] = _recall_cut(checked, k, recall, levels.confidence)
-        veto[k] = min(veto[k], flag[k])
+        veto[k] = min(veto[k], flag[k] or NEVER)
     limits = Limits(*(tuple(part.tolist()) for part in (accept, veto, possible, flag)))
     return Promises(limits, overall, has_precision, is_guarded, has_coverage)
 

@@ -27,7 +27,7 @@ from ssljax.core.encoders import (
 )
 from ssljax.features import cells, forms, guesses, reasons
 from ssljax.features.cells import Cells, Table
-from ssljax.features.columns import Columns, LeftOut, Number, Reader
+from ssljax.features.columns import Columns, Date, LeftOut, Number, Reader
 from ssljax.features.embedding import Embedding
 from ssljax.features.images import ImageSource, Pictures
 from ssljax.features.kinds import choose_reader
@@ -162,6 +162,12 @@ class RawEncoder(Encoder):
         )
 
     @property
+    def steady_blocks(self) -> tuple[Block, ...]:
+        owners = (reader for reader in self.readers for _ in reader.parts())
+        pairs = zip(self.blocks, owners, strict=True)
+        return tuple(block for block, owner in pairs if not isinstance(owner, Date))
+
+    @property
     def sources(self) -> tuple[str, ...]:
         """The columns that a table must have."""
         return tuple(
@@ -195,7 +201,9 @@ class RawEncoder(Encoder):
         x = self._join([part for parts, _ in readings for part in parts])
         return x, guesses.guess(x, table, self.readers, [gaps for _, gaps in readings])
 
-    def explain(self, rows: object, top: int, ask: Asking) -> list[Reasons]:
+    def explain(
+        self, rows: object, chosen: np.ndarray, top: int, ask: Asking
+    ) -> list[Reasons]:
         if (table := self.table(rows)) is None:
             raise ValueError("rows are encoded already. Pass the texts or the table.")
         names = [reader.name for reader in self.readers if isinstance(reader, Words)]
@@ -221,11 +229,7 @@ class RawEncoder(Encoder):
             return self._join(parts)
 
         texts = {name: table[name].texts(name) for name in names}
-        count = len(table[self.sources[0]])
-        # As a sparse matrix, no encoded row can be taken for a raw one.
-        return reasons.reasons(
-            texts, spans, count, top, encode, lambda x: ask(scipy.sparse.csr_array(x))
-        )
+        return reasons.reasons(texts, spans, chosen, top, encode, ask)
 
     def counts_of(self, texts: Cells) -> scipy.sparse.csr_array:
         """`x` of rows with these texts in each column of text, and nothing else."""

@@ -60,15 +60,12 @@ class Tokens(_OneArray):
                 x[row, : len(ids)] = np.add(ids, 1)
         return x
 
-    def explain(self, rows: object, top: int, ask: Asking) -> list[Reasons]:
+    def explain(
+        self, rows: object, chosen: np.ndarray, top: int, ask: Asking
+    ) -> list[Reasons]:
         texts = {"text": [*map(str, self._originals(rows, "rows"))]}
         return reasons(
-            texts,
-            {},
-            len(texts["text"]),
-            top,
-            lambda _, own: self.array(own["text"]),
-            ask,
+            texts, {}, chosen, top, lambda _, own: self.array(own["text"]), ask
         )
 
     def describe(self) -> list[str]:

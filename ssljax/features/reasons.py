@@ -6,26 +6,29 @@ what it names really moves the answer. Words are shortlisted by what each gives 
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from unicodedata import category
 
 import numpy as np
 import scipy.sparse
 
 from ssljax.core.encoders import Asking, Reasons
-from ssljax.features.words import UNSPACED
+from ssljax.features.words import IDEOGRAPHS, in_brackets
 
 Texts = Mapping[str, Sequence[str]]
 """The columns of text, by name."""
 
-# With the vowel signs and accents that are no letters, and inner apostrophes.
-_LETTER = rf"(?:(?!{UNSPACED.pattern})[\w\u0300-\u036f\u0900-\u0963\u0966-\u0dff])"
-_WORD = re.compile(rf"{UNSPACED.pattern}|{_LETTER}+(?:['’]{_LETTER}+)*")
+_ALONE = f"[{in_brackets(IDEOGRAPHS)}]"
+# Vowel signs and accents are no letters, and an apostrophe may stand inside a word.
+_MARKS = "".join(c for c in map(chr, range(0x300, 0x1E00)) if category(c)[0] == "M")
+_LETTER = rf"(?:(?!{_ALONE})[\w{_MARKS}])"
+_WORD = re.compile(rf"{_ALONE}|{_LETTER}+(?:['’]{_LETTER}+)*")
 _SPARE_WORDS, _ROWS_AT_A_TIME = 3, 2048
 
 
 def reasons(
     texts: Texts,
     spans: Mapping[str, slice],
-    count: int,
+    chosen: np.ndarray,
     top: int,
     encode: Callable[[np.ndarray, Texts], object],
     predict: Asking,
@@ -35,16 +38,17 @@ def reasons(
     Args:
         texts: Those of the rows.
         spans: For each other column, the columns of `x` that it makes.
-        count: The number of rows.
+        chosen: The mask of the labels to be explained, `[n, K]`.
         top: The most reasons for a row.
         encode: Gives `x` of the rows of some numbers, with other texts.
         predict: Asks the model.
     """
     found: list[Reasons] = []
+    count = len(chosen)
     for start in range(0, count, _ROWS_AT_A_TIME):
         rows = np.arange(start, min(start + _ROWS_AT_A_TIME, count))
         own = {name: column[start : rows[-1] + 1] for name, column in texts.items()}
-        found += _of_batch(own, spans, rows, top, encode, predict)
+        found += _of_batch(own, spans, rows, chosen[rows], top, encode, predict)
     return found
 
 
@@ -52,16 +56,17 @@ def _of_batch(
     texts: Texts,
     spans: Mapping[str, slice],
     rows: np.ndarray,
+    chosen: np.ndarray,
     top: int,
     encode: Callable[[np.ndarray, Texts], object],
     predict: Asking,
 ) -> list[Reasons]:
     x = encode(rows, texts)
-    odds, chosen = predict(x)
+    odds = predict(x)
     pairs: list[Reasons] = [[] for _ in rows]
 
     def note(names: Sequence[str | None], without: object) -> None:
-        drops = np.where(chosen, odds - predict(without)[0], 0)
+        drops = np.where(chosen, odds - predict(without), 0)
         for own, name, drop in zip(pairs, names, drops.max(1).tolist(), strict=True):
             if name is not None and drop > 1e-4:
                 own.append((name, drop))
@@ -71,11 +76,9 @@ def _of_batch(
     words = [_words(cells) for cells in zip(*texts.values(), strict=True)]
     if vocabulary := {key: None for own in words for key in own}:
         alone = dict.fromkeys(texts, (*vocabulary,))
-        scores = predict(encode(np.full(len(vocabulary), rows[0]), alone))[0]
-        scores, number = (
-            scores - scores.mean(0),
-            {k: n for n, k in enumerate(vocabulary)},
-        )
+        scores = predict(encode(np.full(len(vocabulary), rows[0]), alone))
+        scores -= scores.mean(0)
+        number = {key: n for n, key in enumerate(vocabulary)}
         ranked = []
         for own, mask in zip(words, chosen, strict=True):
             merits = np.where(mask, scores[[number[k] for k in own]], -np.inf).max(1)

@@ -22,17 +22,18 @@ Scripts: TypeAlias = stored.Some[tuple[_CodePoint, _CodePoint]]
 """Ranges of characters, with both their ends."""
 
 MOST_WORDS, MOST_RUNS = 50_000, 30_000
-_IDEOGRAPHS = (0x3040, 0x30FF), (0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF)
+IDEOGRAPHS = (0x3040, 0x30FF), (0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF)
 _SOUTHEAST_ASIAN = (0x0E00, 0x0EFF), (0x1000, 0x109F), (0x1780, 0x17FF)
 # With their vowel signs, which are no letters, but without their full stops.
 _INDIAN = (0x0900, 0x0963), (0x0966, 0x0DFF)
 
 
-def _in_brackets(scripts: Scripts) -> str:
+def in_brackets(scripts: Scripts) -> str:
+    """For a class of characters in a regular expression."""
     return "".join(f"\\U{first:08x}-\\U{last:08x}" for first, last in scripts)
 
 
-UNSPACED = re.compile(f"[{_in_brackets(_SOUTHEAST_ASIAN + _IDEOGRAPHS)}]")
+UNSPACED = re.compile(f"[{in_brackets(_SOUTHEAST_ASIAN + IDEOGRAPHS)}]")
 """A character of a script that puts no spaces between words."""
 
 # From so many texts on, a feature of only one is dropped.
@@ -68,7 +69,7 @@ class Words(Reader):
         cls, name: str, texts: list[str], characters: bool | None
     ) -> tuple["Words", list[Columns]]:
         """The reader, and what its `encode` would make of these texts."""
-        reader = cls(name, (), (), OF_TEXTS, alone=_IDEOGRAPHS, joined=_INDIAN)
+        reader = cls(name, (), (), OF_TEXTS, alone=IDEOGRAPHS, joined=_INDIAN)
         texts = respell(texts, reader.spelling)
         counter = _counter(token_pattern=reader.pattern)
         counts = csr_array((len(texts), 0))
@@ -95,7 +96,7 @@ class Words(Reader):
     @property
     def pattern(self) -> str:
         """The regular expression of a word."""
-        alone, joined = _in_brackets(self.alone), _in_brackets(self.joined)
+        alone, joined = in_brackets(self.alone), in_brackets(self.joined)
         return rf"[{joined}]+|[^\W{alone}]+|[{alone}]"
 
     def parts(self) -> Iterator[Part]:

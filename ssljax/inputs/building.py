@@ -19,6 +19,7 @@ from ssljax.core.encoders import ColumnNames, Encoder
 from ssljax.core.rows import Other, Rows
 from ssljax.inputs import labels as label_codes
 from ssljax.inputs import leaks
+from ssljax.inputs.label_spellings import same_classes
 from ssljax.inputs.precision import check_precision
 from ssljax.inputs.votes import read_votes
 
@@ -74,7 +75,7 @@ def labeled_rows(
     # Data with no label at all serves `suggest`, and `fit` refuses it.
     checked = name if ordered and classes is None else None
     data = build_rows(checked, x, targets, ordered, weight, supervision, groups, graph)
-    return with_supervision(data, supervision, is_closed=classes is not None)
+    return with_supervision(data, supervision, unlabeled, is_closed=classes is not None)
 
 
 def read_targets(
@@ -108,7 +109,9 @@ def read_targets(
     return classes, codes[:, None] == np.arange(len(classes))
 
 
-def with_supervision(data: Rows, given: Supervision, *, is_closed: bool) -> Rows:
+def with_supervision(
+    data: Rows, given: Supervision, unlabeled: Marks = None, *, is_closed: bool
+) -> Rows:
     """Add any class of `other`, and any votes, which may bring classes too."""
     votes, other = given.get("votes"), plain(given.get("other"))
     if data.is_multilabel and (votes is not None or other is not None):
@@ -125,6 +128,7 @@ def with_supervision(data: Rows, given: Supervision, *, is_closed: bool) -> Rows
     if other is not None:
         if is_missing(other) or is_blank(other):
             raise ValueError(Message(Argument("other"), " must be a class's name."))
+        other = same_classes("other", {other: 1}, data.classes)[other]
         data = with_classes(data, "other", [other])
         data = dataclasses.replace(data, other=Other(other))
     if votes is None:
@@ -133,6 +137,7 @@ def with_supervision(data: Rows, given: Supervision, *, is_closed: bool) -> Rows
         votes,
         data.num_rows,
         data.classes,
+        unlabeled=unlabeled,
         is_closed=is_closed,
         num_labels=int(np.count_nonzero(data.labeled)),
     )
@@ -203,7 +208,7 @@ def domain_rows(
     views = tuple(map(matrix.stack_rows, matrix.views(source), matrix.views(target)))
     x = views if isinstance(source, tuple) else views[0]
     data = build_rows("labels", x, targets, classes, weight, supervision)
-    data = with_supervision(data, supervision, is_closed=False)
+    data = with_supervision(data, supervision, unlabeled, is_closed=False)
     leaks.check_frame(given, data, labels)
     is_target = jax.device_put(np.arange(count + more) >= count)
     return dataclasses.replace(data, is_target=is_target, encoder=encoder)

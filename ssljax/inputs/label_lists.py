@@ -37,7 +37,8 @@ def _in_text(text: str, separator: str, known: Collection[Label]) -> list[Label]
         try:
             return list(ast.literal_eval(text.strip()))
         except (ValueError, SyntaxError, TypeError):  # No quotes, as in [a, b].
-            text, separator = text.strip()[1:-1], separator or ","
+            if text.count("]") == 1:  # [a]; [b] is two labels.
+                text, separator = text.strip()[1:-1], separator or ","
     if folded(text) == "none" and "none" not in map(folded, map(str, known)):
         return []
     parts = text.split(separator) if separator else [text]

@@ -96,7 +96,7 @@ def marks_among(
             continue
         if text in _WORDS or _is_sentinel(text, present) or _is_code(label, counts):
             doubtful.append(label)
-        elif _is_mark(text) or _ERROR.fullmatch(tidy(str(label))):
+        elif is_mark(label):
             marks.add(label)
 
     for label in doubtful * (not is_vouched):
@@ -120,8 +120,18 @@ def marks_among(
 def may_be_mark(label: Label) -> bool:
     """Whether it may mean "no label", whatever the other labels are."""
     text = _as_text(label)
-    is_word = text in _WORDS or _is_sentinel(text, ())
-    return is_word or _is_mark(text) or bool(_ERROR.fullmatch(tidy(str(label))))
+    return text in _WORDS or _is_sentinel(text, ()) or is_mark(label)
+
+
+def is_mark(label: Label) -> bool:
+    """Whether it means "no label", unless it has a companion."""
+    return _is_mark(_as_text(label)) or bool(_ERROR.fullmatch(tidy(str(label))))
+
+
+def has_companion(label: Label, labels: Collection[Label]) -> bool:
+    """Whether another label shows that this mark is a class, as + does for -."""
+    companions = _COMPANIONS.get(_as_text(label))
+    return companions is not None and not companions.isdisjoint(map(_as_text, labels))
 
 
 def _as_text(label: Label) -> str:

@@ -124,7 +124,7 @@ def read(
 
     listed = set(known)
     labels = [cell if cell in listed else unwrapped(name, cell) for cell in cells]
-    labels = _without_given(labels, unlabeled, listed)
+    labels = without_marks(labels, unlabeled, listed)
     meant = same_classes(name, counted(labels), known)
     labels = list(map(meant.get, labels))
     counts = counted(labels)
@@ -225,7 +225,7 @@ def positions(
     return np.array([*(position.get(label, -1) for label in found), -1])[codes]
 
 
-def _without_given(
+def without_marks(
     labels: list[Label], unlabeled: Marks, known: set[Label]
 ) -> list[Label]:
     """`None` for the user's marks, in any spelling: in a file, -1 has become "-1.0"."""

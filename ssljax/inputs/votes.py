@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from ssljax._base import checks, frames
-from ssljax._base.types import Classes, Label
+from ssljax._base.types import Classes, Label, Marks
 from ssljax._base.values import as_list, is_blank, is_missing
 from ssljax._linalg.matrix import as_matrix
 from ssljax.core.votes import Votes
@@ -40,6 +40,12 @@ class _Column:
         is_given = np.array([*(not is_blank(a) for a in answers), False])[codes]
         return cls(name, answers, rows[is_given], codes[is_given])
 
+    def without(self, marks: Marks, known: Classes) -> "_Column":
+        """With the user's marks as abstentions."""
+        kept = labels.without_marks(self.answers, marks, {*known})
+        is_kept = np.array([answer is not None for answer in kept], bool)[self.codes]
+        return _Column(self.name, self.answers, self.rows[is_kept], self.codes[is_kept])
+
     @property
     def tally(self) -> dict[Label, int]:
         counts = np.bincount(self.codes, minlength=len(self.answers)).tolist()
@@ -49,10 +55,16 @@ class _Column:
 
 
 def read_votes(
-    given: object, num_rows: int, known: Classes, *, is_closed: bool, num_labels: int
+    given: object,
+    num_rows: int,
+    known: Classes,
+    *,
+    unlabeled: Marks,
+    is_closed: bool,
+    num_labels: int,
 ) -> tuple[Classes, Votes]:
     """All the classes, and the votes. `read_answers` describes the arguments."""
-    columns = list(_columns(given, num_rows))
+    columns = [each.without(unlabeled, known) for each in _columns(given, num_rows)]
     if not columns:
         raise ValueError("votes has no source. Give it a column for each.")
     tallies = [column.tally for column in columns]
@@ -63,6 +75,8 @@ def read_votes(
             + (f" of {known!s:.200}." if known else ".")
             + " Write each vote as its class, and leave an abstention empty."
         )
+    if not (meant or known):
+        raise ValueError("votes is empty on every row, and there is no label either.")
     classes = labels.sort_classes("votes", {*known, *meant.values()})
     if len(columns) * len(classes) ** 2 > _MOST_CONFUSIONS:
         raise ValueError(

@@ -29,7 +29,9 @@ from ssljax.supervised.logistic import LogisticRegression
 
 # A vote is presumed to be this much more than a guess: by a few votes' worth, and by a
 # share of the source's own, as sources that err together would seem too good or bad.
-_PRESUMED_SKILL, _PRESUMED_VOTES, _PRESUMED_SHARE = 0.4, 4.0, 0.2
+_PRESUMED_VOTES, _PRESUMED_SHARE = 4.0, 0.2
+# One that chooses among classes gets more credit, or a weak base would overrule it.
+_SKILL_OF_RULES, _SKILL_OF_CHOOSERS = 0.4, 0.65
 # A base sees much of why the rules were silent, and that must not count twice.
 _SILENCE_BESIDE_BASE = 0.3
 # The true labels weigh as this share of all rows, but each as so many at most.
@@ -143,7 +145,7 @@ class DawidSkene(Learner[SumModel]):
                 model, view = _by_halves(self._base, rows, half_key)
             say = jnp.ones_like(votes.say) if self.textbook else screened(data, view)
             targets, sureness = _majority(data, votes, say)
-            confusion, shares = self._confusion(data, votes, targets)
+            confusion, shares = self._confusion(data, votes, targets, targets)
             evidence = self._evidence(data, votes, confusion, say)
             objective = em_loss(
                 evidence + safe_log(shares), data.targets, weight=data.weight
@@ -152,7 +154,8 @@ class DawidSkene(Learner[SumModel]):
             return Step(first, {"objective": objective})
 
         def step(last: _Round, _: jax.Array) -> Step[_Round]:
-            confusion, shares = self._confusion(data, votes, last.targets)
+            first = _majority(data, votes, last.say)[0]
+            confusion, shares = self._confusion(data, votes, last.targets, first)
             evidence = self._evidence(data, votes, confusion, last.say)
             model, view, failed = None, safe_log(shares), jnp.array(False)
             if last.model is not None:
@@ -205,7 +208,7 @@ class DawidSkene(Learner[SumModel]):
         return dataclasses.replace(data, targets=targets, weight=weight, votes=None)
 
     def _confusion(
-        self, data: Rows, votes: Votes, targets: jax.Array
+        self, data: Rows, votes: Votes, targets: jax.Array, majority: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """The M-step: the confusion matrices, and the class shares."""
         weight = data.weight / (data.weight.sum() / presence(data).sum())
@@ -213,17 +216,21 @@ class DawidSkene(Learner[SumModel]):
             weight *= _anchors(data) * _fairness(data, targets)
         totals = weight @ targets
         shares = totals / totals.sum()
-        found = vote_confusion(votes.matrix, targets, weight=weight, pseudo_counts=1e-6)
+        found, first = (
+            vote_confusion(votes.matrix, each, weight=weight, pseudo_counts=1e-6)
+            for each in (targets, majority)
+        )
         if self.textbook:
             return found, shares
-        # The presumption is of the class given the answer, and so keeps its frequency.
-        counts, count = found * totals[:, None], len(totals)
-        sizes = counts.sum(1, keepdims=True)
-        skill = _PRESUMED_SKILL * (jnp.arange(count + 1) < count)
-        presumed = skill * jnp.eye(count, count + 1) + (1 - skill) * shares[:, None]
-        extra = _PRESUMED_VOTES + _PRESUMED_SHARE * sizes
-        counts = (counts + extra * presumed) * sizes / (sizes + extra)
-        return jnp.maximum(safe_divide(counts, totals[:, None]), 1e-20), shares
+        is_chooser = ((votes.counts(data.weight) > 0).sum(1) > 1)[:, None, None]
+        skill = jnp.where(is_chooser, _SKILL_OF_CHOOSERS, _SKILL_OF_RULES)
+        found, first = (_tempered(each, totals, skill) for each in (found, first))
+        # Annotators are silent on rows that they were not given. If EM could learn from
+        # that, it would take who was given a row for its class.
+        spoken, silent = found[..., :-1], first[..., -1:]
+        spoken *= first[..., :-1].sum(2, keepdims=True) / spoken.sum(2, keepdims=True)
+        pinned = jnp.maximum(jnp.concatenate([spoken, silent], 2), 1e-20)
+        return jnp.where(is_chooser, pinned, found), shares
 
     def _evidence(
         self, data: Rows, votes: Votes, confusion: jax.Array, say: jax.Array
@@ -254,6 +261,18 @@ class DawidSkene(Learner[SumModel]):
         slopes = jnp.array(_SPREADS) / (spread_of(logits, data.weight) + 1e-4)
         slope = jax.nn.softmax(-jax.lax.map(loss, slopes)) @ slopes
         return _as_sum(model, data, slope, offsets), view(slope)
+
+
+def _tempered(confusion: jax.Array, totals: jax.Array, skill: jax.Array) -> jax.Array:
+    """With a presumption of the class given the answer, which keeps its frequency."""
+    counts, count = confusion * totals[:, None], len(totals)
+    sizes = counts.sum(1, keepdims=True)
+    skill = skill.astype(counts.dtype) * (jnp.arange(count + 1) < count)
+    shares = totals[:, None] / totals.sum()
+    presumed = skill * jnp.eye(count, count + 1) + (1 - skill) * shares
+    extra = _PRESUMED_VOTES + _PRESUMED_SHARE * sizes
+    counts = (counts + extra * presumed) * sizes / (sizes + extra)
+    return jnp.maximum(safe_divide(counts, totals[:, None]), 1e-20)
 
 
 def _as_sum(

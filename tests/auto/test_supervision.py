@@ -13,6 +13,7 @@ from sklearn.metrics import f1_score
 import ssljax
 from ssljax import Auto, Data
 from ssljax.cli.main import main
+from ssljax.core.profiles import Profile
 
 RANDOM = np.random.default_rng(0)
 COUNT, CLASSES = 300, np.array(["bill", "<login>", "parcel"])
@@ -156,6 +157,26 @@ def test_explain_names_the_users_own_words_and_they_matter(fit):
         np.log(p[position] / np.delete(p, position).sum()) for p in (whole, without)
     ]
     assert dict(reasons)["BAM"] == pytest.approx(odds[0] - odds[1], rel=1e-2)
+
+
+def test_explain_answers_where_the_probability_is_one():
+    model = ssljax.NaiveBayes().fit(Data.from_texts(TEXTS, TRUTH)).model
+    long = " ".join(TEXTS[TRUTH == "bill"][:30])
+    assert model.predict_proba([long]).min() == 0
+    assert {word for word, _ in model.explain([long])[0]} < {*WORDS[0]}
+
+
+def test_later_dates_are_nothing_new():
+    def table(month):
+        days = [f"2024-{month:02}-{1 + row % 28:02}" for row in range(200)]
+        return {"day": days, "size": RANDOM.normal(size=200)}
+
+    data = Data.from_table(table(1), [*"ab"] * 100)
+    blocks = data.encoder.steady_blocks
+    profile = Profile.of(np.asarray(data.x), blocks, np.asarray(data.targets) > 0)
+    assert profile.unfamiliar(data.encoder.encode(table(9)), blocks).mean() < 0.08
+    far = table(1) | {"size": np.full(200, 6.0)}
+    assert profile.unfamiliar(data.encoder.encode(far), blocks).all()
 
 
 def test_explain_names_a_tables_columns():

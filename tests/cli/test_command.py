@@ -168,7 +168,7 @@ def test_typed_formats_keep_their_types(model):
     book.save("in.xlsx")
     assert main(["predict", model, "in.xlsx", "--out", "out.xlsx"]) == 0
     values = [row[1:3] for row in openpyxl.load_workbook("out.xlsx").active.values]
-    assert values[1:] == [(day, "sky"), (None, None), ("=A1", "=sport")]
+    assert values[3:] == [(day, "sky"), (None, None), ("=A1", "=sport")]
 
 
 @pytest.mark.parametrize(

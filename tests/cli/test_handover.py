@@ -33,6 +33,7 @@ def workbook():
         sheet.append(row)
     sheet["B2"].font = sheet["D3"].font = sheet["H3"].font = Font(bold=True)
     sheet.column_dimensions["B"].width = 77
+    sheet.column_dimensions.group("D", "Z", hidden=True)
     sheet.add_data_validation(DataValidation("list", formula1='"a,b"', sqref="A3:A5"))
     sheet.add_table(Table(displayName="Rows", ref="A2:B5"))
     book.save("in.xlsx")
@@ -61,10 +62,26 @@ def test_a_workbook_gains_columns_and_keeps_all_else():
     assert [sheet[at].data_type for at in ("C5", "D3", "E3")] == ["s", "n", "b"]
     assert [sheet[at].font.bold for at in ("C2", "D3", "H3")] == [True, False, True]
     assert sheet.column_dimensions["B"].width == 77
+    assert [(c.min, c.max) for c in sheet.column_dimensions.values() if c.hidden] == [
+        (6, 26)
+    ]
     assert sheet.data_validations.dataValidation[0].formula1 == '"a,b"'
     table = sheet.tables["Rows"]
     assert table.ref == table.autoFilter.ref == "A2:E5"
     assert table.column_names == [cell.value for cell in sheet[2][:5]]
+
+
+def test_a_filter_takes_the_new_columns_in_and_a_tables_totals_get_none():
+    book = openpyxl.Workbook()
+    for row in ["text", "size"], ["rain", 1], ["goal", 3], ["Ergebnis", 2]:
+        book.active.append(row)
+    book.active.auto_filter.ref = "$A$1:$B$3"
+    book.active.add_table(Table(displayName="Rows", ref="A1:B4", totalsRowCount=1))
+    book.save("in.xlsx")
+    assert main(["predict", "m.npz", "in.xlsx", "--out", "out.xlsx"]) == 0
+    sheet = openpyxl.load_workbook("out.xlsx").active
+    assert sheet.auto_filter.ref == "A1:E3"
+    assert [cell.value for cell in sheet["C"]] == ["predicted", "sky", "=<sport>", None]
 
 
 def test_what_a_workbook_could_not_keep_is_named_before_anything_is_written(

@@ -194,6 +194,13 @@ def test_a_users_own_column_of_a_like_name_stays_evidence():
     assert set(_earlier_answers(own | ours, "y_final", ())) == set(ours)
     ours |= {"accepted": [], "possible": [], "y_final": [], "p_a": []}
     assert set(_earlier_answers(ours, "y_final", ["a"])) == set(ours)
+    edited = {
+        "ml_predicted": ["a"],
+        "mine": ["x"],
+        "ml_p_b": [0.5],
+        "ml_why": ["rain, wind"],
+    }
+    assert set(_earlier_answers(edited, "y_final", ())) == {*edited} - {"mine"}
 
 
 def test_added_columns_hide_neither_a_lone_text_nor_the_label(run):

@@ -79,11 +79,20 @@ def test_a_class_with_few_checked_rows_is_promised_nothing_and_told_what_it_take
     assert found.needed["coverage"] == {2: 9}
     assert found.needed["kept"][2] == 45
     assert found.flags(EVERY, 2).all()
+    assert found.accepted == next(audits(100)).accepted
     assert "takes at least 22 checked rows" in " ".join(repr(found).split())
     with pytest.raises(ValueError, match="No recall was asked"):
         found.flags(EVERY, 1)
     with pytest.raises(ValueError, match="none of the classes"):
         ssljax.audit(Model(), EVERY, Y, recall={"urgent": 0.9})
+
+
+def test_a_class_that_the_model_lacks_vetoes_no_row():
+    y = np.where(EVERY % 100 == 0, 7, Y)
+    with pytest.warns(UserWarning, match="does not know 7"):
+        found = ssljax.audit(Model(), EVERY, y, precision=0.9)
+    assert found.accepted > 0.5
+    assert 7 in found.needed["kept"]
 
 
 def test_a_stratified_sample_is_weighed_and_narrows_the_rare_classs_recall():

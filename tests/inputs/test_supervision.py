@@ -161,3 +161,66 @@ def test_a_learner_refuses_supervision_that_it_would_get_wrong():
         ssljax.NaiveBayes().fit(build(["a", "b", None], other="rest"))
     with pytest.raises(ValueError, match="goes with neither"):
         build([["a"], ["b"]], multilabel=True, other="rest")
+
+
+@pytest.mark.parametrize(
+    ("said", "meant"),
+    [
+        *(
+            (text, "spam")
+            for text in ("This is spam", "spam?", "Spam (likely)", "- spam")
+        ),
+        *((text, "spam") for text in ('{"label": "spam"}', "<answer>spam</answer>")),
+        *((text, "spam") for text in ("Classification: spam", "Spam\n\nAs it sells")),
+        *((text, None) for text in ("Error: 429", "Timeout", "Neither", "x")),
+        *((text, None) for text in ("Not enough information", "Rate limit exceeded")),
+        ("not spam", "not spam"),
+    ],
+)
+def test_what_a_language_model_wraps_its_answer_in(said, meant):
+    votes = {"model": [said] * 8 + ["spam", "ham"] * 46}
+    assert answers(build(None, 100, votes=votes, unlabeled="x"))[0] == meant
+
+
+def test_an_answer_that_is_as_common_as_a_class_is_never_dropped_in_silence():
+    def classes_of(names, y=None, sources="abc"):
+        return {
+            *build(
+                y, 90, votes=dict.fromkeys(sources, names * (90 // len(names)))
+            ).classes
+        }
+
+    for names in (
+        ["None", "Mild", "Severe"],
+        ["NA", "EU", "APAC"],
+        ["-", "+"],
+        ["can't log in", "Unable to pay", "bill"],
+        ["I agree", "I disagree", "Neutral"],
+    ):
+        assert classes_of(names) == {*names}
+    for word in "error", "Maybe", "missing", "NA":
+        with pytest.raises(ValueError, match=f"90 votes are '{word}'.*classes"):
+            classes_of(["bill", "login", word])
+    assert classes_of(["bill", "login", "I cannot tell"]) == {"bill", "login"}
+    y = ["bill", "login"] * 10 + [None] * 70
+    assert len(classes_of(["bill", "login", "parcel"], y)) == 3
+    with pytest.raises(ValueError, match="30 votes are 'parcel'"):
+        classes_of(["bill", "login", "parcel"], y, "a")
+
+
+def test_spellings_of_sources_labels_and_the_other_class():
+    for own in [0, 1], [False, True]:
+        data = build(None, 2, votes={"typed": own, "text": [*map(str, own)]})
+        assert answers(data, 0) == answers(data, 1) == own
+    assert build(["a", None], other="Rest", classes=["a", "rest"]).classes == (
+        "a",
+        "rest",
+    )
+    assert build(["[a]; [b]", "[c; d]"], multilabel=";").classes == (
+        "[a]",
+        "[b]",
+        "c",
+        "d",
+    )
+    with pytest.raises(ValueError, match="empty on every row"):
+        build(None, 2, votes={"model": [None, None]})

@@ -41,7 +41,6 @@ def descend(w, learning_rate, steps):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_contract_in_minibatches():
     def random_init(key, x):
         return 0.1 * jax.random.normal(key, (x.shape[1], 3))

@@ -74,3 +74,17 @@ def test_silence_speaks_for_the_class_that_no_rule_names_and_settings_sweep():
     assert heeding.min() > 0.85 > 0.7 > deaf.max()
     with pytest.raises(ValueError, match="no votes"):
         jax.eval_shape(lambda: DawidSkene().fit(Data.from_labels(X, Y)))
+
+
+def test_annotators_who_split_the_rows_or_always_agree_are_believed():
+    random = np.random.default_rng(0)
+    y = random.integers(3, size=300)
+    x = random.normal(size=(300, 6)) + 0.8 * np.eye(6)[y]
+    split = np.where(np.arange(300)[:, None] % 3 == np.arange(3), y[:, None], np.nan)
+    fit = DawidSkene().fit(Data.from_labels(x, None, votes=split))
+    assert fit.targets.argmax(1).tolist() == y.tolist()
+    agreed = Data.from_labels(x, None, votes=np.c_[y, y, y])
+    fit = DawidSkene(LinearDiscriminant()).fit(agreed)
+    assert np.mean(fit.targets.argmax(1) == y) > 0.94  # The rows alone give 0.6.
+    with pytest.raises(ValueError, match="nothing speaks for it"):
+        DawidSkene().fit(Data.from_labels(x, None, votes=split, other=9))
