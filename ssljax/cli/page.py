@@ -17,13 +17,15 @@ _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <style>
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;
-  max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+  max-width: 66rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word }
 h2 { font-size: 1.15rem; margin: 2rem 0 .3rem }
 p { margin: .4rem 0; max-width: 46rem }
-table { border-collapse: collapse; font-size: .9rem }
+table { border-collapse: collapse; font-size: .9rem; display: block; overflow-x: auto }
 th, td { text-align: left; padding: .25rem 1rem .25rem 0; border-bottom: 1px solid #dde }
+td { max-width: 24rem }
 td:has(svg) { white-space: nowrap }
-svg { vertical-align: middle; max-width: 100%; font-size: 12px }
+svg { vertical-align: middle; font-size: 12px }
+svg:not(td *) { max-width: 100% }
 </style>"""  # noqa: E501
 _BLUE, _PALE, _GRID = "#2463a6", "#a9c6e6", "#e6e8ee"
 _WIDTH, _HEIGHT, _LEFT, _TOP = 420, 200, 70, 12

@@ -30,10 +30,10 @@ if TYPE_CHECKING:
 
 _LISTED, _NAMED = 200, 2
 _NO_PRECISION = (
-    "Each class has that promise but {}: it takes some {} rows predicted so."
+    "That is not promised of {} alone, which takes some {} checked rows predicted so."
 )
 _NOT_KEPT = (
-    "Rows of {} may be accepted as another class: a promise takes some {} of them."
+    "Rows of {} may be accepted as another class; to limit that, check some {} of each."
 )
 _MOST_BINS, _ROWS_PER_BIN = 10, 20
 

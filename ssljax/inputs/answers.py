@@ -13,13 +13,14 @@ from ssljax.inputs.label_spellings import folded, same_classes, tidy
 Tally = Mapping[Label, int]
 """How often one source gave each answer."""
 
-_OPENING = r"""(?:[\s*_`"'“”‘’«»\[{]|[-•][ ]|<\w+>)"""
+_OPENING = r"""(?:[\s*_`"'“”‘’«»\[{]|[-•][ ])"""
+_TAGGED = re.compile(r"<(\w+)>(.+?)</\1>")
 _WRAPPING = re.compile(
     rf"""(?:{_OPENING}|\()*
     (?:(?:the\ )?(?:label|answer|class|classification|category|sentiment|topic)
         (?:[\s*"']*:|\ is\b:?) | (?:this|it)\ is\ (?:an?\ )?)?
     {_OPENING}*(?P<name>.*?)
-    (?:[\s*_`"'“”‘’«»\]}}.!?。,;]|</\w+>|\((?:likely|probably)\))*""",
+    (?:[\s*_`"'“”‘’«»\]}}.!?。,;]|\((?:likely|probably)\))*""",
     re.IGNORECASE | re.VERBOSE,
 )
 _TO_JUDGE = r"(tell|say|know|be sure|determine|decide|classify|answer|help|assist)\b"
@@ -76,7 +77,8 @@ def _unwrapped(answer: Label) -> Label:
         return int(answer)  # A column with gaps holds its integers so.
     if not isinstance(answer, str):
         return answer
-    found = _WRAPPING.fullmatch(tidy(answer.strip().partition("\n\n")[0]))
+    first = tidy(answer.strip().partition("\n\n")[0])
+    found = _WRAPPING.fullmatch(_TAGGED.sub(r"\2", first))
     name = found["name"] if found else ""
     return (name if "(" in name else name.removesuffix(")")) or answer
 

@@ -12,7 +12,9 @@ from sklearn.metrics import f1_score
 
 import ssljax
 from ssljax import Auto, Data
+from ssljax.auto.doubts import seeming_mistakes
 from ssljax.cli.main import main
+from ssljax.core.encoders import Block
 from ssljax.core.profiles import Profile
 
 RANDOM = np.random.default_rng(0)
@@ -105,7 +107,7 @@ def test_several_labels_a_row_from_a_file_to_an_audit(run):
         "label in.csv --label themes --multilabel ; --out out.csv --model m.npz --why",
         **{"in": file},
     )
-    out = pd.read_csv("out.csv").fillna({"themes_final": "none", "why": ""})
+    out = pd.read_csv("out.csv").fillna({"why": ""})
     assert np.mean(out["themes_final"] == cells[:COUNT]) > 0.9
     assert np.mean(["grr" in why for why in out["why"][IS_RUDE[:COUNT]]]) > 0.9
     found = ssljax.load("m.npz").predict(LATER)
@@ -134,6 +136,7 @@ def test_positives_alone_in_a_table():
     fit = Auto().fit(Data.from_labels(x, given, other="no"))
     assert dict(fit.explanation.proportions)["yes"] == pytest.approx(45 / 270, rel=0.3)
     assert f1_score(is_wanted, fit.model.predict(x) == "yes") > 0.85
+    assert not len(seeming_mistakes(fit))
     with pytest.raises(ValueError, match="to estimate its share"):
         Auto().fit(Data.from_labels(x, ["yes", *[None] * (COUNT - 1)], other="no"))
 
@@ -164,6 +167,16 @@ def test_explain_answers_where_the_probability_is_one():
     long = " ".join(TEXTS[TRUTH == "bill"][:30])
     assert model.predict_proba([long]).min() == 0
     assert {word for word, _ in model.explain([long])[0]} < {*WORDS[0]}
+
+
+def test_a_class_of_several_groups_is_familiar_with_each():
+    groups = RANDOM.normal(size=(4, 32))
+    x = groups[np.arange(400) % 3] + 0.3 * RANDOM.normal(size=(400, 32))
+    blocks = [Block("embeddings", "vectors", 0, 32)]
+    profile = Profile.of(x, blocks, np.ones((400, 1), bool))
+    assert profile.unfamiliar(x, blocks).mean() < 0.05
+    foreign = groups[3] + 0.3 * RANDOM.normal(size=(100, 32))
+    assert profile.unfamiliar(foreign, blocks).mean() > 0.9
 
 
 def test_later_dates_are_nothing_new():
