@@ -18,6 +18,7 @@ from ssljax.features.embedding import Embedding
 from ssljax.features.encoder import RawEncoder
 from ssljax.features.scaling import TfIdf
 from ssljax.inputs.data import Data
+from ssljax.pretrained.recorded import unit_length
 from ssljax.supervised.linear import LinearModel
 
 # Words that tell classes apart and say nothing of them.
@@ -103,11 +104,11 @@ def find_names(data: Data, vectors: np.ndarray) -> Names | None:
     # Names are unlike rows in ways that they share, so each side is centered apart.
     rows = vectors[np.asarray(data.weight) > 0]
     center = rows.mean(0)
-    rows, named = rows - center, _unit(named - named.mean(0))
+    rows, named = rows - center, unit_length(named - named.mean(0))
     # Each name then moves toward the rows that are nearest to it.
     count = max(1, min(len(rows) // (_ROWS_PER_NAME * len(named)), 200))
     nearest = np.argpartition(-rows @ named.T, count - 1, axis=0)[:count]
-    named = _unit(named + _PULL * _unit(rows[nearest].mean(0)))
+    named = unit_length(named + _PULL * unit_length(rows[nearest].mean(0)))
     weights = np.zeros((vectors.shape[1], len(texts)), vectors.dtype)
     weights[:, is_known] = (named - named.mean(0)).T
     weights /= (rows @ weights[:, is_known]).std() or 1
@@ -130,7 +131,7 @@ def terms(
             counts = data.encoder.counts_of(texts)[
                 :, source.columns if source.columns is not None else slice(None)
             ]
-            weights = _unit(counts.toarray() * np.asarray(source.scaling.idf)).T
+            weights = unit_length(counts.toarray() * np.asarray(source.scaling.idf)).T
             if weights.any():
                 model = _linear(weights, np.zeros(len(texts)), data.schema)
                 term = Term(model, source.forms("scaled", width))
@@ -158,7 +159,3 @@ def _slope(data: Data, scores: np.ndarray) -> float:
     weight = np.asarray(data.weight)[labeled, None]
     mass = np.asarray(data.targets)[labeled] * weight / weight.mean()
     return likely_slope(scores[labeled], mass, usual=_USUAL_SLOPE, spread=1)
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)

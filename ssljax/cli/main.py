@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
-import platformdirs
+import threadpoolctl
 
+from ssljax.cli import caches
 from ssljax.cli.arguments import Options, in_flags, parse
 
 _MOST_NOTES = 10
@@ -30,20 +31,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: Options) -> int:
-    _keep_programs()
     with warnings.catch_warnings(record=True) as caught, _quiet_finalizers():
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", UserWarning)
         warnings.filterwarnings("ignore", module="jax|openpyxl")
         try:
-            report = _subcommand(options)
+            with caches.keeping_programs(caught):
+                report = _subcommand(options)
         except (ImportError, MemoryError, OSError, TypeError, ValueError) as error:
             _say(sys.stderr, [f"ssljax: {_one_line(error)}"])
             return 1
     if failure := _say(sys.stdout, report):
         _say(sys.stderr, [f"ssljax: Cannot print the report: {failure.strerror}."])
         return 1
-    notes = list(dict.fromkeys(_one_line(warning.message) for warning in caught))
+    told = (warning for warning in caught if not caches.unreadable(warning))
+    notes = list(dict.fromkeys(_one_line(warning.message) for warning in told))
     if rest := notes[_MOST_NOTES:]:
         notes[_MOST_NOTES:] = [f"{len(rest)} more notes are left out."]
     _say(sys.stderr, [f"Note: {note}" for note in notes])
@@ -90,22 +92,11 @@ def _subcommand(options: Options) -> list[str]:
         "draw": choose.draw,
         "audit": audit.audit,
     }[options.command]
-    vectors = Store(_cache("vectors") / "vectors.sqlite").in_use()
+    vectors = Store(caches.folder("vectors") / "vectors.sqlite").in_use()
     keeping = contextlib.nullcontext() if options.no_cache else vectors
-    with outputs.guarding(options), keeping:
+    # BLAS's threads spin as they wait, and so crawl beside any other busy program.
+    with outputs.guarding(options), keeping, threadpoolctl.threadpool_limits(1, "blas"):
         return subcommand(options)
-
-
-def _keep_programs() -> None:
-    import jax
-
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(_cache("programs")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
-
-def _cache(name: str) -> Path:
-    return platformdirs.user_cache_path("ssljax") / name
 
 
 def _one_line(trouble: Exception | str) -> str:
