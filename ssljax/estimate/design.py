@@ -10,7 +10,7 @@ import numpy as np
 _EVEN_SHARE, _LEAST_SHARE = 0.2, 0.005
 _NEED_OF_PREDICTED = 0.2
 # A model is surer than it should be that a row is of no other class.
-_HUMILITY = 0.8
+_HUMILITY = 0.7
 
 
 class Unseen(NamedTuple):
@@ -65,7 +65,7 @@ class Design:
         proba, is_best = self.population, _is_best(self.population)
 
         def expected(chance: np.ndarray) -> np.ndarray:
-            mass = chance.clip(0) ** _HUMILITY + 1e-12
+            mass = self._masses(chance.clip(0).T).T
             return self._weights @ mass / mass.sum(0)
 
         each = proba * is_best, proba * ~is_best, (1 - proba) * is_best, proba
@@ -82,8 +82,12 @@ class Design:
     def _by_probability(self) -> tuple[np.ndarray, np.ndarray]:
         order = np.argsort(self.population, 0)
         ranked = np.take_along_axis(self.population, order, 0)
-        mass = ranked**_HUMILITY + 1e-12
+        mass = np.take_along_axis(self._masses(self.population.T).T, order, 0)
         return ranked, (mass * self._weights[order]).cumsum(0) / mass.cumsum(0)
+
+    def _masses(self, chance: np.ndarray) -> np.ndarray:
+        """The rows that a sample is likeliest to lack are those that weigh most."""
+        return (chance**_HUMILITY + 1e-12) * self._weights
 
     @functools.cached_property
     def _weights(self) -> np.ndarray:
