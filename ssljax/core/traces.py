@@ -63,7 +63,8 @@ class Trace:
         if isinstance(data.x, Source) and not is_exact:
             return cls.of(sample_of(data)) if data.x.mesh is None else cls()
         present = np.asarray(data.weight) > 0
-        labeled = np.asarray(data.labeled)
+        with jax.ensure_compile_time_eval():  # A jitted function may close over them.
+            labeled = np.asarray(data.labeled)
         keys = _cached_keys(data)[present]
         return cls.of_keys(keys, labeled[present], is_exact=is_exact)
 

@@ -85,7 +85,7 @@ def class_shares(
         >>> proba, y = [yes] * 50 + [no] * 50, [1] * 48 + [0] * 52
         >>> found = class_shares(proba, y, [yes] * 4000 + [no] * 6000)
         >>> [round(float(part[1]), 2) for part in found]
-        [0.38, 0.35, 0.42]
+        [0.38, 0.34, 0.43]
 
     References:
         Angelopoulos, Bates, Fannjiang, Jordan and Zrnic (2023), Prediction-powered

@@ -7,7 +7,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import ssljax
 from ssljax import Auto, Data
-from ssljax.auto import candidates, learner, problem, weighing
+from ssljax.auto import candidates, problem, solving, weighing
 from ssljax.auto.fitting import Candidate, Fitted, Stage
 from ssljax.auto.judge import Judge, weigh_by_loss
 from ssljax.estimate.shares import estimate_shares
@@ -155,7 +155,7 @@ def test_one_more_candidate_is_weighed_and_a_failed_one_is_reported(monkeypatch)
         on = Stage.LABELS, source, "scaled", ssljax.KNN(1)
         return [linear, Candidate("nearest", *on), Broken("broken", *on)]
 
-    monkeypatch.setattr(learner, "list_candidates", with_two_more)
+    monkeypatch.setattr(solving, "list_candidates", with_two_more)
     x, y, _ = moons()
     fit = Auto(use_unlabeled=False).fit(Data.from_labels(x, y, labeled=FIRST % 4 == 0))
     weights = {trial.name: trial.weight for trial in fit.explanation.trials}

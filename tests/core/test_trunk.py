@@ -75,7 +75,7 @@ def test_an_ability_outside_the_record_is_refused():
 
 @pytree
 class Voted(Data):
-    votes: jax.Array = dataclasses.field(kw_only=True)
+    ballots: jax.Array = dataclasses.field(kw_only=True)
 
 
 @pytree
@@ -86,13 +86,13 @@ class Majority(Learner):
     abilities = Abilities(may_pad=True, can_shard=True)
 
     def train(self, data, key):
-        majority = jax.nn.one_hot(data.votes.sum(1) // 2, 2)
+        majority = jax.nn.one_hot(data.ballots.sum(1) // 2, 2)
         return self.base.train(data.replace(targets=majority), key)
 
 
 def test_further_fields_of_the_rows_are_selected_padded_and_sharded_with_them():
     votes = jnp.asarray(np.c_[Y, Y, 1 - Y])
-    data = Voted(**vars(DATA), votes=votes).take(np.arange(3, 30))
+    data = Voted(**vars(DATA), ballots=votes).take(np.arange(3, 30))
     expected = BAYES.fit(Data.from_labels(X[3:], Y[3:])).model.predict_proba(X)
     for rows in data, data.shard(jax.make_mesh((4,), ("rows",))):
         model = Majority(BAYES).fit(rows).model

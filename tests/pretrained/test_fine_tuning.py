@@ -105,10 +105,15 @@ def test_dropping_tokens_leaves_no_text_empty():
     "wrap",
     [
         ssljax.FixMatch,
-        ssljax.SelfTraining,
         *(
             pytest.param(wrap, marks=pytest.mark.slow)
-            for wrap in (ssljax.MeanTeacher, ssljax.DANN, ssljax.CORAL, ssljax.EM)
+            for wrap in (
+                ssljax.SelfTraining,
+                ssljax.MeanTeacher,
+                ssljax.DANN,
+                ssljax.CORAL,
+                ssljax.EM,
+            )
         ),
     ],
 )

@@ -42,7 +42,7 @@ def test_a_kept_model_opens_saves_again_and_predicts_as_it_did(kept, tmp_path, m
         confidence = model.confidence(*expected["x"])
         np.testing.assert_allclose(confidence, expected["confidence"], atol=1e-4)
     else:
-        assert model.predict(expected["x"]).tolist() == expected["labels"]
+        assert list(model.predict(expected["x"])) == expected["labels"]
         np.testing.assert_allclose(
             model.predict_proba(expected["x"]), expected["probabilities"], atol=1e-4
         )

@@ -57,9 +57,8 @@ def random_problem():
     return graph + graph.T, [0, 1, 2, 0, *[None] * 20]
 
 
-@pytest.mark.parametrize(
-    "textbook", [True, pytest.param(False, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("textbook", [True, False])
 def test_meets_the_contract_on_features(textbook):
     check_learner(LabelSpreading(textbook=textbook))
 

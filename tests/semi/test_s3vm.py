@@ -162,7 +162,7 @@ def test_gradients_match_finite_differences():
 
 
 def test_the_joint_loss_is_as_documented():
-    data = _word_counts()  # The contract's, whose program is at hand.
+    data = _word_counts(S3VM())  # The contract's, whose program is at hand.
     fit = S3VM(tol=1e-4).fit(data)
     x, weight, targets = map(np.asarray, (data.x, data.weight, data.targets))
     h, given = np.asarray(fit.model.decision_function(x)), targets.any(1)
