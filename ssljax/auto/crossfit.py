@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import softmax
 from tqdm import tqdm
 
-from ssljax.auto.fitting import Candidate, Lesson, Stage
+from ssljax.auto.fitting import ALL_FAILED, Candidate, Lesson, Stage
 from ssljax.auto.judge import Judge, weigh_by_loss
 from ssljax.auto.problem import Problem
 from ssljax.auto.sources import Source
@@ -64,9 +64,7 @@ def cross_fit(problem: Problem, candidates: list[Candidate], bar: tqdm) -> Findi
     for stage in Stage:
         if stage is Stage.ALL_ROWS:
             if not outcomes:
-                raise ValueError(
-                    "Every fit met a NaN or an infinity. Rescale x or the weights."
-                )
+                raise ValueError(ALL_FAILED)
             consensus = _consensus(problem, votes)
             judge = judge.with_shares(consensus, [each.logits for each in outcomes])
             lessons = [

@@ -26,6 +26,8 @@ from ssljax.semi.one_vs_rest import OneVsRestModel
 from ssljax.supervised.forest import Forest, ForestModel, smoothed
 from ssljax.supervised.linear import LinearModel
 
+ALL_FAILED = "Every fit met a NaN or an infinity. Rescale x or the weights."
+
 # Each class is weighted as if it had this many more labels. A class with few labels
 # would otherwise hardly be predicted; with many, the true imbalance is kept.
 _EXTRA_LABELS = 50

@@ -13,10 +13,10 @@ from scipy.special import expit, logit
 from tqdm import tqdm
 
 from ssljax._base import checks
-from ssljax._base.messages import Function, Message
+from ssljax._base.messages import Message
 from ssljax.auto import names, report
 from ssljax.auto.crossfit import fit_each, lessons_of
-from ssljax.auto.fitting import Candidate, Linear, Stage
+from ssljax.auto.fitting import ALL_FAILED, Candidate, Linear, Stage
 from ssljax.auto.model import AutoFit, Explanation, Trial
 from ssljax.auto.problem import Problem
 from ssljax.core.fitting import as_working_type
@@ -59,9 +59,7 @@ def fit_multilabel(problem: Problem, bar: tqdm) -> AutoFit:
     shares = (counts + _PRIOR_LABELS) / (size + prior_size)
     scores = [*_learned(problem, held, counts, bar), *_named(problem, held, counts)]
     if not scores:
-        raise ValueError(
-            "Every fit met a NaN or an infinity. Rescale x or the weights."
-        )
+        raise ValueError(ALL_FAILED)
     held_out = np.array([score.held_out for score in scores])
     weights = _weights(held_out, problem.targets[held], weight[held], shares)
     odds = np.einsum("mk,mnk->nk", weights, [score.scores for score in scores])
@@ -220,9 +218,7 @@ def _explanation(
             "labeled rows are a random sample."
         )
     is_rare = problem.targets.sum(0) < _FEW_LABELS
-    advice = Message(
-        "Next, label the rows from ", Function("suggest"), ", and fit again."
-    )
+    advice = report.ASK_FOR_MORE
     if is_rare.any():
         advice = Message(f"Few rows have {report.listed(problem, is_rare)}. ", advice)
     return Explanation(

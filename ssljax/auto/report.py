@@ -31,6 +31,9 @@ from ssljax.core.profiles import Profile
 FEWEST_HELD = 10  # With fewer, the interval would be most of 0 to 1.
 _FEW_LABELS = 5
 _LISTED = 5
+ASK_FOR_MORE = Message(
+    "Next, label the rows from ", Function("suggest"), ", and fit again."
+)
 _REMEDY = (
     "Next, take out whatever was added to rows in labeling them, or else label random "
     "rows, and fit again."
@@ -294,9 +297,7 @@ def _advice(problem: Problem, judge: Judge, blend: Blend) -> Message:
             f"Next, label more rows of {listed(problem, counts < _FEW_LABELS)}."
         )
     elif judge.weight[~problem.labeled].any():
-        advice = Message(
-            "Next, label the rows from ", Function("suggest"), ", and fit again."
-        )
+        advice = ASK_FOR_MORE
     else:
         advice = Message("Next, add more rows, with labels or without, and fit again.")
     if (is_unmet := (judge.counts == 0) & (chosen == 0)).any():  # Votes may bring one.

@@ -15,7 +15,7 @@ from ssljax.auto import report
 from ssljax.auto.assembly import imitation
 from ssljax.auto.candidates import BAYES
 from ssljax.auto.crossfit import lessons_of
-from ssljax.auto.fitting import Lesson, taught
+from ssljax.auto.fitting import ALL_FAILED, Lesson, taught
 from ssljax.auto.judge import Judge
 from ssljax.auto.model import AutoFit, Explanation, Input, Trial
 from ssljax.auto.problem import Problem
@@ -55,9 +55,7 @@ def fit_votes(problem: Problem, bar: tqdm) -> AutoFit:
     lessons = lessons_of(dataclasses.replace(problem, targets=true))
     views = list(_views(problem, lessons if plain else lessons[:1], bar))
     if not views:
-        raise ValueError(
-            "Every fit met a NaN or an infinity. Rescale x or the weights."
-        )
+        raise ValueError(ALL_FAILED)
     weights = np.array([view.favor for view in views])
     weights /= weights.sum()
     each = [view.log_proba[0] for view in views]

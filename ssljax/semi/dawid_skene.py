@@ -1,6 +1,7 @@
 """Learning from the votes of rules, annotators and language models."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -216,15 +217,15 @@ class DawidSkene(Learner[SumModel]):
             weight *= _anchors(data) * _fairness(data, targets)
         totals = weight @ targets
         shares = totals / totals.sum()
-        found, first = (
-            vote_confusion(votes.matrix, each, weight=weight, pseudo_counts=1e-6)
-            for each in (targets, majority)
+        counted = functools.partial(
+            vote_confusion, votes.matrix, weight=weight, pseudo_counts=1e-6
         )
         if self.textbook:
-            return found, shares
+            return counted(targets), shares
         is_chooser = ((votes.counts(data.weight) > 0).sum(1) > 1)[:, None, None]
         skill = jnp.where(is_chooser, _SKILL_OF_CHOOSERS, _SKILL_OF_RULES)
-        found, first = (_tempered(each, totals, skill) for each in (found, first))
+        found = _tempered(counted(targets), totals, skill)
+        first = _tempered(counted(majority), totals, skill)
         # Annotators are silent on rows that they were not given. If EM could learn from
         # that, it would take who was given a row for its class.
         spoken, silent = found[..., :-1], first[..., -1:]
