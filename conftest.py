@@ -8,7 +8,7 @@ import hypothesis
 import jax
 import pytest
 
-from ssljax._runtime import programs
+from ssljax._runtime import backends, programs
 from ssljax.inputs.data import Data
 
 os.environ["MPLBACKEND"] = "Agg"
@@ -27,6 +27,9 @@ hypothesis.settings.load_profile("quick")
 def pytest_addoption(parser):
     parser.addoption(
         "--optimized", action="store_true", help="compile as users do; slower"
+    )
+    parser.addoption(
+        "--wide", action="store_true", help="take the forms of a GPU or a TPU"
     )
 
 
@@ -67,6 +70,19 @@ def _release_programs():
     if programs._count_maps() > 20_000:
         jax.clear_caches()
         gc.collect()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _forms(pytestconfig):
+    with backends.forcing(wide=pytestconfig.option.wide or backends.is_wide()):
+        yield
+
+
+@pytest.fixture(params=["stepwise", "wide"])
+def both_forms(request):
+    """Run a test with the forms of a CPU, and with those of an accelerator."""
+    with backends.forcing(wide=request.param == "wide"):
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

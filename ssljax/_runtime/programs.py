@@ -17,7 +17,7 @@ from typing import ParamSpec, TypeVar, cast, overload
 import jax
 
 from ssljax._base import checks
-from ssljax._runtime import interrupts, unstable
+from ssljax._runtime import backends, interrupts, unstable
 from ssljax._runtime.unstable import is_eager
 
 P = ParamSpec("P")
@@ -136,7 +136,7 @@ def compiled(
 
         flat.__name__ = function.__name__
         shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
-        key = call, tree, shapes, tuple(static.items()), tuple(options)
+        key = call, tree, shapes, tuple(static.items()), *options, backends.is_wide()
         program = _find(key) or _keep(key, flat, options)
         if waits and is_outermost and _is_on_one_device(leaves):
             return interrupts.run(program, *leaves)
