@@ -137,6 +137,9 @@ def pac_bayes_bound(
     Derivatives come from differentiating the equality, to any order. At an `error` of
     0, where the slope in it is infinite, a finite one stands in.
 
+    Traced in float32, it is rounded up by less than one part in 100,000, as
+    `holdout_bound` is.
+
     Args:
         error: :math:`\hat e`, the mean error of :math:`Q` on the labeled rows.
         divergence: :math:`\mathrm{KL}(Q \| P)`, in nats.

@@ -87,6 +87,9 @@ def cotraining_bound(
     copy. :math:`\epsilon_i` is Hoeffding's two-sided deviation, with a union over the
     classes and over prefix codes of the rules. `bits` and `delta` may be traced.
 
+    For a `CoTraining` model, pass the predictions of `model.views[v]` on
+    `model.split(x)[v]`, for held-out `x`, and `bits=0`.
+
     Args:
         first: The labels that one view's rule gives unlabeled rows, `[n]`. `None`, NaN
             and `pandas.NA` abstain.

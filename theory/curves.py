@@ -26,6 +26,8 @@ R = TypeVar("R")
 class Curve(Generic[R]):
     """A calculator's results at many arguments. Each of their terms is an array here.
 
+    It may have up to 100,000 points.
+
     Examples:
         >>> from theory import agnostic_bound
         >>> curve = agnostic_bound(

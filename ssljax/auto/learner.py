@@ -46,6 +46,11 @@ class Auto(Learner[AutoModel | MultilabelModel]):
 
     It also fits data with `votes`, `multilabel` or `other`.
 
+    A plain matrix counts as words if it is over three quarters zeros, and as embeddings
+    if it has 32 columns or more and rows of length 1. Only the ratios of row weights
+    matter. With two domains, the source's labels count a third as much. Past 50,000
+    different labeled rows, only exact copies are held out together.
+
     Attributes:
         use_unlabeled: `False` keeps to the supervised learners, and reads no votes:
             `compare`'s baseline.

@@ -52,6 +52,12 @@ class TrainerState(Record):
 class Trainer(NamedTuple, Generic[M]):
     """The pure functions that `fit` runs. They are compiled, and can be transformed.
 
+    A step is a round of `EM` and the bootstrapping learners, an update of `FixMatch`
+    and its kin, a pass of `Gradient` and the online learners, a step of L-BFGS in
+    `LogisticRegression`, and a stage of `S3VM`. With the safeguard, `init` runs its
+    folds, and `model` is the last good one. In your own batches, rows are as `predict`
+    takes them, and `y` holds positions in `data.classes`, or soft targets.
+
     Attributes:
         init: `init(key)` returns the `TrainerState` before any step.
         step: `step(state)` makes one step, and returns the next state and its metrics.

@@ -23,6 +23,10 @@ class SGNS(Settings):
     `Cooccurrences.pmi(negatives=, noise_power=)`. A noise word that equals the true
     context is kept, since rejecting it would move that optimum.
 
+    Unlike in word2vec, a block of 32 tokens shares its noise words, and a word that
+    fills much of a step takes a shorter one. Subsampling follows Mikolov et al.; gensim
+    keeps slightly more tokens.
+
     Attributes:
         dim: The length of a vector.
         window: The greatest distance `R` between a word and its context. One at

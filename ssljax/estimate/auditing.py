@@ -51,6 +51,11 @@ def audit(
     labels had no part in fitting or choosing the model. It refuses rows that were
     labeled in training, or that are unlike `population`, and counts copies once.
 
+    A class with too few checked rows for a promise of its own has its predictions
+    accepted only if nine or more of them bear that out. A row's set always holds its
+    most probable class. Without `population`, the intervals of the shares are exact
+    ones from the labels alone.
+
     Args:
         model: A fitted model, or a classifier of scikit-learn.
         x: The checked rows, as `model.predict` takes them.

@@ -58,6 +58,10 @@ class Sentences:
     layers and default prompt are followed, as sentence-transformers follows them. A
     text that is longer than its window gets the mean vector of equal pieces.
 
+    A model's folder needs `config.json`, `model.safetensors` and `tokenizer.json`.
+    Without the files of sentence-transformers, its tokens are averaged. A window is
+    2,048 tokens at most.
+
     Args:
         model: `True` for English: e5-small-v2 and all-MiniLM-L6-v2, side by side.
             Otherwise a name on the Hugging Face Hub or a folder, of a BERT, RoBERTa,

@@ -75,6 +75,23 @@ class Data(Rows):
     ) -> "Data":
         """Build data from the rows' labels.
 
+        Without `classes`, doubtful labels are read by these rules:
+
+        - As text, `3.1` and `3.10`, or `7` and `007`, are two classes. Among whole
+          numbers, `1.0` is `1`.
+        - `NA` beside `EU`, and `-` beside `+`, are classes. `none`, `unknown` and the
+          like are one if they are written like the others, and are neither rare nor
+          what fills the open rows. Otherwise they are refused.
+        - -1 is a class beside +1 alone, beside ±2, or beside 0, +1 and empty cells.
+          Otherwise it is refused, as is -99, -100 or -999 if no other label is
+          negative.
+        - Inside a `labeled` mask, -1, `"nan"` and those words are classes.
+        - Over 20 different fractions, an alphabet in both cases, and labels that
+          plainly join several are refused.
+        - A vote adds a class, unless it is a refusal or a sentence, is very rare, or
+          comes from one source and was missed by the other annotators or by many
+          labels.
+
         Args:
             x: Features in any form that `as_matrix` takes. A frame's column names are
                 kept, and the model matches later frames by them.
@@ -94,12 +111,12 @@ class Data(Rows):
             votes: A frame or a dict with a column of answers for each rule, annotator
                 or language model; or for each row, a dict by source. An empty answer
                 abstains, like one that names no class. `y` holds the true labels, and
-                may be `None`. See :doc:`/votes`.
+                may be `None`. See :doc:`/labels`.
             multilabel: Each entry of `y` is a list of labels: `[]` if none applies, and
                 `None` if the row is unlabeled. Pass a separator, such as `";"`, for
-                texts that join labels. See :doc:`/multilabel`.
+                texts that join labels. See :doc:`/labels`.
             other: A further class, which needs no label: that of the rows that belong
-                to none of the others. See :doc:`/other`.
+                to none of the others. See :doc:`/labels`.
         """
         given, x = x, as_matrix(x)
         check_precision(given)
@@ -178,7 +195,13 @@ class Data(Rows):
 
         Networks read the batches that they draw. The naive Bayes learners, and `EM` and
         `SelfTraining` over them, go through it in blocks. Any other learner reads all
-        of it into memory, and refuses over 2 GiB. See :doc:`/sources-on-disk`.
+        of it into memory, and refuses over 2 GiB. See :doc:`/scale`.
+
+        An item that still holds its label is refused. So is, when it is read, one with
+        a NaN or another shape. After a network's fit, `fit.targets` labels the rows
+        when it is first used. The network's checks, `VAT`'s radius and a checkpoint go
+        by 768 of the rows. A temporary copy for naive Bayes takes 4 bytes for each
+        dense entry, or about 17 for each sparse one, and lasts as long as the data.
 
         Args:
             source: Anything with `len` and `[i]`: a memmap, or a data set of Grain,
@@ -252,6 +275,9 @@ class Data(Rows):
 
         A model fitted on it takes images too. It needs the extra `images`.
 
+        Pictures are turned upright, and transparent parts become white. A file that is
+        missing or cut short is an error that names its row.
+
         Args:
             images: uint8 of shape `[n, height, width, 3]`; or a list of paths, of such
                 arrays or of Pillow's images, in any sizes up to 64 million pixels.
@@ -281,6 +307,21 @@ class Data(Rows):
         Each column is read as numbers, categories, dates or text. Ids, constants, empty
         columns and those that give the labels away are left out.
         Print the data to see which was which.
+
+        - A column is numbers if nine filled cells in ten are, or if over 20 different
+          numbers stand among up to three words; likewise dates. Its other cells count
+          as missing. Units such as `5 kg` need over 20 different cells, and are
+          converted, with 1,000 MB in a GB.
+        - A number becomes its distance from the median in standard deviations, damped
+          past 5.
+        - If over 100 of a column's categories occur only once, those get no feature.
+        - An id is all different, and either one word, consecutive, zero-padded, very
+          long or named like one.
+        - Later, `12%` in a column without percent signs is 0.12 if its numbers stayed
+          within 1, and 12 if they were like percentages. A bare number in a column of
+          percentages is a fraction, and is refused if it lies far above them.
+        - A later `4,500` or `03/11/2024` is read as in training, and is refused beside
+          a cell that shows another notation. `CST` is America's, and `BST` Britain's.
 
         Args:
             frame: A pandas, polars or Arrow table, or a dict of columns.

@@ -95,6 +95,10 @@ class Gradient(Stepwise):
     learns nothing. A plain function that takes only the whole matrix, as over a graph
     of its rows, is given just that.
 
+    On its own it skips the unlabeled rows, and so compiles anew when the number of
+    labels passes a power of two. `pickle` takes it if your functions are defined at the
+    top of a module; lambdas, schedules and built optimizers need `cloudpickle`.
+
     Attributes:
         init: `init(key, x)` returns the parameters; `x` is a batch of one dense row of
             zeros. This is the convention of Flax and Haiku.
@@ -160,6 +164,10 @@ class Gradient(Stepwise):
         switch, and by any argument called `train`, `training`, `is_training`,
         `deterministic`, `use_running_average` or `inference`.
 
+        An argument `rngs` (NNX) or `key` (Equinox) gets fresh keys. Batch statistics
+        never see padding or a row of weight 0. `model.module` is the trained module in
+        evaluation mode, paired with any Equinox state; for Linen, its variables.
+
         Args:
             module: One of NNX or Equinox starts from the weights that it holds. For new
                 weights from each fit's key, as Linen gets, pass a function from a key
@@ -186,6 +194,10 @@ class Gradient(Stepwise):
         A linear head starts at the means of the classes. A `learning_rate` that is a
         number rises for a tenth of the run, and then falls. The model takes raw texts
         or images, and is saved with all its weights. See :doc:`/pretrained`.
+
+        Later texts are also cut at the longest one in training, rounded up to a power
+        of two, and 128 tokens at least. Left without `augment`, `FixMatch` and
+        `MeanTeacher` drop tokens of texts, and flip, warp and cut out images.
 
         Args:
             name: On the Hugging Face Hub, or a folder, of a BERT, RoBERTa, XLM-R,

@@ -60,6 +60,10 @@ class Stepwise(Learner[GradientModel]):
 
         For `Gradient`, read "pass" for "update", and `max_steps` for `updates`.
 
+        With `validation` the safeguard is off by default. If the run later diverges or
+        collapses, the best model is still returned, as `ROLLED_BACK`, provided that it
+        beats a guess. A paused fit is never rolled back.
+
         Args:
             data: The rows, labeled and unlabeled.
             key: The source of the first weights, the batches and all other randomness.

@@ -2,7 +2,7 @@
 
 To change what a class stores, raise `archive.VERSION` unless that has been done since
 the last release, and add a step to its list in `STEPS`. Then keep a file of the new
-format with tests/saving/keep.py, and say what changed in docs/saving.md.
+format with tests/saving/keep.py, and describe the new one in docs/saving.md.
 
 A step is given every entry of a file, the inner ones first, and returns it or another.
 It sees plain values, NumPy arrays and entries, and must use no class or function that

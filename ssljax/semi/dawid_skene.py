@@ -73,7 +73,14 @@ class DawidSkene(Learner[SumModel]):
 
     Abstaining is one of a source's answers. True labels are never overruled.
     `fit.targets` uses the votes, and the model labels new rows without any.
-    `history["objective"]` is minus the log-likelihood. See :doc:`/votes`.
+    `history["objective"]` is minus the log-likelihood. See :doc:`/labels`.
+
+    By default, sources that cast the same votes share the say of one, and a source is
+    ignored if it follows neither the others nor the rows better than chance. A vote is
+    presumed somewhat better than a guess, so that rules which err together cannot run
+    away, and an annotator better than a rule. An annotator's silence is judged once, by
+    the majority, as it may only show who was given the row. In judging the sources, the
+    true labels together weigh as a third of the rows.
 
     Attributes:
         base: Any learner that takes soft targets. With `None`, the labeling is from the

@@ -39,6 +39,12 @@ def neighbor_graph(
     are equal, only the first is anyone's neighbor, or they would fill each other's
     places and be cut off from the rest.
 
+    On a CPU, a large search uses a k-d tree for up to 8 columns. That and the index run
+    on the host, so `jax.export` refuses them. On macOS Faiss is never loaded, since its
+    OpenMP can crash a process that has another copy. An exact search over all pairs
+    takes time quadratic in the rows. Among hundreds of equally distant rows, the
+    methods may choose different ones.
+
     Args:
         x: Features in any form that `as_matrix` takes, `[n, d]`.
         neighbors: The number of edges :math:`k` from each row.

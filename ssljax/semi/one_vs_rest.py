@@ -87,7 +87,7 @@ class OneVsRest(Learner[Model]):
 
     Work that no label changes, such as building a graph, is done once. On data with
     several labels a row, each label gets its own probability, and is predicted from 0.5
-    on. On other data they are scaled to sum to 1. See :doc:`/multilabel`.
+    on. On other data they are scaled to sum to 1. See :doc:`/labels`.
 
     Attributes:
         base: Any learner. Its classes are `False` and `True`.

@@ -307,6 +307,18 @@ class LabelPropagation(_GraphLearner):
     `fit.targets` labels the nodes and `fit.reached` flags those that a label reached.
     `jax.grad` passes through the solution.
 
+    - A node that no label reaches goes by its nearest labels, or without `nearness`
+      gets the labeled class frequencies. Past 4,096 labeled rows, the nearest labels
+      are searched only if `nearness` is given.
+    - A row's weight counts as that many copies of its node. The graph's scale and
+      diagonal do not matter.
+    - The gradient reaches `alpha`, `nearness`, the targets and all weights, but not the
+      features. It is 0 where a node's score before normalizing is below 1e-15.
+    - The solver needs at least as many steps as the furthest node is hops from a label,
+      and can run out where weights span many orders of magnitude.
+    - The model knows no graph. So it refuses to predict from placeholder features, and
+      `EM` and its kin refuse this base if the data has a graph.
+
     Attributes:
         neighbors: How many nearest rows each row is joined to, where the data has no
             graph, and how many label a new row.

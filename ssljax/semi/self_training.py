@@ -32,6 +32,9 @@ class SelfTraining(PseudoLabeling[M]):
     is ahead takes ever more rows. So by default the classes grow in shares that the
     data suggests, under the safeguard; see :doc:`/defaults`.
 
+    A class's quota counts row weight, and what a round leaves unused carries over.
+    `labeled_round` is 0 for a given label, and -1 for a row that has none.
+
     Attributes:
         base: Any learner.
         threshold: A label's probability must be strictly above this. Left out, it is

@@ -37,6 +37,11 @@ class LogisticRegression(Learner[LinearModel]):
     loss is a sum, so integer weights equal repeated rows, and scaling all weights
     changes how much the penalty counts. `jax.grad` passes through the fit.
 
+    The solver scales the features itself, and keeps 20 arrays of the weights' size. It
+    multiplies unlabeled rows too, so for one fit on few labels, pass the labeled rows
+    alone. With two classes the model's `weights` have the columns (-w, w), of which the
+    second is scikit-learn's `coef_`.
+
     Attributes:
         l2: :math:`\lambda`; scikit-learn's `C` is `1 / (2 * l2)`. The intercept
             is not penalized.

@@ -51,6 +51,12 @@ class LinearSVM(Learner[LinearModel]):
     penalty counts. `history["objective"]` sums this over the classes (two classes are
     one problem), and `history["gap"]` is the worst class's relative duality gap.
 
+    This is the problem of scikit-learn's `SVC(kernel="linear")`; `LinearSVC` also
+    penalizes the intercept. On wide data with large values, such as raw word counts,
+    the fit can end as `MAX_STEPS`: normalize the rows, or raise `l2`. The interior
+    point solver refuses a system of order past 8,192, which is the number of columns,
+    or of dense rows if they are fewer.
+
     Attributes:
         l2: :math:`\lambda`. scikit-learn's `C` is `1 / (2 * l2)`.
         solver: `"interior_point"` is indifferent to the scale of the features, and
