@@ -71,7 +71,7 @@ def read_vectors(
         raise ValueError(
             f"{path}: {len(repeats)} entries give an earlier word another vector, the "
             f"first being {repeats[0]}. If files were joined, their vectors do not "
-            "match: load each on its own, or pass limit= to stop at the second."
+            "match: load each on its own, or pass max_words= to stop at the second."
         )
     if repeats:
         warnings.warn(
