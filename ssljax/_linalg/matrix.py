@@ -15,6 +15,7 @@ from ssljax._base.types import PyTree
 from ssljax._linalg import chunks
 from ssljax._linalg.sparse import SparseMatrix, canonical
 from ssljax._linalg.streamed import StreamedMatrix
+from ssljax._linalg.streamed import map_entries as map_entries
 from ssljax._runtime.unstable import is_eager, is_jax_sparse
 
 Matrix: TypeAlias = jax.Array | SparseMatrix
@@ -29,6 +30,7 @@ Which of these a learner gets follows from its abilities, where no type checker 
 """
 
 V = TypeVar("V")
+H = TypeVar("H", np.ndarray, scipy.sparse.csr_array)
 
 
 def as_matrix(x: object, *, name: str = "x") -> Features:
@@ -186,16 +188,6 @@ def summed(
     return function(x, weight)
 
 
-def map_entries(
-    function: Callable[[jax.Array, jax.Array, jax.Array], jax.Array], x: Matrix
-) -> Matrix:
-    """Replace each entry by `function(values, rows, columns)`, which must keep 0."""
-    if isinstance(x, SparseMatrix | StreamedMatrix):
-        return x.map_entries(function)
-    rows, columns = jnp.indices(x.shape, sparse=True)
-    return function(x, rows, columns).astype(x.dtype)
-
-
 def binarize(x: Matrix) -> Matrix:
     """1 where `x` is positive, otherwise 0."""
     return map_entries(lambda values, _, __: values > 0, x)
@@ -246,6 +238,13 @@ def unit_rows(x: Matrix) -> Matrix:
     # In two steps, so that no square overflows or underflows.
     x = divide(x, map_entries(lambda values, _, __: abs(values), x).sum(1))
     return divide(x, jnp.sqrt(squared(x).sum(1)))
+
+
+def unit_length(rows: H) -> H:
+    """`unit_rows` on the host."""
+    lengths = np.sqrt((rows * rows).sum(1))[:, None]
+    scaled = rows / np.where(lengths > 0, lengths, 1)
+    return scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
 
 
 def side_by_side(x: Features) -> Matrix:

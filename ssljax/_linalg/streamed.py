@@ -233,35 +233,45 @@ class StreamedMatrix:
         )(*per_row)
 
     def _block(self, first: jax.Array, number: jax.Array) -> _Block:
-        blocks, reference = _alive(self.blocks), self.blocks
-        shape, start = blocks.block_shape, first + blocks.start(number)
+        start = first + _alive(self.blocks).start(number)
 
-        def read(method: Callable[..., PyTree], like: PyTree, *more: int) -> PyTree:
-            def call(first: np.ndarray, number: np.ndarray) -> PyTree:
-                return method(_alive(reference), int(first), int(number), *more)
+        def changed(block: _Block, change: _Change) -> _Block:
+            return map_entries(lambda v, rows, j: change(v, start + rows, j), block)
 
-            return on_host(call, like, first, number)
+        block = _fetched(self.blocks, first, number)
+        return functools.reduce(changed, self.changes, block)
 
-        if not any(blocks.num_chunks):
-            dense = read(Blocks.dense, jax.ShapeDtypeStruct(shape, self.dtype))
-            rows, columns = jnp.indices(shape, sparse=True)
-            for change in self.changes:
-                dense = change(dense, start + rows, columns).astype(self.dtype)
-            return dense
 
-        # Apart, so that the compiler drops the orientation that is not used.
-        def oriented(orientation: int) -> Chunks:
-            size = blocks.num_chunks[orientation], _CHUNK_WIDTH
-            kinds = (size, self.dtype), (size, np.int32), (size[:1], np.int32)
-            like = HostChunks._make(jax.ShapeDtypeStruct(*kind) for kind in kinds)
-            return Chunks(*read(Blocks.sparse, like, orientation))
+def map_entries(function: _Change, x: _Block) -> _Block:
+    """Replace each entry by `function(values, rows, columns)`, which must keep 0."""
+    if isinstance(x, SparseMatrix | StreamedMatrix):
+        return x.map_entries(function)
+    rows, columns = jnp.indices(x.shape, sparse=True)
+    return function(x, rows, columns).astype(x.dtype)
 
-        sparse = SparseMatrix(oriented(0), oriented(1), shape)
 
-        def changed(block: SparseMatrix, change: _Change) -> SparseMatrix:
-            return block.map_entries(lambda v, rows, j: change(v, start + rows, j))
+def _fetched(
+    reference: weakref.ref[Blocks], first: jax.Array, number: jax.Array
+) -> _Block:
+    """A block as it is in the file, for compiled code."""
+    blocks = _alive(reference)
 
-        return functools.reduce(changed, self.changes, sparse)
+    def read(method: Callable[..., PyTree], like: PyTree, *more: int) -> PyTree:
+        def call(first: np.ndarray, number: np.ndarray) -> PyTree:
+            return method(_alive(reference), int(first), int(number), *more)
+
+        return on_host(call, like, first, number)
+
+    # Apart, so that the compiler drops the orientation that is not used.
+    def oriented(orientation: int) -> Chunks:
+        size = blocks.num_chunks[orientation], _CHUNK_WIDTH
+        kinds = (size, blocks.dtype), (size, np.int32), (size[:1], np.int32)
+        like = HostChunks._make(jax.ShapeDtypeStruct(*kind) for kind in kinds)
+        return Chunks(*read(Blocks.sparse, like, orientation))
+
+    if any(blocks.num_chunks):
+        return SparseMatrix(oriented(0), oriented(1), blocks.block_shape)
+    return read(Blocks.dense, jax.ShapeDtypeStruct(blocks.block_shape, blocks.dtype))
 
 
 @dataclasses.dataclass(frozen=True)

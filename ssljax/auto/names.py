@@ -9,6 +9,7 @@ import numpy as np
 import scipy.special
 
 from ssljax._base.types import Label
+from ssljax._linalg.matrix import unit_length
 from ssljax.auto.sources import Source
 from ssljax.core.rows import Schema
 from ssljax.core.sums import Term
@@ -18,7 +19,6 @@ from ssljax.features.embedding import Embedding
 from ssljax.features.encoder import RawEncoder
 from ssljax.features.scaling import TfIdf
 from ssljax.inputs.data import Data
-from ssljax.pretrained.recorded import unit_length
 from ssljax.supervised.linear import LinearModel
 
 # Words that tell classes apart and say nothing of them.

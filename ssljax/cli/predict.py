@@ -15,9 +15,10 @@ from ssljax.cli.page import Page
 from ssljax.cli.source import Source
 from ssljax.core.encoders import Guesses
 from ssljax.core.limits import Decision, Limits
-from ssljax.features.columns import Number, Reader
+from ssljax.features.columns import Reader
 from ssljax.features.encoder import RawEncoder
 from ssljax.features.images import ImageEncoder, Pictures
+from ssljax.features.measures import Number
 from ssljax.features.network_rows import Pixels, Tokens
 from ssljax.pretrained.pictures import PictureError
 from ssljax.saving.files import load

@@ -30,29 +30,24 @@ NO_REASONS = (
 )
 
 
-class Block(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Block:
     """Columns `start` to `stop` of `x`, and what they hold.
 
     Attributes:
         kind: `"counts"`, `"numbers"`, `"categories"`, `"embeddings"`, or `"layers"` for
             the vectors of a sentence encoder's inner layers.
         name: What they were made from.
+        is_of_runs: Whether they are counts of runs of characters.
+        is_of_pictures: Whether they are the vectors of images.
     """
 
     kind: str
     name: str
     start: int
     stop: int
-
-    @property
-    def is_of_runs(self) -> bool:
-        """Whether these are counts of runs of characters."""
-        return self.kind == "counts" and self.name.endswith(" characters")
-
-    @property
-    def is_of_pictures(self) -> bool:
-        """Whether these are the vectors of images."""
-        return self.kind == "embeddings" and self.name.endswith(" pictures")
+    is_of_runs: bool = dataclasses.field(default=False, repr=False)
+    is_of_pictures: bool = dataclasses.field(default=False, repr=False)
 
 
 VECTORS = "embeddings", "layers"

@@ -14,7 +14,7 @@ import scipy.sparse
 
 from ssljax._base import checks, stored
 from ssljax._base.pytree import pytree
-from ssljax._linalg.matrix import HostMatrix
+from ssljax._linalg.matrix import HostMatrix, unit_length
 from ssljax.core.encoders import Block
 
 _FALSE_ALARMS = 0.025
@@ -174,12 +174,9 @@ def _scaled(
     if len(own := kinds.counts):
         counts = x[:, own]
         counts.data = (1 + np.log(counts.data.clip(1))) * factor[own][counts.indices]
-        yield own, _unit(counts)
-    if len(kinds.vectors):
-        yield (
-            kinds.vectors,
-            _unit(x[:, kinds.vectors].toarray() - center[kinds.vectors]),
-        )
+        yield own, unit_length(counts)
+    if len(own := kinds.vectors):
+        yield own, unit_length(x[:, own].toarray() - center[own])
     if len(kinds.table):
         yield kinds.table, x[:, kinds.table]
 
@@ -207,11 +204,6 @@ def _strangers(
         if columns is not kinds.table
     ]
     return np.any(each, 0)
-
-
-def _unit(rows: HostMatrix) -> HostMatrix:
-    scaled = rows * ((rows * rows).sum(1)[:, None] + 1e-12) ** -0.5
-    return scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
 
 
 def _traits(

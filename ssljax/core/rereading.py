@@ -44,7 +44,11 @@ def read_by(encoder: Encoder | None, data: R) -> R:
     """The data as a model with this encoder sees it. Most take it as it is."""
     if not isinstance(encoder, RawReader) or encoder == data.encoder:
         return data
-    x = encoder.array(originals_of(data, encoder.kind))
+    return as_read(encoder, encoder.array(originals_of(data, encoder.kind)), data)
+
+
+def as_read(encoder: RawReader, x: np.ndarray, data: R) -> R:
+    """`read_by`, given what the encoder makes of `originals_of` the data."""
     assert data.raw is not None
     if checks.is_traced(data.raw):
         placed = jnp.asarray(x)[data.raw.numbers]

@@ -1,7 +1,6 @@
 """The reader that holds a sentence encoder, and knows it again after loading."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Mapping
 
 from ssljax._base import stored
@@ -24,7 +23,7 @@ _PROBES = [
 
 
 @dataclasses.dataclass(frozen=True)
-class Embedding(Reader):
+class Embedding(Reader, recorded.Holder[Sentences, SentenceSource]):
     """The sentence vectors of a row's text columns, joined.
 
     Attributes:
@@ -40,6 +39,7 @@ class Embedding(Reader):
     """
 
     stored_as = "embedding"
+    _ARGUMENT = "sentences"
 
     name: str
     columns: stored.Some[str]
@@ -72,24 +72,11 @@ class Embedding(Reader):
             recipes=encoder._recipes,
             inner_width=vectors.inner.shape[1],
         )
-        vars(reader)["encoder"] = encoder
-        return reader, reader._wanted(vectors)
-
-    @functools.cached_property
-    def encoder(self) -> Sentences:
-        """After loading: the recorded encoder, if this machine has it."""
-        if not self.max_tokens:
-            raise ValueError(
-                f"This model reads texts with your function {self.name}, which no file "
-                f"holds. Pass it again: ssljax.load(path, sentences={self.name})."
-            )
-        with recorded.on_this_machine(self.name, "sentences"):
-            return self._found(True, download=False)
+        return reader._holding(encoder), reader._wanted(vectors)
 
     def attach(self, given: SentenceSource) -> None:
-        """Use the encoder that `load` was given. `True` means the recorded one."""
-        if given is not True or self.max_tokens:
-            vars(self)["encoder"] = self._found(given, download=True)
+        if given is not True or self.max_tokens:  # A function cannot be downloaded.
+            super().attach(given)
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -113,10 +100,22 @@ class Embedding(Reader):
         is_sound = self.width + self.inner_width <= 2**16
         stored.require(is_sound, "its vectors are too long.")
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self)  # A function could not be found again.
+
+    @property
+    def _encoder_name(self) -> str:
+        return self.name
+
     def _wanted(self, vectors: Vectors) -> list[Columns]:
         return [*vectors] if self.inner_width else [vectors.final]
 
     def _found(self, given: SentenceSource, *, download: bool) -> Sentences:
+        if given is True and not self.max_tokens:
+            raise ValueError(
+                f"This model reads texts with your function {self.name}, which no file "
+                f"holds. Pass it again: ssljax.load(path, sentences={self.name})."
+            )
         is_function = callable(given) and not getattr(given, "_recipes", ())
         if self.inner_width and is_function:
             raise ValueError(

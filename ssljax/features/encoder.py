@@ -27,10 +27,11 @@ from ssljax.core.encoders import (
 )
 from ssljax.features import cells, forms, guesses, reasons
 from ssljax.features.cells import Cells, Table
-from ssljax.features.columns import Columns, Date, LeftOut, Number, Reader
+from ssljax.features.columns import Columns, LeftOut, Part, Reader
 from ssljax.features.embedding import Embedding
 from ssljax.features.images import ImageSource, Pictures
 from ssljax.features.kinds import choose_reader
+from ssljax.features.measures import Date, Number
 from ssljax.features.sentences import SentenceSource
 from ssljax.features.words import Words
 
@@ -155,11 +156,8 @@ class RawEncoder(Encoder):
     @functools.cached_property
     def _blocks(self) -> tuple[Block, ...]:
         parts = [part for reader in self.readers for part in reader.parts()]
-        ends = [0, *itertools.accumulate(len(part.features) for part in parts)]
-        return tuple(
-            Block(part.kind, part.name, *span)
-            for part, span in zip(parts, itertools.pairwise(ends), strict=True)
-        )
+        starts = itertools.accumulate((len(p.features) for p in parts), initial=0)
+        return tuple(map(Part.block, parts, starts))
 
     @property
     def steady_blocks(self) -> tuple[Block, ...]:

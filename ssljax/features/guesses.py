@@ -10,8 +10,9 @@ import numpy as np
 import scipy.sparse
 
 from ssljax.core.encoders import Guesses
+from ssljax.features.categories import Category
 from ssljax.features.cells import Table
-from ssljax.features.columns import NUM_STAND_INS, Category, Columns, Gaps, Reader
+from ssljax.features.columns import NUM_STAND_INS, Columns, Gaps, Reader
 
 _LEAST_ROWS_TO_TELL = 10  # Fewer may be chance.
 

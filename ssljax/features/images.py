@@ -1,7 +1,6 @@
 """Image vectors from a pretrained model: of a table's column, or of images alone."""
 
 import dataclasses
-import functools
 import os
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
@@ -12,6 +11,7 @@ import numpy as np
 from ssljax._base import checks, stored
 from ssljax._base.types import FilePath
 from ssljax._base.values import as_list
+from ssljax._linalg.matrix import unit_length
 from ssljax._runtime import progress
 from ssljax.core.encoders import Block, Encoder, Form, FormKind, RowsToForm
 from ssljax.features import cells, forms
@@ -58,7 +58,7 @@ def read_pictures(images: object, name: str) -> Sequence[object]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Pictures(Reader):
+class Pictures(Reader, recorded.Holder[ImageModel, FilePath]):
     """The unit vector of each picture in a column.
 
     Attributes:
@@ -95,19 +95,11 @@ class Pictures(Reader):
         probe = _probe(model, framing)
         mark = recorded.fingerprint(probe)
         reader = cls(name, model.name, model.revision, framing, probe.shape[1], mark)
-        vars(reader)["_encoder"] = model
-        return reader
-
-    def attach(self, given: ImageSource) -> None:
-        """Use the encoder that `load` was given. `True` means the recorded one."""
-        name = self.model
-        if not isinstance(given, bool):
-            name = recorded.stand_in(canonical_name(given), name)
-        vars(self)["_encoder"] = self._found(name, download=True)
+        return reader._holding(model)
 
     def parts(self) -> Iterator[Part]:
-        names = (f"{self.name} {number}" for number in range(self.width))
-        yield Part("embeddings", f"{self.name} pictures", tuple(names))
+        names = tuple(f"{self.name} {number}" for number in range(self.width))
+        yield Part("embeddings", f"{self.name} pictures", names, is_of_pictures=True)
 
     def encode(self, table: Table) -> list[Columns]:
         return [self.vectors(as_list(table[self.name].raw))]
@@ -118,11 +110,11 @@ class Pictures(Reader):
         with progress.bar(None, "Images", "image", len(pictures)) as bar:
             for start in range(0, len(pictures), _AT_A_TIME):
                 squares = self.framing(pictures[start : start + _AT_A_TIME], start)
-                found.append(self._encoder.vectors(squares))
+                found.append(self.encoder.vectors(squares))
                 bar.update(len(squares))
         vectors = np.vstack(found)
         checks.enforce([checks.finite(f"The result of {self.model}", vectors)])
-        return recorded.unit_length(vectors)
+        return unit_length(vectors)
 
     def describe(self) -> str:
         vectors = f"vectors of {self.width} numbers by {self.model}"
@@ -131,15 +123,14 @@ class Pictures(Reader):
     def check_stored(self) -> None:
         stored.require(self.width <= 2**16, "its vectors are too long.")
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_encoder"}
+    @property
+    def _encoder_name(self) -> str:
+        return self.model
 
-    @functools.cached_property
-    def _encoder(self) -> ImageModel:
-        with recorded.on_this_machine(self.model, "encoder"):
-            return self._found(self.model, download=False)
-
-    def _found(self, name: str, *, download: bool) -> ImageModel:
+    def _found(self, given: ImageSource, *, download: bool) -> ImageModel:
+        name = self.model
+        if not isinstance(given, bool):
+            name = recorded.stand_in(canonical_name(given), name)
         revision = self.revision if name == self.model else ""
         model = ImageModel.open(name, revision, download=download)
         mark = recorded.fingerprint(_probe(model, self.framing))
@@ -158,8 +149,7 @@ class ImageEncoder(Encoder):
 
     @property
     def blocks(self) -> tuple[Block, ...]:
-        (part,) = self.pictures.parts()
-        return (Block(part.kind, part.name, 0, self.pictures.width),)
+        return tuple(part.block(0) for part in self.pictures.parts())
 
     def describe(self) -> list[str]:
         return [self.pictures.describe()]
@@ -177,4 +167,4 @@ def _probe(model: ImageModel, framing: Framing) -> np.ndarray:
     """The vector of a picture that is part of the file format."""
     down, across, color = np.indices((framing.side, framing.side, 3))
     picture = (down * (color + 1) + 2 * across + 80 * color) % 256
-    return recorded.unit_length(model.vectors(picture[None].astype(np.uint8)))
+    return unit_length(model.vectors(picture[None].astype(np.uint8)))

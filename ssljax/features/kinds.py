@@ -11,8 +11,10 @@ import numpy as np
 
 from ssljax._base.messages import Argument, Message
 from ssljax.features import dates, notation, numbers
+from ssljax.features.categories import Category, Codes
 from ssljax.features.cells import Cells
-from ssljax.features.columns import Category, Codes, Date, LeftOut, Number, Reader
+from ssljax.features.columns import LeftOut, Reader
+from ssljax.features.measures import Date, Number
 from ssljax.features.words import UNSPACED
 
 KINDS = "number", "decimal-comma", "category", "date", "text", "image", "ignore"

@@ -44,21 +44,18 @@ class Tokens(_OneArray):
     tokenizer: Tokenizer
 
     @classmethod
-    def fit(cls, tokenizer: Tokenizer, texts: Sequence[object], most: int) -> "Tokens":
-        """With room for the longest text, as far as `most` tokens go."""
-        longest = sorted(map(str, texts), key=len)[-_TEXTS_AT_A_TIME:]
-        frame = len(tokenizer.framed([]))
-        needed = frame + max(map(len, tokenizer.bodies(longest, most)))
+    def fit(
+        cls, tokenizer: Tokenizer, texts: Sequence[object], most: int
+    ) -> tuple["Tokens", np.ndarray]:
+        """With room for the longest text, as far as `most` tokens go; and their `x`."""
+        bodies, frame = _bodies(tokenizer, texts, most), len(tokenizer.framed([]))
+        needed = frame + max(map(len, bodies))
         size = min(max(1 << (needed - 1).bit_length(), _FEWEST_TOKENS), most)
-        return cls(((),), ((size - frame,),), ("int32",), tokenizer=tokenizer)
+        reader = cls(((),), ((size - frame,),), ("int32",), tokenizer=tokenizer)
+        return reader, reader._padded(bodies)
 
     def array(self, originals: Sequence[object]) -> np.ndarray:
-        x = np.zeros((len(originals), self.width), np.int32)
-        for start in range(0, len(x), _TEXTS_AT_A_TIME):
-            texts = map(str, originals[start : start + _TEXTS_AT_A_TIME])
-            for row, ids in enumerate(self.tokenizer.bodies(texts, self._size), start):
-                x[row, : len(ids)] = np.add(ids, 1)
-        return x
+        return self._padded(_bodies(self.tokenizer, originals, self._size))
 
     def explain(
         self, rows: object, chosen: np.ndarray, top: int, ask: Asking
@@ -75,6 +72,12 @@ class Tokens(_OneArray):
         is_sound = self.dtypes == ("int32",) and [*map(len, self.shapes)] == [1]
         stored.require(is_sound and self.width <= 2**16, "its rows are no tokens.")
 
+    def _padded(self, bodies: Sequence[np.ndarray]) -> np.ndarray:
+        x = np.zeros((len(bodies), self.width), np.int32)
+        for row, ids in zip(x, bodies, strict=True):
+            row[: len(ids)] = ids + 1
+        return x
+
     @property
     def _size(self) -> int:
         return self.width + len(self.tokenizer.framed([]))
@@ -85,6 +88,18 @@ class Tokens(_OneArray):
         if not (texts := read_texts(rows, name).texts(name)):
             raise ValueError(f"{name} has no rows. Pass at least one.")
         return texts
+
+
+def _bodies(
+    tokenizer: Tokenizer, texts: Sequence[object], most: int
+) -> list[np.ndarray]:
+    starts = range(0, len(texts), _TEXTS_AT_A_TIME)
+    portions = (map(str, texts[start : start + _TEXTS_AT_A_TIME]) for start in starts)
+    return [
+        np.array(ids, np.int32)
+        for some in portions
+        for ids in tokenizer.bodies(some, most)
+    ]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,11 +10,11 @@ import numpy as np
 
 from ssljax._base import checks
 from ssljax._base.types import ArrayLike, FilePath
+from ssljax._linalg.matrix import unit_length
 from ssljax._runtime import progress
 from ssljax.features.cells import read_texts
 from ssljax.pretrained.hub import UnsupportedModelError, canonical_name
 from ssljax.pretrained.pooling import MODES
-from ssljax.pretrained.recorded import unit_length
 from ssljax.pretrained.texts import Recipe, TextModel
 
 # The first knows tone and form, and the second fine differences of topic. The first's
@@ -156,7 +156,7 @@ class Sentences:
                 "texts. It must give one vector for each."
             )
         checks.enforce([checks.finite(f"The result of {self.name}", final)])
-        return Vectors(unit_length(inner), unit_length(final))
+        return Vectors(*(unit_length(v).astype(np.float32) for v in (inner, final)))
 
     def _run_models(self, texts: list[str]) -> Vectors:
         distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}

@@ -103,7 +103,8 @@ class Words(Reader):
         if self.words:
             yield Part("counts", self.name, self.words)
         if self.runs:
-            yield Part("counts", f"{self.name} characters", self._run_names)
+            name = f"{self.name} characters"
+            yield Part("counts", name, self._run_names, is_of_runs=True)
 
     def encode(self, table: Table) -> list[Columns]:
         texts = respell(table[self.name].texts(self.name), self.spelling)

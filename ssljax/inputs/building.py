@@ -9,13 +9,13 @@ import numpy as np
 
 from ssljax._base import checks, frames
 from ssljax._base.messages import Argument, Message
-from ssljax._base.types import ArrayLike, Classes, Column, Label, Marks
-from ssljax._base.values import is_blank, is_missing, plain
+from ssljax._base.types import Array, ArrayLike, Classes, Column, Label, Marks, PyTree
+from ssljax._base.values import is_blank, is_missing, plain, plain_list
 from ssljax._linalg import arrays, matrix
 from ssljax._linalg.matrix import Features, as_matrix
 from ssljax.core import row_fields
 from ssljax.core.array_rows import ArrayRows
-from ssljax.core.encoders import ColumnNames, Encoder
+from ssljax.core.encoders import ColumnNames, Encoder, find_columns
 from ssljax.core.rows import Other, Rows
 from ssljax.inputs import labels as label_codes
 from ssljax.inputs import leaks
@@ -107,6 +107,54 @@ def read_targets(
     classes = label_codes.sort_classes(name, {*known, *found})
     codes = label_codes.positions(found, codes, classes)
     return classes, codes[:, None] == np.arange(len(classes))
+
+
+def read_soft_targets(
+    targets: ArrayLike, num_rows: int, classes: Sequence[Label] | None
+) -> tuple[Classes, Array]:
+    """The sorted classes, and the targets with their columns in that order."""
+    headers = frames.column_names(targets)
+    targets = checks.floats("targets", targets)
+    if classes is None:
+        classes = range(targets.shape[-1] if targets.ndim == 2 else 0)
+    ordered = label_codes.sort_classes("classes", classes)
+    row_fields.check_target_shape(targets, num_rows, len(ordered))
+    column = {label: i for i, label in enumerate(plain_list(classes))}
+    order = [column[label] for label in ordered]
+    names = list(map(str, ordered))
+    if headers and not frames.are_numbered(headers) and {*headers} == {*names}:
+        order = find_columns(names, headers, "targets")
+    return ordered, targets[:, order]
+
+
+def relabeled(data: R, rows: np.ndarray, labels: Column) -> R:
+    """`Data.with_labels`, for the numbers of the rows."""
+    if len(np.unique(rows)) < len(rows):
+        raise ValueError("rows names a row twice. Give each row one label.")
+    shape = np.asarray(labels, object).shape[: 1 if data.is_multilabel else None]
+    if shape != rows.shape:
+        raise ValueError(
+            f"labels has shape {shape}, but rows selects {len(rows)}. Pass a list "
+            "with one label for each."
+        )
+    kind = Supervision(multilabel=data.is_multilabel)
+    classes, given = read_targets(
+        "labels", labels, len(rows), None, None, data.classes, kind
+    )
+    data = with_classes(data, "labels", classes)
+    targets = np.array(data.targets)
+    targets[rows] = np.nan_to_num(given)
+    changes: dict[str, PyTree] = {"targets": targets}
+    if data.is_multilabel:
+        changes["answered"] = np.array(data.labeled)
+        changes["answered"][rows] = ~np.isnan(given).any(1)
+    if data.votes is not None and (seeds := data.votes.seeds) is not None:
+        is_true = np.isin(np.arange(data.num_rows), rows) | np.asarray(
+            seeds.has_true_label
+        )
+        seeds = dataclasses.replace(seeds, has_true_label=checks.on_device(is_true))
+        changes["votes"] = data.votes.replace(seeds=seeds)
+    return dataclasses.replace(data, **checks.on_device(changes))
 
 
 def with_supervision(

@@ -1,6 +1,5 @@
 """The data that users build: rows, with their constructors and the work on the host."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Unpack
@@ -11,19 +10,17 @@ import numpy as np
 from ssljax._base import checks, frames
 from ssljax._base.pytree import pytree
 from ssljax._base.types import ArrayLike, Column, Label, Marks, PyTree
-from ssljax._base.values import plain_list
 from ssljax._linalg import arrays, matrix
 from ssljax._linalg.matrix import as_matrix
-from ssljax.core import placement, row_fields
+from ssljax.core import placement
 from ssljax.core.array_rows import ArrayRows, keeps_shapes
-from ssljax.core.encoders import Block, ColumnNames, find_columns
+from ssljax.core.encoders import Block, ColumnNames
 from ssljax.core.rows import Rows
 from ssljax.core.source import Columns, Readable, Source
 from ssljax.features.encoder import Reading
 from ssljax.features.images import ImageSource
 from ssljax.features.sentences import SentenceSource
 from ssljax.inputs import building, leaks, raw
-from ssljax.inputs import labels as label_codes
 from ssljax.inputs.building import RowOptions, Supervision
 from ssljax.inputs.precision import check_precision
 
@@ -377,21 +374,11 @@ class Data(Rows):
         frames.check_aligned(
             x=given, targets=targets, weight=weight, groups=groups, graph=graph
         )
-        headers, targets = (
-            frames.column_names(targets),
-            checks.floats("targets", targets),
+        classes, targets = building.read_soft_targets(
+            targets, matrix.num_rows(x), classes
         )
-        if classes is None:
-            classes = range(targets.shape[-1] if targets.ndim == 2 else 0)
-        ordered = label_codes.sort_classes("classes", classes)
-        row_fields.check_target_shape(targets, matrix.num_rows(x), len(ordered))
-        column = {label: i for i, label in enumerate(plain_list(classes))}
-        order = [column[label] for label in ordered]
-        names = list(map(str, ordered))
-        if headers and not frames.are_numbered(headers) and {*headers} == {*names}:
-            order = find_columns(names, headers, "targets")
         data = building.build_rows(
-            "targets", x, targets[:, order], ordered, weight, supervision, groups, graph
+            "targets", x, targets, classes, weight, supervision, groups, graph
         )
         data = building.with_supervision(data, supervision, is_closed=True)
         return cls._of(data, encoder=ColumnNames.of(given))
@@ -478,33 +465,7 @@ class Data(Rows):
             >>> data.with_labels([1], ["middle"]).classes
             ('high', 'low', 'middle')
         """
-        rows = self._row_numbers("with_labels", rows)
-        if len(np.unique(rows)) < len(rows):
-            raise ValueError("rows names a row twice. Give each row one label.")
-        shape = np.asarray(labels, object).shape[: 1 if self.is_multilabel else None]
-        if shape != rows.shape:
-            raise ValueError(
-                f"labels has shape {shape}, but rows selects {len(rows)}. Pass a list "
-                "with one label for each."
-            )
-        kind = Supervision(multilabel=self.is_multilabel)
-        classes, given = building.read_targets(
-            "labels", labels, len(rows), None, None, self.classes, kind
-        )
-        data = building.with_classes(self, "labels", classes)
-        targets = np.array(data.targets)
-        targets[rows] = np.nan_to_num(given)
-        changes: dict[str, PyTree] = {"targets": targets}
-        if self.is_multilabel:
-            changes["answered"] = np.array(self.labeled)
-            changes["answered"][rows] = ~np.isnan(given).any(1)
-        if data.votes is not None and (seeds := data.votes.seeds) is not None:
-            is_true = np.isin(np.arange(self.num_rows), rows) | np.asarray(
-                seeds.has_true_label
-            )
-            seeds = dataclasses.replace(seeds, has_true_label=checks.on_device(is_true))
-            changes["votes"] = data.votes.replace(seeds=seeds)
-        return dataclasses.replace(data, **checks.on_device(changes))
+        return building.relabeled(self, self._row_numbers("with_labels", rows), labels)
 
     def _row_numbers(self, method: str, rows: ArrayLike | slice) -> np.ndarray:
         if self.layout is not None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from ssljax._base import checks
 from ssljax._base.settings import Rate
 from ssljax._base.types import Count, FilePath, PyTree
-from ssljax.core.rereading import originals_of, read_by
+from ssljax.core.rereading import as_read, originals_of, read_by
 from ssljax.core.rows import Rows
 from ssljax.features.network_rows import Pixels, Tokens
 from ssljax.neural.augment import Augment, Chain, Cutout, DropTokens, Flip, Warp
@@ -103,7 +103,7 @@ class FineTuning:
         if isinstance(encoder, Tokens) and encoder.tokenizer == model.tokenizer:
             return data
         texts = originals_of(data, "texts")
-        return read_by(Tokens.fit(model.tokenizer, texts, model.window), data)
+        return as_read(*Tokens.fit(model.tokenizer, texts, model.window), data)
 
     def with_head(self, start: PyTree, data: Rows, room: int | None) -> PyTree:
         """From some labeled rows, of each class in turn. `room` is enough for all."""

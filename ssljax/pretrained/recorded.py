@@ -1,15 +1,61 @@
 """Finding again the encoder that a saved model names, and knowing it by its vectors."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+import abc
+import functools
+from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
 from ssljax._base.messages import Argument, Message
-from ssljax._base.types import ArrayLike
+
+E = TypeVar("E")
+Given = TypeVar("Given")
 
 _TOLERANCE = 0.01  # Of unit vectors' products with directions of length √(d/2).
+
+
+class Holder(abc.ABC, Generic[E, Given]):
+    """A frozen record of an encoder. It holds the encoder too, beside its fields."""
+
+    _ARGUMENT: ClassVar[str] = "encoder"  # That of `load`, which says where it is.
+
+    @functools.cached_property
+    def encoder(self) -> E:
+        """After loading: the recorded one, if this machine has it."""
+        try:
+            return self._found(True, download=False)
+        except FileNotFoundError as error:
+            raise FileNotFoundError(
+                Message(
+                    f"This model needs the encoder {self._encoder_name!r}, which is "
+                    "not on this machine. Load it with ",
+                    Argument(self._ARGUMENT, True),
+                    " to download that, or with ",
+                    Argument(self._ARGUMENT, ...),
+                    " and its folder.",
+                )
+            ) from error
+
+    def attach(self, given: bool | Given) -> None:
+        """Use the encoder that `load` was given. `True` means the recorded one."""
+        self._holding(self._found(given, download=True))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "encoder"}
+
+    def _holding(self, encoder: E) -> Self:
+        vars(self)["encoder"] = encoder
+        return self
+
+    @property
+    @abc.abstractmethod
+    def _encoder_name(self) -> str: ...
+
+    @abc.abstractmethod
+    def _found(self, given: bool | Given, *, download: bool) -> E:
+        """The encoder, which must give the vectors that were recorded."""
 
 
 def fingerprint(unit_vectors: np.ndarray) -> tuple[float, ...]:
@@ -37,28 +83,3 @@ def stand_in(given: str, name: str) -> str:
     """The given model; or if that is a folder of models, the one called `name`."""
     inner = Path(given, Path(name).name)
     return str(inner) if inner.is_absolute() and inner.is_dir() else given
-
-
-@contextlib.contextmanager
-def on_this_machine(name: str, argument: str) -> Iterator[None]:
-    """Around the use of an encoder that nobody asked to download."""
-    try:
-        yield
-    except FileNotFoundError as error:
-        raise FileNotFoundError(
-            Message(
-                f"This model needs the encoder {name!r}, which is not on this machine. "
-                "Load it with ",
-                Argument(argument, True),
-                " to download that, or with ",
-                Argument(argument, ...),
-                " and its folder.",
-            )
-        ) from error
-
-
-def unit_length(vectors: ArrayLike) -> np.ndarray:
-    """Each row over its length, in float32. A row of zeros stays."""
-    vectors = np.asarray(vectors)
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return (vectors / np.where(lengths > 0, lengths, 1)).astype(np.float32)

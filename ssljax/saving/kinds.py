@@ -15,12 +15,14 @@ from ssljax.core.profiles import Profile
 from ssljax.core.sums import SumModel
 from ssljax.core.traces import Trace
 from ssljax.embeddings.vectors import WordVectors
-from ssljax.features.columns import Category, Codes, Date, LeftOut, Number
+from ssljax.features.categories import Category, Codes
+from ssljax.features.columns import LeftOut
 from ssljax.features.dates import DateFormat
 from ssljax.features.embedding import Embedding
 from ssljax.features.encoder import RawEncoder
 from ssljax.features.forms import Ranges, Selection
 from ssljax.features.images import ImageEncoder, Pictures
+from ssljax.features.measures import Date, Number
 from ssljax.features.network_rows import Pixels, Tokens
 from ssljax.features.numbers import NumberFormat
 from ssljax.features.projection import Projection

@@ -1,13 +1,13 @@
 """Each word's vector in its sentence, from a pretrained encoder."""
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from ssljax._base import stored
 from ssljax._base.types import FilePath
+from ssljax._linalg.matrix import unit_length
 from ssljax._runtime import progress
 from ssljax.pretrained import recorded
 from ssljax.pretrained.hub import canonical_name
@@ -47,12 +47,12 @@ class _Opened(NamedTuple):
             np.float32
         )
         factor = _LENGTH / np.sqrt(probes.shape[1] * (probes.var(0) + 1e-6))
-        mark = recorded.fingerprint(recorded.unit_length(probes[:3]))
+        mark = recorded.fingerprint(unit_length(probes[:3]))
         return cls(model, probes.mean(0), factor, mark, Store(None))
 
 
 @dataclasses.dataclass(frozen=True)
-class WordsInContext:
+class WordsInContext(recorded.Holder[_Opened, FilePath]):
     """A tagger's encoder.
 
     Attributes:
@@ -70,19 +70,11 @@ class WordsInContext:
     def of(cls, name: str) -> "WordsInContext":
         opened = _Opened.of(Recipe(name, pooling="mean", prompt=""), download=True)
         encoder = cls(opened.model.recipe, opened.model.width, opened.fingerprint)
-        vars(encoder)["_opened"] = opened
-        return encoder
-
-    def attach(self, given: bool | FilePath) -> None:
-        """Use the encoder that `load` was given. `True` means the recorded one."""
-        recipe = self.recipe
-        if not isinstance(given, bool):
-            recipe = recipe.moved_to(canonical_name(given))
-        vars(self)["_opened"] = self._found(recipe, download=True)
+        return encoder._holding(opened)
 
     def __call__(self, tokens: Tokens) -> np.ndarray:
         """Standardized, for all words end to end, `[words, width]` in float16."""
-        model, center, factor, _, store = self._opened
+        model, center, factor, _, store = self.encoder
         parts = [np.zeros((0, self.width), np.float16)]
         tokens = tuple(filter(None, tokens))
         with progress.bar(None, "Words in context", "sentence", len(tokens)) as bar:
@@ -96,15 +88,14 @@ class WordsInContext:
     def check_stored(self) -> None:
         stored.require(self.width <= 2**13, "its vectors are too long.")
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_opened"}
+    @property
+    def _encoder_name(self) -> str:
+        return self.recipe.name
 
-    @functools.cached_property
-    def _opened(self) -> _Opened:
-        with recorded.on_this_machine(self.recipe.name, "encoder"):
-            return self._found(self.recipe, download=False)
-
-    def _found(self, recipe: Recipe, *, download: bool) -> _Opened:
+    def _found(self, given: bool | FilePath, *, download: bool) -> _Opened:
+        recipe = self.recipe
+        if not isinstance(given, bool):
+            recipe = recipe.moved_to(canonical_name(given))
         opened = _Opened.of(recipe, download=download)
         if not recorded.are_alike(opened.fingerprint, self.fingerprint):
             raise recorded.other_vectors(recipe.name, self.recipe.name)

@@ -28,7 +28,7 @@ DATA = Data.from_texts(TEXTS, LABELS)
 
 
 def block(data, number):
-    *_, start, stop = data.blocks[number]
+    start, stop = data.blocks[number].start, data.blocks[number].stop
     return to_host(data.x)[:, start:stop].toarray()
 
 
@@ -85,6 +85,13 @@ def test_long_texts_of_common_words_get_no_characters():
     texts = ["the rain in the plain " * 20, "the plain in the rain " * 20]
     assert [b.name for b in Data.from_texts(texts, [0, 1]).blocks] == ["text"]
     assert len(Data.from_texts(texts, [0, 1], characters=True).blocks) == 2
+
+
+def test_a_columns_name_does_not_decide_what_its_block_holds():
+    table = {"main characters": ["Tom and Jerry", "Asterix"]}
+    kinds = {"main characters": "text"}
+    data = Data.from_table(table, [0, 1], kinds=kinds, characters=True)
+    assert [block.is_of_runs for block in data.blocks] == [False, True]
 
 
 @pytest.mark.parametrize(
