@@ -28,6 +28,8 @@ html_theme = "furo"
 html_title = f"ssljax {release}"
 html_show_copyright = False
 html_copy_source = False
+html_static_path = ["static"]
+html_css_files = ["site.css"]
 toc_object_entries_show_parents = "hide"
 
 autodoc_default_options = {
@@ -59,7 +61,7 @@ def read_page(app, name, source):
             pages = "\n".join(re.findall(r"^- \[.*?\]\((.*?)\)", section, re.MULTILINE))
             trees += f"```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{pages}\n```\n"
         text = text.replace("\n## ", f"\n{trees}\n## ", 1)
-    source[0] = text
+    source[0] = text.replace(" ± ", "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}")
 
 
 def link_names(app, tree, page):
