@@ -1,4 +1,4 @@
-"""Neighbor searches that need NumPy arrays: by a tree, by an index, or by SciPy.
+"""Neighbor searches that need NumPy arrays: by a tree, by an index, or by products.
 
 Each takes the points and `k`, and returns a function from some queries to their
 neighbors' numbers and squared distances, `[m, k]` each, in any order.
@@ -6,6 +6,7 @@ neighbors' numbers and squared distances, `[m, k]` each, in any order.
 
 import concurrent.futures
 import contextlib
+import itertools
 import math
 import os
 import threading
@@ -24,39 +25,73 @@ Method = Callable[[HostMatrix, int], Search]
 RECALL = 0.97
 """What the index is set to reach on a sample, so that all rows get 0.95 or more."""
 
+PRODUCT_ERROR = 4e-6
+"""A product's error in a squared distance, as a share of the query's squared norm."""
+
+SPARE_CANDIDATES = 5
+"""How many more points than were asked for pass a screen by products."""
+
 _MOST_TIES = 256
 _SAMPLED_QUERIES, _POINTS_PER_CELL = 1000, 32
 # Scanning cells is this many times slower, point for point, than a matrix product.
 _SCAN_COST = 6
 # A column goes into a dense product if it is in this share of the points.
-_COMMON, _MOST_COMMON = 0.04, 1024
+_COMMON, _MOST_COMMON = 0.09, 1024
 _SCORES_PER_BLOCK, _SCORES_PER_GROUP = 2**21, 32
-# A square below this has lost digits as 2 - 2 cos, and is measured again.
+_TERMS_AT_ONCE = 2**18
+# A square below this share of a squared norm has lost digits, and is measured again.
 _CLOSE = 1e-2
-# A matrix product's error in a squared distance, as a share of a squared norm.
-_PRODUCT_ERROR = 4e-6
 # The index bears an error of this share of the last neighbor's squared distance.
 _BEARABLE_ERROR = 0.04
 
 _blas_lock = threading.Lock()
 
 
-def run(
-    prepare: Method,
+def nearest(
+    method: Method,
+    metric: str,
     k: int,
     skip_self: bool,
-    queries: Matrix | np.ndarray,
-    points: Matrix | np.ndarray,
+    queries: Matrix,
+    points: Matrix,
     wanted: np.ndarray,
     among: np.ndarray,
     flag: np.ndarray | None,
 ) -> Found:
-    """As the compiled searches. It stops early once `flag` is raised."""
-    queries, points = to_host(queries), to_host(points)
+    """What `neighbors.nearest` gives. It stops early once `flag` is raised."""
+    left, right = to_host(queries), to_host(points)
+    unit = np.ones((), right.dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if metric == "cosine":
+            (left, has_angle), (right, is_eligible) = map(_unit_rows, (left, right))
+            wanted, among = wanted & has_angle, among & is_eligible
+        else:  # A power of two that brings the squares within float32's range.
+            sizes = abs(right).sum(1)
+            exponent = np.frexp(sizes.max(where=among & (sizes < np.inf), initial=0))[1]
+            if excess := exponent - np.clip(exponent, 0, 50):
+                unit = np.ldexp(unit, excess)
+                left, right = (_divided(x, unit) for x in (left, right))
+        indices, squares = run(method, k, skip_self, left, right, wanted, among, flag)
+        distances = squares / 2 if metric == "cosine" else np.sqrt(squares) * unit
+    found = np.isfinite(distances)
+    return np.where(found, indices, 0), np.where(found, distances, np.inf)
+
+
+def run(
+    prepare: Method,
+    k: int,
+    skip_self: bool,
+    queries: HostMatrix,
+    points: HostMatrix,
+    wanted: np.ndarray,
+    among: np.ndarray,
+    flag: np.ndarray | None,
+) -> Found:
+    """Row numbers and squared distances, nearest first, with a thread for each core."""
     indices = np.zeros((queries.shape[0], k), np.int32)
     squares = np.full(indices.shape, np.inf, points.dtype)
     rows, eligible = (
-        np.flatnonzero(mask & _is_finite(x))
+        np.flatnonzero(mask & np.isfinite(_squared_norms(x)))
         for x, mask in ((queries, wanted), (points, among))
     )
     if not len(rows) or not len(eligible):
@@ -76,13 +111,13 @@ def run(
         for whole, part in (indices, numbers), (squares, found):
             whole[block, : order.shape[1]] = np.take_along_axis(part, order, 1)
 
-    is_sparse = scipy.sparse.issparse(points)
-    size = max(_SCORES_PER_BLOCK // len(eligible), 16) if is_sparse else 4096
+    multiplies = prepare is by_products
+    size = max(_SCORES_PER_BLOCK // len(eligible), 64) if multiplies else 4096
     if prepare is by_tree:  # Queries that lie near each other share the cache.
         rows = rows[np.argsort(queries[rows, 0])]
     blocks = np.split(rows, range(size, len(rows), size))
     with (
-        _serial_blas() if is_sparse else contextlib.nullcontext(),
+        _serial_blas() if multiplies else contextlib.nullcontext(),
         concurrent.futures.ThreadPoolExecutor(_cores()) as pool,
     ):
         list(pool.map(one_block, blocks))
@@ -129,7 +164,7 @@ def by_index(points: np.ndarray, k: int) -> Search:
 
     def among_all(centered: np.ndarray) -> np.ndarray:
         squares, places = faiss.knn(centered, rows, k)
-        error = _PRODUCT_ERROR * np.einsum("md,md->m", centered, centered)
+        error = PRODUCT_ERROR * _squared_norms(centered)
         if (in_doubt := error > _BEARABLE_ERROR * squares[:, -1]).any():
             # Within cells, Faiss sums squared differences, which do not cancel.
             every_cell = faiss.SearchParametersIVF()
@@ -158,37 +193,30 @@ def by_index(points: np.ndarray, k: int) -> Search:
     return search
 
 
-def by_products(points: scipy.sparse.csr_array, k: int) -> Search:
-    """For sparse rows of one length. Common columns go through a dense product."""
-    size, width = points.shape
-    counts = np.bincount(points.indices, minlength=width)
-    most = min(_MOST_COMMON, 2**26 // size)
-    common = np.argsort(-counts, kind="stable")[
-        : min((counts > _COMMON * size).sum(), most)
-    ]
-    rare = np.setdiff1d(np.flatnonzero(counts), common)
-    dense, sparse = points[:, common].toarray().T, points[:, rare].T.tocsr()
-    length = points[:1].power(2).sum()
-    count = min(k + 5, size)
+def by_products(points: HostMatrix, k: int) -> Search:
+    """Screen by a matrix product, and measure again what rounding leaves in doubt."""
+    products, count = _Products(points), min(k + SPARE_CANDIDATES, points.shape[0])
 
-    def search(queries: scipy.sparse.csr_array) -> Found:
-        scores = (queries[:, rare] @ sparse).toarray()
-        scores += queries[:, common].toarray() @ dense
+    def search(queries: HostMatrix) -> Found:
+        scores, norms = products(queries)
         places = _largest(scores, count)
-        squares = 2 * (length - np.take_along_axis(scores, places, 1))
+        squares = norms[:, None] - 2 * np.take_along_axis(scores, places, 1)
 
         def measure(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
-            return (queries[rows] - points[places]).power(2).sum(1)
+            return _squared_norms(queries[rows] - points[places])
 
-        least_unseen = squares[:, -1] - _PRODUCT_ERROR * length
-        rows, slots = np.nonzero(squares < _CLOSE * length)
+        error = PRODUCT_ERROR * norms
+        least_unseen = squares[:, -1] - error
+        # Dense rows cost little to measure, so all of them are.
+        close = np.inf if isinstance(points, np.ndarray) else _CLOSE * norms[:, None]
+        rows, slots = np.nonzero(squares < close)
         squares[rows, slots] = measure(rows, places[rows, slots])
 
         # Among rows that are nearly equal, rounding may have hidden the nearest.
         radius = np.sort(squares)[:, k - 1]
-        in_doubt = (least_unseen < radius) & (radius > 0) & (radius < _CLOSE * length)
+        in_doubt = (least_unseen < radius) & (radius > 0) & (radius < _CLOSE * norms)
         for row in np.flatnonzero(in_doubt):
-            floor = scores[row, places[row, -1]] - _PRODUCT_ERROR * length
+            floor = scores[row, places[row, -1]] - error[row]
             near = np.flatnonzero(scores[row] >= floor)
             found = measure(np.full(len(near), row), near)
             best = np.argsort(found, kind="stable")[:count]
@@ -196,6 +224,65 @@ def by_products(points: scipy.sparse.csr_array, k: int) -> Search:
         return places, squares
 
     return search
+
+
+class _Products:
+    """Scores points by q·p - ‖p‖²/2. The common columns are dense, and centered."""
+
+    def __init__(self, points: HostMatrix) -> None:
+        size, width = points.shape
+        if not isinstance(points, np.ndarray):
+            counts = np.bincount(points.indices, minlength=width)
+            most = min((counts > _COMMON * size).sum(), _MOST_COMMON, 2**26 // size)
+            self.common = np.argsort(-counts, kind="stable")[:most]
+            self.rare = np.ones(width, bool)
+            self.rare[self.common] = False
+        self.center = np.zeros((), points.dtype)
+        self.center = np.median(self._split(points[:: 1 + size // 256])[0], axis=0)
+        dense, sparse, norms = self._split(points)
+        if np.ptp(norms) < PRODUCT_ERROR / 2 * norms[0]:
+            norms[:] = norms[0]  # Unit rows that share no column with a query must tie.
+        self.dense = np.column_stack([dense, norms / -2]).T
+        self.by_column = None if sparse is None else sparse.T.tocsr()
+
+    def __call__(self, queries: HostMatrix) -> Found:
+        """The scores, `[m, n]`, and the centered queries' squared norms, `[m]`."""
+        dense, sparse, norms = self._split(queries)
+        scores = np.column_stack([dense, np.ones_like(norms)]) @ self.dense
+        if sparse is not None:
+            _add_product(scores, sparse, self.by_column)
+        return scores, norms
+
+    def _split(
+        self, x: HostMatrix
+    ) -> tuple[np.ndarray, scipy.sparse.csr_array | None, np.ndarray]:
+        if isinstance(x, np.ndarray):
+            dense = x - self.center
+            return dense, None, _squared_norms(dense)
+        dense = x[:, self.common].toarray() - self.center
+        sparse = x.copy()
+        sparse.data *= self.rare[x.indices]
+        sparse.eliminate_zeros()
+        return dense, sparse, _squared_norms(dense) + _squared_norms(sparse)
+
+
+def _add_product(
+    total: np.ndarray, left: scipy.sparse.csr_array, right: scipy.sparse.csr_array
+) -> None:
+    """`total += left @ right`. SciPy's product takes three times as long."""
+    lengths = right.indptr[left.indices + 1] - right.indptr[left.indices]
+    terms_before = np.append(0, lengths.cumsum())[left.indptr]
+    cuts = np.flatnonzero(np.diff(terms_before[:-1] // _TERMS_AT_ONCE)) + 1
+    for start, stop in itertools.pairwise([0, *cuts, len(total)]):
+        entries = slice(left.indptr[start], left.indptr[stop])
+        terms = right[left.indices[entries]]
+        terms.data *= np.repeat(left.data[entries], lengths[entries])
+        # Each row gets the terms of its entries. `toarray` adds up repeated places.
+        starts = terms.indptr[left.indptr[start : stop + 1] - entries.start]
+        rows = total[start:stop]
+        rows += scipy.sparse.csr_array(
+            (terms.data, terms.indices, starts), rows.shape
+        ).toarray()
 
 
 def _largest(scores: np.ndarray, count: int) -> np.ndarray:
@@ -218,9 +305,26 @@ def _serial_blas() -> Iterator[None]:
         yield
 
 
-def _is_finite(x: HostMatrix) -> np.ndarray:
+def _unit_rows(x: HostMatrix) -> tuple[HostMatrix, np.ndarray]:
+    """Each row over its length, and which have one. In two steps, none overflows."""
+    sizes = abs(x).sum(1)
+    x = _divided(x, np.where(sizes > 0, sizes, 1))
+    return _divided(x, np.sqrt(np.where(sizes > 0, _squared_norms(x), 1))), sizes > 0
+
+
+def _divided(x: HostMatrix, sizes: np.ndarray) -> HostMatrix:
+    """Each row over its size, or all over the same."""
+    if isinstance(x, np.ndarray):
+        return x / sizes[..., None]
+    sizes = np.repeat(np.broadcast_to(sizes, x.shape[:1]), np.diff(x.indptr))
+    return scipy.sparse.csr_array((x.data / sizes, x.indices, x.indptr), x.shape)
+
+
+def _squared_norms(x: HostMatrix) -> np.ndarray:
     with np.errstate(over="ignore"):
-        return np.isfinite(abs(x).sum(1))
+        if isinstance(x, np.ndarray):
+            return np.einsum("nd,nd->n", x, x)
+        return scipy.sparse.csr_array((x.data**2, x.indices, x.indptr), x.shape).sum(1)
 
 
 def _cores() -> int:

@@ -4,7 +4,7 @@ A matrix product screens the points for a few more candidates than were asked fo
 sums of squared differences put the candidates in order. Where rounding in the screen
 could have hidden a nearer point, that query is measured against every point.
 
-On a CPU, `host_search` takes the problems at which it is quicker.
+On a CPU, `host_search` takes the large problems, and all that are not being traced.
 """
 
 import functools
@@ -16,17 +16,20 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ssljax._base.numerics import full_precision, safe_divide
+from ssljax._base.types import Array
 from ssljax._linalg import chunks, host_search, matrix
 from ssljax._linalg.chunks import gather
 from ssljax._linalg.distances import squared_distances
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.rows import MatrixRows, SparseRows
 from ssljax._linalg.sparse import SparseMatrix
-from ssljax._runtime import interrupts
+from ssljax._runtime import backends, interrupts
 from ssljax._runtime.callbacks import on_host
 from ssljax._runtime.programs import compiled
+from ssljax._runtime.unstable import is_eager
 
 METRICS = ("euclidean", "cosine")
 
@@ -36,16 +39,21 @@ _SMALL_PROBLEM = 2**20
 _PAIRS_FOR_HOST = 2**25
 _MOST_TREE_COLUMNS = 8
 MOST_EXACT_ROWS = 40_000
-_SPARE_CANDIDATES = 5
-_POINTS_PER_TILE = 512
-_QUERIES_PER_BLOCK = 256
-_FLOATS_PER_BLOCK = 2**24
-# The screen's error in a squared distance, as a share of the query's squared norm.
-_SCREEN_ERROR = 4e-6
 # Squared distances that differ by less than this share count as tied.
 _TIE = 1e-4
 
 _Pair = tuple[jax.Array, jax.Array]
+
+
+class _Limits(NamedTuple):
+    """The most that one step of the search takes."""
+
+    points_per_tile: int
+    queries_per_block: int
+    floats_per_block: int
+
+
+_FOR_CACHE, _WIDE = _Limits(512, 256, 2**24), _Limits(2**15, 2**12, 2**27)
 
 
 class Neighbors(NamedTuple):
@@ -66,8 +74,8 @@ def nearest(
     k: int,
     *,
     metric: str = "euclidean",
-    wanted: jax.Array | None = None,
-    among: jax.Array | None = None,
+    wanted: Array | None = None,
+    among: Array | None = None,
     skip_self: bool = False,
     exact: bool = True,
 ) -> Neighbors:
@@ -97,33 +105,44 @@ def nearest(
     """
     if metric not in METRICS:
         raise ValueError(f"metric must be one of {METRICS}, got {metric!r}.")
-    return _nearest(
-        queries,
-        points,
-        wanted,
-        among,
-        k=k,
-        metric=metric,
-        skip_self=skip_self,
-        exact=exact,
+    wanted = np.ones(queries.shape[0], bool) if wanted is None else wanted
+    among = np.ones(points.shape[0], bool) if among is None else among
+    k, arrays = min(k, points.shape[0]), (queries, points, wanted, among)
+    method = _host_method(queries, points, exact, is_eager(arrays))
+    if method is None:
+        return _nearest(*arrays, k=k, metric=metric, skip_self=skip_self)
+    search: Callable[..., host_search.Found]
+    search = functools.partial(host_search.nearest, method, metric, k, skip_self)
+    if is_eager(arrays):
+        return Neighbors(*jax.device_put(search(*jax.device_get(arrays), None)))
+    like = tuple(
+        jax.ShapeDtypeStruct((queries.shape[0], k), dtype)
+        for dtype in (jnp.int32, jnp.result_type(points.dtype))
     )
+    arrays = _rows_only(queries), _rows_only(points), wanted, among
+    return Neighbors(*on_host(search, like, *arrays, interrupts.watched()))
+
+
+def _rows_only(x: Matrix) -> Matrix:
+    """The host reads no other orientation, so the program need not make it."""
+    if isinstance(x, SparseMatrix):
+        return SparseMatrix(x.by_row, x.by_row, x.shape)
+    return x
 
 
 @compiled(work=None)
 def _nearest(
     queries: Matrix,
     points: Matrix,
-    wanted: jax.Array | None,
-    among: jax.Array | None,
+    wanted: Array,
+    among: Array,
     *,
     k: int,
     metric: str,
     skip_self: bool,
-    exact: bool,
 ) -> Neighbors:
     queries, points = jax.lax.stop_gradient((queries, points))
-    wanted = jnp.ones(queries.shape[0], bool) if wanted is None else wanted
-    among = jnp.ones(points.shape[0], bool) if among is None else among
+    wanted, among = jnp.asarray(wanted), jnp.asarray(among)
     if metric == "cosine":
         queries, points = matrix.unit_rows(queries), matrix.unit_rows(points)
         wanted = wanted & (_squared_norms(queries) > 0)
@@ -135,10 +154,7 @@ def _nearest(
         for x in (queries, points)
     )
     search: Callable[..., _Pair]
-    k = min(k, points.shape[0])
-    if method := _host_method(queries, points, metric, exact):
-        search = functools.partial(_search_on_host, method, k=k, skip_self=skip_self)
-    elif queries.shape[0] * math.prod(points.shape) <= _SMALL_PROBLEM:
+    if queries.shape[0] * math.prod(points.shape) <= _SMALL_PROBLEM:
         search = functools.partial(_search_all_pairs, k=k, skip_self=skip_self)
     else:  # Side by side, lanes would copy their buffers at every step.
         search = functools.partial(_search_in_blocks, k=k, skip_self=skip_self)
@@ -153,23 +169,19 @@ def _nearest(
 
 
 def _host_method(
-    queries: Matrix, points: Matrix, metric: str, exact: bool
+    queries: Matrix, points: Matrix, exact: bool, is_at_hand: bool
 ) -> host_search.Method | None:
     """The function of `host_search` that suits, or `None`."""
     (count, width), size = queries.shape, points.shape[0]
     kinds = {isinstance(x, SparseMatrix) for x in (queries, points)}
-    if (
-        jax.default_backend() != "cpu"
-        or count * size < _PAIRS_FOR_HOST
-        or kinds == {True, False}
-    ):
+    if backends.is_wide() or kinds == {True, False}:
         return None
-    if kinds == {True}:
-        return host_search.by_products if metric == "cosine" else None
-    if width <= _MOST_TREE_COLUMNS:
+    if count * size < _PAIRS_FOR_HOST:
+        return host_search.by_products if is_at_hand else None
+    if kinds == {False} and width <= _MOST_TREE_COLUMNS:
         return host_search.by_tree
-    if exact or size <= MOST_EXACT_ROWS or not _find_faiss():
-        return None
+    if kinds == {True} or exact or size <= MOST_EXACT_ROWS or not _find_faiss():
+        return host_search.by_products
     return host_search.by_index
 
 
@@ -192,22 +204,6 @@ def _find_faiss() -> bool:
         )
         return False
     return True
-
-
-def _search_on_host(
-    method: host_search.Method,
-    queries: Matrix,
-    points: Matrix,
-    *masks: jax.Array,
-    k: int,
-    skip_self: bool,
-) -> _Pair:
-    like = tuple(
-        jax.ShapeDtypeStruct((queries.shape[0], k), dtype)
-        for dtype in (jnp.int32, points.dtype)
-    )
-    run = functools.partial(host_search.run, method, k, skip_self)
-    return on_host(run, like, queries, points, *masks, interrupts.watched())
 
 
 def _squared_norms(x: Matrix) -> jax.Array:
@@ -238,11 +234,13 @@ class _Screen:
     the best groups, so only those groups are searched, and `top_k` sees √n numbers.
     """
 
-    def __init__(self, points: Matrix, among: jax.Array, candidates: int) -> None:
+    def __init__(
+        self, points: Matrix, among: jax.Array, candidates: int, largest_tile: int
+    ) -> None:
         size = points.shape[0]
         self.candidates, self.count = candidates, among.sum()
         self.group = 2 ** min(round(math.log2(size / candidates) / 2), 9)
-        groups = _even_size(-(-size // self.group), _POINTS_PER_TILE // self.group)
+        groups = _even_size(-(-size // self.group), largest_tile // self.group)
         self.tile = groups * self.group
         self.order = _first(among, self.tile)
         self.center = None
@@ -321,16 +319,19 @@ def _search_in_blocks(
 ) -> _Pair:
     """The result of `_search_all_pairs` for the wanted queries."""
     (num_queries, width), size = queries.shape, points.shape[0]
-    candidates = min(k + skip_self + _SPARE_CANDIDATES, size)
-    screen = _Screen(points, among, candidates)
+    candidates = min(k + skip_self + host_search.SPARE_CANDIDATES, size)
+    limits = _WIDE if backends.is_wide() else _FOR_CACHE
+    screen = _Screen(points, among, candidates, limits.points_per_tile)
     is_sparse = isinstance(points, SparseMatrix)
     if is_sparse and not isinstance(queries, SparseMatrix):
         parts = chunks.from_dense(queries, 8), chunks.from_dense(queries.T, 8)
         queries = SparseMatrix(*parts, (num_queries, width))
     floats = max(size, width + 64 * candidates if is_sparse else width * candidates)
-    block = _even_size(
-        num_queries, min(_QUERIES_PER_BLOCK, max(_FLOATS_PER_BLOCK // floats, 8))
-    )
+    if limits is _WIDE and isinstance(points, SparseMatrix):
+        # A tile's product holds a number for each query and chunk.
+        floats = max(floats, len(points.by_row.owners) * screen.tile // size)
+    most = min(limits.queries_per_block, max(limits.floats_per_block // floats, 8))
+    block = _even_size(num_queries, most)
     query_order, query_rows = _first(wanted, block), MatrixRows.of(queries)
     point_rows, query_norms = MatrixRows.of(points), _squared_norms(queries)
 
@@ -357,7 +358,7 @@ def _search_in_blocks(
         places, worst_score = screen.best(*buffers)
         found = measure(numbers, columns, places)
 
-        error, radius = _SCREEN_ERROR * norms, found[1][:, -1]
+        error, radius = host_search.PRODUCT_ERROR * norms, found[1][:, -1]
         in_doubt = (worst_score + norms - error < radius) & (error > _TIE * radius)
         in_doubt &= (radius > 0) & (number * block + jnp.arange(block) < wanted.sum())
         doubtful = _first(in_doubt, 1)

@@ -53,9 +53,13 @@ class SparseMatrix:
     def to_scipy(self) -> scipy.sparse.csr_array:
         """Convert to a SciPy CSR array, on the host."""
         values, indices, owners = map(np.asarray, self.by_row)
-        chunk, slot = np.nonzero(values)
-        entries = values[chunk, slot], (owners[chunk], indices[chunk, slot])
-        return scipy.sparse.csr_array(entries, shape=self.shape)
+        starts = values.shape[1] * np.searchsorted(owners, np.arange(self.shape[0] + 1))
+        starts = starts.astype(np.int32 if values.size < 2**31 else np.int64)
+        parts = values.flatten(), indices.flatten(), starts
+        rows = scipy.sparse.csr_array(parts, shape=self.shape)
+        rows.eliminate_zeros()
+        rows.sum_duplicates()
+        return rows
 
     def todense(self) -> jax.Array:
         """Convert to a dense array."""

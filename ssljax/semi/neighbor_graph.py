@@ -10,11 +10,12 @@ from ssljax._base.numerics import safe_divide
 from ssljax._linalg import matrix
 from ssljax._linalg.chunks import Chunks
 from ssljax._linalg.matrix import Matrix
-from ssljax._linalg.neighbors import nearest
+from ssljax._linalg.neighbors import Neighbors, nearest
 from ssljax._linalg.repeats import first_copies
 from ssljax._linalg.rows import item, with_item
 from ssljax._linalg.sparse import SparseMatrix
-from ssljax._runtime.programs import compiled
+from ssljax._runtime import backends
+from ssljax._runtime.programs import compiled, one_pass
 
 _CHUNK_WIDTH = 8
 # The farthest neighbor weighs exp(-2) of the nearest. Accuracy is flat from 0 to 3.
@@ -66,11 +67,6 @@ def neighbor_graph(
     return connect(x, None, neighbors=neighbors, metric=metric, exact=exact)
 
 
-def _work(x: Matrix, *_: object, **__: object) -> float:
-    return x.shape[0] * (x.shape[0] + matrix.stored_values(x).size / 64) / 16
-
-
-@compiled(work=_work)
 def connect(
     x: Matrix,
     among: jax.Array | None,
@@ -87,19 +83,28 @@ def connect(
             f"neighbors={neighbors} on {size} rows gives a graph with too many edges: "
             "they must number under 2**31. Use fewer neighbors."
         )
-    among = jnp.ones(size, bool) if among is None else among
-    among = first_copies(_directions(x) if metric == "cosine" else x, among)
     found = nearest(
         x,
         x,
         neighbors,
         metric=metric,
         wanted=wanted,
-        among=among,
+        among=_distinct(x, among, metric=metric),
         skip_self=True,
         exact=exact,
     )
-    weights = edge_weights(found.distances, metric)
+    return _graph(found, metric=metric)
+
+
+@compiled(work=one_pass)
+def _distinct(x: Matrix, among: jax.Array | None, *, metric: str) -> jax.Array:
+    among = jnp.ones(x.shape[0], bool) if among is None else among
+    return first_copies(_directions(x) if metric == "cosine" else x, among)
+
+
+@compiled(work=one_pass)
+def _graph(found: Neighbors, *, metric: str) -> SparseMatrix:
+    size, weights = len(found.indices), edge_weights(found.distances, metric)
     parts = _by_row(found.indices, weights), _by_column(found.indices, weights)
     return SparseMatrix(*parts, (size, size))
 
@@ -142,9 +147,8 @@ def _by_column(ends: jax.Array, weights: jax.Array) -> Chunks:
     ends = ends.ravel()
     counts = jnp.zeros(size, jnp.int32).at[ends].add(1)
     lengths = counts + -counts % _CHUNK_WIDTH
-    slots = jax.lax.platform_dependent(
-        ends, jnp.cumsum(lengths) - lengths, cpu=_slots_in_turn, default=_slots_by_sort
-    )
+    find_slots = _slots_by_sort if backends.is_wide() else _slots_in_turn
+    slots = find_slots(ends, jnp.cumsum(lengths) - lengths)
 
     def lay_out(entries: jax.Array, fill: int) -> jax.Array:
         room = jnp.full(capacity * _CHUNK_WIDTH, fill, entries.dtype)

@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 
 import ssljax
 from ssljax._linalg import host_search, neighbors
+from ssljax._runtime import backends
 
 K, DOWN = 4, np.zeros(2, np.uint8)
 RANDOM = np.random.default_rng(0)
@@ -27,8 +28,8 @@ needs_faiss = pytest.mark.skipif(sys.platform == "darwin", reason="Faiss is not 
 
 
 def search(method, x, wanted=None, among=None, flag=DOWN):
-    if method is host_search.by_products:
-        x = ssljax.as_matrix(scipy.sparse.csr_array(x))
+    if method is host_search.by_products and (x == 0).any():
+        x = scipy.sparse.csr_array(x)
     masks = (np.ones(x.shape[0], bool) if m is None else m for m in (wanted, among))
     return host_search.run(method, K, True, x, x, *masks, flag)
 
@@ -46,7 +47,9 @@ def brute_force(x, among=None):
     ("method", "x"),
     [
         (host_search.by_tree, CLOUD + 1e4),
+        (host_search.by_products, CLOUD + 1e4),
         (host_search.by_products, UNIT),
+        (host_search.by_products, WORDS.astype(np.float32)),
         (host_search.by_products, UNIT[np.arange(900) // 3]),
         (host_search.by_products, ALIKE),
     ],
@@ -60,6 +63,21 @@ def test_exact_searches_find_the_nearest_eligible_rows(method, x, eligible):
     is_found = np.isfinite(squares)
     true = np.take_along_axis(table, indices, 1)
     np.testing.assert_allclose(true[is_found], squares[is_found], rtol=1e-4)
+
+
+def test_a_product_with_many_terms_is_taken_in_parts(monkeypatch):
+    monkeypatch.setattr(host_search, "_TERMS_AT_ONCE", 3000)
+    x, total = WORDS[:40] * (np.arange(40) % 9 > 0)[:, None], np.ones((40, 900))
+    host_search._add_product(total, *map(scipy.sparse.csr_array, (x, WORDS.T)))
+    np.testing.assert_array_equal(total, 1 + x @ WORDS.T)
+
+
+def test_by_cosine_rows_that_share_no_column_go_by_row_number():
+    x = scipy.sparse.block_diag(list(RANDOM.random((50, 1, 7))))
+    x = ssljax.as_matrix(x)
+    with backends.forcing(wide=False):
+        found = neighbors.nearest(x, x, K, metric="cosine", skip_self=True)
+    assert (found.indices[K:] == np.arange(K)).all()
 
 
 def test_the_tree_gives_ties_to_the_lowest_rows_and_passes_over_nan():
@@ -143,7 +161,8 @@ def used(monkeypatch):
     monkeypatch.setattr(host_search, "run", spy)
     monkeypatch.setattr(neighbors, "_PAIRS_FOR_HOST", 0)
     monkeypatch.setattr(neighbors, "MOST_EXACT_ROWS", 0)
-    return names
+    with backends.forcing(wide=False):
+        yield names
 
 
 @needs_faiss
@@ -163,7 +182,7 @@ def test_the_problem_alone_picks_the_method(used):
         used.clear()
     ssljax.neighbor_graph(x, exact=True)
     neighbors.nearest(x, x, 2)
-    assert not used
+    assert used == ["by_products"] * 2
 
 
 @pytest.mark.parametrize("how", ["vmap", "grad", "Auto", "Explicit", "shard_map"])
@@ -182,7 +201,9 @@ def test_the_host_serves_transformed_and_sharded_searches(how, used):
         each = jax.shard_map(distances, mesh=mesh, in_specs=rows, out_specs=rows)
         found = jax.jit(each)(queries)
     else:
-        found = distances(jax.device_put(queries, jax.NamedSharding(mesh, rows)))
+        split = jax.device_put(queries, jax.NamedSharding(mesh, rows))
+        found = jax.jit(distances)(split)
+        np.testing.assert_array_equal(distances(split), found)
     np.testing.assert_allclose(found, cdist(queries, CLOUD[:51]).min(1), rtol=1e-5)
     assert set(used) == {"by_tree"}
 
@@ -201,7 +222,7 @@ def test_without_faiss_the_search_is_exact_and_says_so_once(used, monkeypatch, r
     with pytest.warns(UserWarning, match=r"pip install 'ssljax\[faiss\]'") as said:
         found, _ = search(x), jax.eval_shape(search, x[1:])
     assert len(said) == 1
-    assert not used
+    assert used == ["by_products"]
     np.testing.assert_array_equal(found, brute_force(x)[1])
 
 
@@ -211,4 +232,6 @@ def test_on_macos_faiss_is_never_imported(monkeypatch, request):
     neighbors._find_faiss.cache_clear()
     request.addfinalizer(neighbors._find_faiss.cache_clear)
     rows = jax.ShapeDtypeStruct((50_000, 64), np.float32)
-    assert neighbors._host_method(rows, rows, "euclidean", exact=False) is None
+    with backends.forcing(wide=False):
+        method = neighbors._host_method(rows, rows, exact=False, is_at_hand=True)
+    assert method is host_search.by_products

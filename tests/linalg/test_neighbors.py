@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 
 from ssljax import as_matrix
 from ssljax._linalg.neighbors import nearest
+from ssljax._runtime import backends
 
 # Too large to take all pairs: several blocks of queries and several tiles of points.
 SIZE, WIDTH, K = 601, 7, 4
@@ -14,10 +15,20 @@ EVERY = np.ones(SIZE, bool)
 FORMS = pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 
 
-def search(x, form, metric="euclidean", wanted=EVERY, among=EVERY):
-    x = as_matrix(form(x))
-    found = nearest(x, x, K, metric=metric, wanted=wanted, among=among, skip_self=True)
-    return jax.device_get(found)
+compiled = jax.jit(nearest, static_argnames=["k", "metric", "skip_self"])
+
+
+@pytest.fixture(params=["host", "stepwise", "wide"])
+def search(request):
+    """Each way to search. On a CPU, a small one is compiled only under tracing."""
+
+    def search(x, form, metric="euclidean", wanted=EVERY, among=EVERY):
+        x, find = as_matrix(form(x)), nearest if request.param == "host" else compiled
+        found = find(x, x, K, metric=metric, wanted=wanted, among=among, skip_self=True)
+        return jax.device_get(found)
+
+    with backends.forcing(wide=request.param == "wide"):
+        yield search
 
 
 def brute_force(x, metric="euclidean", among=EVERY):
@@ -54,7 +65,7 @@ def shifted(rows, columns, offset):
         pytest.param(shifted(0, 0, 1e20), id="sentinel"),
     ],
 )
-def test_float32_matches_float64_brute_force(x, form):
+def test_float32_matches_float64_brute_force(x, form, search):
     indices, distances = search(x, form)
     matrix, _, expected = brute_force(x)
     np.testing.assert_allclose(distances, expected, rtol=1e-4)
@@ -62,7 +73,7 @@ def test_float32_matches_float64_brute_force(x, form):
 
 
 @FORMS
-def test_ties_go_to_the_lowest_row_and_duplicates_are_at_zero(form):
+def test_ties_go_to_the_lowest_row_and_duplicates_are_at_zero(form, search):
     x = np.sign(cloud())
     indices, distances = search(x, form)
     _, order, expected = brute_force(x)
@@ -73,7 +84,7 @@ def test_ties_go_to_the_lowest_row_and_duplicates_are_at_zero(form):
 
 @FORMS
 @pytest.mark.parametrize("eligible", [0, 3, 550])
-def test_masks_and_missing_neighbors(form, eligible):
+def test_masks_and_missing_neighbors(form, eligible, search):
     random = np.random.default_rng(1)
     among, wanted = random.permutation(SIZE) < eligible, random.random(SIZE) < 0.6
     indices, distances = search(cloud(), form, wanted=wanted, among=among)
@@ -84,7 +95,7 @@ def test_masks_and_missing_neighbors(form, eligible):
 
 
 @FORMS
-def test_cosine_resolves_small_angles_at_any_length_and_skips_zero_rows(form):
+def test_cosine_resolves_small_angles_at_any_length_and_skips_zero_rows(form, search):
     size = 30
     lengths = np.logspace(-25, 25, size, dtype=np.float32)[:, None]
     x = (cloud()[:size] + 1000) * lengths
@@ -97,7 +108,7 @@ def test_cosine_resolves_small_angles_at_any_length_and_skips_zero_rows(form):
     assert np.isinf(distances[5]).all()
 
 
-def test_float64_keeps_its_precision(x64):
+def test_float64_keeps_its_precision(x64, search):
     x = cloud().astype(float)
     x[:300] += 1e11
     np.testing.assert_allclose(search(x, np.asarray)[1], brute_force(x)[2], rtol=1e-12)
@@ -118,8 +129,8 @@ def test_dense_queries_of_sparse_points_under_vmap_and_grad():
         np.testing.assert_allclose(slope, expected.sum(), rtol=1e-4)  # Held constant.
 
 
-def test_memory_is_far_below_all_pairs():
-    size = 100_000
+def test_memory_is_far_below_all_pairs(both_forms):
+    size = 300_000
     x = jnp.ones((size, 4))
     memory = jax.jit(lambda x: nearest(x, x, 10)).lower(x).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 4 * size**2 / 100
