@@ -1,21 +1,19 @@
-"""Counts of words, and of runs of characters, made with scikit-learn."""
+"""Counts of words, and of runs of characters."""
 
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, TypeAlias
+from collections.abc import Iterator
+from typing import Annotated, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from ssljax._base import checks, stored
+from ssljax._base import stored
 from ssljax.features.cells import Cells, Table
 from ssljax.features.columns import Columns, Part, Reader
+from ssljax.features.counting import Counts, Vocabulary, count, count_runs, numbered
 from ssljax.features.spelling import OF_TEXTS, Spelling, respell
-
-if TYPE_CHECKING:  # It is slow to import.
-    from sklearn.feature_extraction.text import CountVectorizer
 
 _CodePoint: TypeAlias = Annotated[int, stored.within(0, 0x10FFFF)]
 Scripts: TypeAlias = stored.Some[tuple[_CodePoint, _CodePoint]]
@@ -71,26 +69,22 @@ class Words(Reader):
         """The reader, and what its `encode` would make of these texts."""
         reader = cls(name, (), (), OF_TEXTS, alone=IDEOGRAPHS, joined=_INDIAN)
         texts = respell(texts, reader.spelling)
-        counter = _counter(token_pattern=reader.pattern)
-        counts = csr_array((len(texts), 0))
-        if any(map(re.compile(reader.pattern).search, texts)):
-            counts = csr_array(counter.fit_transform(texts))
+        found = count(map(re.compile(reader.pattern).findall, texts))
         sample = texts[:: len(texts) // 200 + 1]
         unspaced = len(UNSPACED.findall("".join(sample))) / (sum(map(len, sample)) + 1)
         if characters is None:
-            characters = unspaced > 0.1 or _has_few_shared_words(counts)
-        words, counts = _commonest(counter, counts, MOST_WORDS)
+            characters = unspaced > 0.1 or _has_few_shared_words(found.matrix)
+        words, counts = _commonest(found, MOST_WORDS)
         reader = dataclasses.replace(reader, words=words)
         if not characters:
             return reader, [counts] * bool(words)
 
-        counter = _run_counter(2 if unspaced > 0.5 else 4)
         step = sum(map(len, texts)) // _SAMPLED_CHARACTERS + 1
-        run_counts = _count_runs(counter.fit_transform, texts[::step])
-        runs, run_counts = _commonest(counter, run_counts, MOST_RUNS)
+        found = count_runs(texts[::step], 2 if unspaced > 0.5 else 4)
+        runs, run_counts = _commonest(found, MOST_RUNS)
         reader = dataclasses.replace(reader, runs=runs)
         if step > 1 and runs:
-            run_counts = _count_runs(reader._counters[-1].transform, texts)
+            run_counts = reader._count_runs(texts)
         return reader, [part for part in (counts, run_counts) if part.shape[1]]
 
     @property
@@ -108,12 +102,13 @@ class Words(Reader):
 
     def encode(self, table: Table) -> list[Columns]:
         texts = respell(table[self.name].texts(self.name), self.spelling)
-        return [
-            counter.transform(texts)
-            if counter.analyzer == "word"
-            else _count_runs(counter.transform, texts, len(self.runs))
-            for counter in self._counters
-        ]
+        parts: list[Columns] = []
+        if self.words:
+            words = map(re.compile(self.pattern).findall, texts)
+            parts.append(count(words, self._vocabularies[0]).matrix)
+        if self.runs:
+            parts.append(self._count_runs(texts))
+        return parts
 
     def holds_cell(self, cells: Cells, parts: list[Columns]) -> bool:
         texts = cells.texts(self.name)
@@ -135,13 +130,12 @@ class Words(Reader):
         return tuple(f"[{run}]" for run in self.runs)
 
     @functools.cached_property
-    def _counters(self) -> list["CountVectorizer"]:
-        longest = max(map(len, self.runs), default=2)
-        counters = (
-            _counter(token_pattern=self.pattern, vocabulary=self.words),
-            _run_counter(longest, vocabulary=self.runs),
-        )
-        return [counter for counter in counters if counter.vocabulary]
+    def _vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
+        return numbered(self.words), numbered(self.runs)
+
+    def _count_runs(self, texts: list[str]) -> csr_array:
+        longest = max(map(len, self.runs))
+        return count_runs(texts, longest, self._vocabularies[1]).matrix
 
     def check_stored(self) -> None:
         stored.require(
@@ -151,27 +145,6 @@ class Words(Reader):
         stored.require(all(a <= b for a, b in ranges), "a range ends before it starts.")
 
 
-def _counter(**options: object) -> "CountVectorizer":
-    from sklearn.feature_extraction.text import CountVectorizer
-
-    return CountVectorizer(lowercase=False, dtype=checks.float_dtype().type, **options)
-
-
-def _run_counter(longest: int, **options: object) -> "CountVectorizer":
-    return _counter(analyzer="char_wb", ngram_range=(2, longest), **options)
-
-
-def _count_runs(
-    count: Callable[[Sequence[str]], csr_array], texts: list[str], width: int = 0
-) -> csr_array:
-    """No run crosses a space, so each different token needs counting only once."""
-    if not any(map(str.strip, texts)):
-        return csr_array((len(texts), width))
-    tokens = _counter(analyzer=str.split)
-    per_text = tokens.fit_transform(texts)
-    return csr_array(per_text @ count(tokens.get_feature_names_out()))
-
-
 def _has_few_shared_words(counts: csr_array) -> bool:
     total, num_texts = counts.data.sum(), np.count_nonzero(np.diff(counts.indptr))
     is_lone = np.bincount(counts.indices)[counts.indices] == 1
@@ -179,16 +152,15 @@ def _has_few_shared_words(counts: csr_array) -> bool:
     return bool(total <= _FEW_WORDS * num_texts or lone > _MANY_LONE_WORDS * total)
 
 
-def _commonest(
-    counter: "CountVectorizer", counts: csr_array, most: int
-) -> tuple[tuple[str, ...], csr_array]:
+def _commonest(found: Counts, most: int) -> tuple[tuple[str, ...], csr_array]:
     """The features that are in the most texts, in their order, and their columns."""
-    if not counts.shape[1]:
+    vocabulary, counts = found
+    if not vocabulary:
         return (), counts
-    texts = np.bincount(counts.indices, minlength=counts.shape[1])
+    names = sorted(vocabulary)
+    columns = np.array([vocabulary[name] for name in names])
+    texts = np.bincount(counts.indices, minlength=len(names))[columns]
     least = 2 if counts.shape[0] >= _MANY_TEXTS and texts.max() > 1 else 1
-    count = min(most, np.count_nonzero(texts >= least))
-    kept = np.sort(np.argsort(-texts, kind="stable")[:count])
-    names = np.empty(len(texts), object)
-    names[list(counter.vocabulary_.values())] = list(counter.vocabulary_)
-    return tuple(names[kept]), counts[:, kept]
+    size = min(most, np.count_nonzero(texts >= least))
+    kept = np.sort(np.argsort(-texts, kind="stable")[:size])
+    return tuple(names[at] for at in kept), counts[:, columns[kept]]
