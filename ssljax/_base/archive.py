@@ -21,6 +21,8 @@ from typing import IO, Any, NamedTuple
 import jax
 import numpy as np
 
+from ssljax._base import rounding
+
 VERSION = 3
 """The format that is written. `saving/migrations.py` says how to change it."""
 
@@ -259,6 +261,8 @@ class _Writer:
             raise TypeError(
                 f"Cannot save {name}: files hold no arrays of {array.dtype}."
             )
+        if parts := rounding.split(np.asarray(array)):
+            return {"rounded": [*map(self._add, parts), array.dtype.name]}
         return {"array": self._add(np.asarray(array))}
 
     def _add(self, array: np.ndarray) -> int:
@@ -286,6 +290,13 @@ class _Reader:
             case {"bfloat16": number}:
                 if (array := self._array(number)).dtype == np.float32:
                     return array.astype(jax.dtypes.bfloat16)
+            case {
+                "rounded": [first, second, "float16" | "float32" | "float64" as name]
+            }:
+                whole, exponents = self._array(first), self._array(second)
+                are_whole = whole.dtype.kind == "i" and exponents.dtype == np.int8
+                if are_whole and whole.ndim == 2 and exponents.shape == (len(whole), 1):
+                    return rounding.joined(whole, exponents, np.dtype(name))
             case {"list": list(items)}:
                 return [self.value(item, depth + 1) for item in items]
             case {"dict": list(items)}:

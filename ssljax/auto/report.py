@@ -4,7 +4,9 @@ import dataclasses
 
 import jax
 import numpy as np
+import scipy.sparse
 
+from ssljax._base import rounding
 from ssljax._base.messages import Argument, Function, Message
 from ssljax._linalg import matrix
 from ssljax.auto.classes import by_class
@@ -70,7 +72,7 @@ def finished(
         profile = Profile.of(x[problem.rows[is_present]], blocks, chosen[is_present])
     found = by_class(problem, model, told, chosen, held, held_out)
     return AutoFit(
-        model=model.replace(
+        model=_compact(problem, model).replace(
             training_profile=profile,
             has_lone_label=data.has_lone_label,
             input_encoder=data.encoder,
@@ -84,6 +86,21 @@ def finished(
         out_of_fold=jax.device_put(out_of_fold),
         labeled=jax.device_put(labeled & (np.asarray(data.weight) > 0)),
     )
+
+
+def _compact(
+    problem: Problem, model: AutoModel | MultilabelModel
+) -> AutoModel | MultilabelModel:
+    """With its weights of sparse columns rounded, so that its file is small."""
+    widths = {s.width for s in problem.sources if scipy.sparse.issparse(s.raw)}
+
+    def compact(leaf: jax.Array) -> jax.Array:
+        is_large = np.ndim(leaf) == 2 and leaf.size >= rounding.LEAST_SIZE
+        if is_large and len(leaf) in widths and leaf.dtype.kind == "f":
+            return jax.device_put(rounding.rounded(np.asarray(leaf)))
+        return leaf
+
+    return jax.tree.map(compact, model)
 
 
 def explanation(
