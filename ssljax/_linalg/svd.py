@@ -47,7 +47,7 @@ def truncated_svd(
     sparse one is never made dense. Works under `jit` and `vmap`.
 
     Args:
-        x: objectthing that `as_matrix` takes, `[n, d]`. Views count side by side.
+        x: Anything that `as_matrix` takes, `[n, d]`. Views count side by side.
         rank: How many triplets to return, at most `min(n, d)`.
         key: The source of :math:`\Omega`; a fixed key by default.
         iterations: :math:`q`. Each costs two products with `x`. The slower the
@@ -83,18 +83,23 @@ def truncated_svd(
 def _decompose(
     x: Matrix, key: jax.Array, *, rank: int, width: int, iterations: int
 ) -> SVD:
-    def next_image(_: jax.Array, image: jax.Array) -> jax.Array:
-        return _multiply(x, basis_from(image))
+    def scaled(vectors: jax.Array) -> jax.Array:
+        largest = jnp.max(abs(vectors))
+        return vectors / jnp.where(largest > 0, largest, 1)
 
-    def basis_from(image: jax.Array) -> jax.Array:
-        # Scaling stands in for a second QR: it keeps XᵀX from overflowing.
-        largest = jnp.max(abs(image))
-        image = image / jnp.where(largest > 0, largest, 1)
-        return jnp.linalg.qr(_multiply(x.T, image))[0]
+    def orthonormal(vectors: jax.Array) -> jax.Array:
+        return jnp.linalg.qr(vectors)[0]
+
+    # A QR of the shorter side is enough. Scaling the other keeps it from overflowing.
+    is_wide = x.shape[0] < x.shape[1]
+    left, right = (orthonormal, scaled) if is_wide else (scaled, orthonormal)
+
+    def next_image(_: jax.Array, image: jax.Array) -> jax.Array:
+        return left(x @ right(x.T @ image))
 
     with full_precision():
         image = jax.random.normal(key, (x.shape[0], width), x.dtype)
-        basis = basis_from(interrupts.repeat(iterations, next_image, image))
+        basis = orthonormal(x.T @ interrupts.repeat(iterations, next_image, image))
         u, s, rotation = jnp.linalg.svd(_multiply(x, basis), full_matrices=False)
         vt = rotation[:rank] @ basis.T
     signs = jnp.sign(vt[jnp.arange(rank), abs(vt).argmax(axis=1)])
