@@ -8,7 +8,7 @@ import hypothesis
 import jax
 import pytest
 
-from ssljax._runtime import backends, programs
+from ssljax._runtime import backends, effort, programs
 from ssljax.inputs.data import Data
 
 os.environ["MPLBACKEND"] = "Agg"
@@ -36,7 +36,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # Tests fit tiny problems, so nearly all their time goes to compiling.
     if config.option.optimized:
-        programs._QUICK.clear()
+        effort._OPTIONS[effort.Effort.QUICK].clear()
     jax.config.update("jax_disable_most_optimizations", not config.option.optimized)
     if jax.__version__.startswith("0.10.") and not config.option.optimized:
         # These halve the time again. Later versions abort on a flag that they lack.

@@ -2,7 +2,7 @@
 
 import sys
 
-from ssljax.cli.main import main
+from ssljax.cli.main import start
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(start())

@@ -6,7 +6,7 @@ them into one product too wide for a CPU's cache. Both are several times slower.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,14 @@ from jax.sharding import PartitionSpec
 
 from ssljax._linalg import chunks
 from ssljax._linalg.chunks import Chunks
+from ssljax._runtime import kernels
+from ssljax._runtime.effort import Effort
 from ssljax._runtime.primitives import LinearMap
-from ssljax._runtime.programs import compiled
+from ssljax._runtime.programs import compiled, effort_in_progress
 
 # On a CPU, lanes share a pass over the matrix only up to this many dense columns.
 _CPU_COLUMNS_PER_PASS = 32
+_MANY_ENTRIES = 2**14
 
 
 def product(rows: Chunks, columns: Chunks, dense: jax.Array, size: int) -> jax.Array:
@@ -74,11 +77,34 @@ def _on_each_device(
     return multiply(*placed)
 
 
-def _lanes_as_columns(dense: jax.Array, *arrays: jax.Array, size: int) -> jax.Array:
+def _lanes_as_columns(
+    dense: jax.Array,
+    *arrays: jax.Array,
+    size: int,
+    multiply: Callable[[Chunks, jax.Array, int], jax.Array] = chunks.multiply,
+) -> jax.Array:
     *lanes, num_columns, k = dense.shape
     wide = jnp.moveaxis(dense, -2, 0).reshape(num_columns, math.prod(lanes) * k)
-    result = chunks.multiply(Chunks(*arrays[:3]), wide, size)
+    result = multiply(Chunks(*arrays[:3]), wide, size)
     return jnp.moveaxis(result.reshape(size, *lanes, k), 0, -2)
+
+
+def _on_cpu(dense: jax.Array, *arrays: jax.Array, size: int) -> jax.Array:
+    """JAX's own kernel beats the chunks' code where that is unoptimized, or wide."""
+    effort, (*lanes, _, k) = effort_in_progress(), dense.shape
+    is_slow = effort is Effort.QUICK and arrays[0].size >= _MANY_ENTRIES
+    is_wide = effort is not None and k > _CPU_COLUMNS_PER_PASS
+    is_better = is_wide or (is_slow and math.prod(lanes) * k > 1)
+    if is_better and dense.size and kernels.has_sparse_product():
+        return _lanes_as_columns(dense, *arrays, size=size, multiply=_by_kernel)
+    return _lanes_in_sequence(dense, *arrays, size=size)
+
+
+def _by_kernel(rows: Chunks, dense: jax.Array, size: int) -> jax.Array:
+    values, indices, owners = rows
+    lengths = chunks.sum_by_row(rows, jnp.full_like(owners, values.shape[1]), size)
+    starts = jnp.pad(jnp.cumsum(lengths, dtype=owners.dtype), (1, 0))
+    return kernels.sparse_product(values.ravel(), indices.ravel(), starts, dense)
 
 
 def _lanes_in_sequence(dense: jax.Array, *arrays: jax.Array, size: int) -> jax.Array:
@@ -137,7 +163,7 @@ def _batch(
 _product = LinearMap(
     name="ssljax_sparse_product",
     apply=_lanes_as_columns,
-    apply_on_cpu=_lanes_in_sequence,
+    apply_on_cpu=_on_cpu,
     shape=lambda shape, size: (*shape[:-2], size, shape[-1]),
     transpose=_transpose,
     # The result reads the row orientation alone, so the other has no derivative.

@@ -18,7 +18,8 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from typing import ParamSpec, TypeVar
+from concurrent.futures import CancelledError
+from typing import ParamSpec, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -34,15 +35,44 @@ _ALIGNMENT = 64  # XLA copies an array that starts anywhere else.
 # The flag, and the trace in which it may be read.
 _watched: contextvars.ContextVar[tuple[jax.Array | None, object]]
 _watched = contextvars.ContextVar("flag", default=(None, None))
+_shared = contextvars.ContextVar[np.ndarray | None]("shared flag", default=None)
 
 
 def run(program: Callable[..., T], *arguments: object) -> T:
     """Wait for `program(flag, *arguments)`, and raise the flag if the wait is cut."""
-    memory = np.zeros(2 * _ALIGNMENT, np.uint8)
-    flag = memory[-memory.ctypes.data % _ALIGNMENT :][:2]
+    if (shared := _shared.get()) is not None:
+        result = None if shared.any() else program(shared, *arguments)
+        jax.block_until_ready(result)
+        if shared.any():
+            raise CancelledError
+        return cast(T, result)
+    with _raised_on_failure(flag := _new_flag()), _raised_by_ctrl_c(flag):
+        return jax.block_until_ready(program(flag, *arguments))
+
+
+@contextlib.contextmanager
+def shared_flag() -> Iterator[None]:
+    """For a block that waits for threads. If it fails, their programs end and raise."""
+    if _shared.get() is not None:
+        yield
+        return
+    token = _shared.set(flag := _new_flag())
     try:
-        with _raised_by_ctrl_c(flag):
-            return jax.block_until_ready(program(flag, *arguments))
+        with _raised_on_failure(flag):
+            yield
+    finally:
+        _shared.reset(token)
+
+
+def _new_flag() -> np.ndarray:
+    memory = np.zeros(2 * _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:2]
+
+
+@contextlib.contextmanager
+def _raised_on_failure(flag: np.ndarray) -> Iterator[None]:
+    try:
+        yield
     except BaseException:
         flag[:] = 1
         raise

@@ -1,52 +1,36 @@
-"""The library's `jit`: quick to compile small problems, and bounded in what it keeps.
-
-How a program is compiled depends on its arguments' shapes, never on a clock or on
-earlier calls, so the same call always gives the same bits.
-"""
+"""The library's `jit`: quick to compile at first, and bounded in what it keeps."""
 
 import collections
 import contextlib
 import contextvars
 import functools
 import gc
+import math
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import ParamSpec, TypeVar, cast, overload
+from typing import ParamSpec, TypeVar, overload
 
 import jax
 
 from ssljax._base import checks
-from ssljax._runtime import backends, interrupts, unstable
+from ssljax._runtime import backends, effort, interrupts, shelf, threads
+from ssljax._runtime.effort import Effort
 from ssljax._runtime.unstable import is_eager
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-SMALL = 2**21
-"""The most multiplications in one pass over a problem that counts as small."""
-
-# These compile about four times as fast, and run about three times as slowly.
-_QUICK: dict[str, int | str] = {
-    "xla_backend_optimization_level": 0,
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_cpu_parallel_codegen_split_count": 1,
-}
-# XLA sizes a lookup by the whole table, and hands even the smallest to other threads.
-_ONE_THREAD: dict[str, int | str] = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_experimental_ynn_fusion_type": "",
-}
-_BREAK_EVEN_RUNS = 4  # For a problem of the size `SMALL`.
 MOST_PROGRAMS = 128
 _FEWEST_PROGRAMS = 16
 # A program holds up to thousands of memory maps. Linux kills a process at 65,530.
 MOST_MAPS = 30_000
 _MAPS = Path("/proc/self/maps")
 
-_kept: collections.OrderedDict[Hashable, jax.stages.Wrapped] = collections.OrderedDict()
+_kept: collections.OrderedDict[Hashable, "_Program"] = collections.OrderedDict()
 _lock = threading.Lock()
-_repeats = contextvars.ContextVar("repeats", default=1.0)
+_in_progress = contextvars.ContextVar[Effort | None]("effort", default=None)
+_is_rehearsal = contextvars.ContextVar("rehearsal", default=False)
 
 
 def size_of(tree: object) -> int:
@@ -56,7 +40,7 @@ def size_of(tree: object) -> int:
 
 def one_pass(*arguments: object, **_: object) -> float:
     """The `work` of a function that reads its arguments about once."""
-    return size_of(arguments)
+    return effort.without_loop(size_of(arguments))
 
 
 def many_passes(*arguments: object, **_: object) -> float:
@@ -64,14 +48,26 @@ def many_passes(*arguments: object, **_: object) -> float:
     return 16 * size_of(arguments)
 
 
-@contextlib.contextmanager
-def repeated(times: int) -> Iterator[None]:
-    """Say that each program will run about so many times, and so repay optimizing."""
-    token = _repeats.set(_repeats.get() * times)
+def effort_in_progress() -> Effort | None:
+    """For a rule of lowering: that of the library's own program for one CPU device.
+
+    In any other program, which may be exported or split among devices, it is `None`.
+    """
+    return _in_progress.get()
+
+
+class _CurtainError(Exception):
+    """Ends a rehearsal."""
+
+
+def rehearse(call: Callable[[], object]) -> None:
+    """Compile the first program that `call` would run, and go no further."""
+    token = _is_rehearsal.set(True)
     try:
-        yield
+        with contextlib.suppress(_CurtainError):
+            call()
     finally:
-        _repeats.reset(token)
+        _is_rehearsal.reset(token)
 
 
 @overload
@@ -107,7 +103,8 @@ def compiled(
     Args:
         function: A pure function. Without it, the result is a decorator.
         work: Takes the same arguments, and estimates from their shapes how large the
-            problem is. Up to `SMALL` it is compiled quickly; with `None`, never.
+            problem is. A small one is optimized only once it has been called often;
+            with `None`, none is small.
         tiny_steps: It is a loop of steps too short to share among a CPU's threads.
         waits: If not, the caller's Python runs beside it, and Ctrl-C ends no loop.
     """
@@ -116,19 +113,12 @@ def compiled(
             compiled, work=work, tiny_steps=tiny_steps, waits=waits
         )
 
+    name = f"{function.__module__}.{function.__qualname__}"
+    has_name = "<" not in name  # Otherwise it may close over anything.
+
     @functools.wraps(function)
     def call(*arguments: object, **static: Hashable) -> object:
         leaves, tree = jax.tree.flatten(arguments)
-        # Only an outermost jit takes options.
-        is_outermost = is_eager(leaves) and jax.default_backend() == "cpu"
-        options = _ONE_THREAD if is_outermost and tiny_steps else {}
-        if (
-            is_outermost
-            and work
-            and work(*arguments, **static) * max(_repeats.get() / _BREAK_EVEN_RUNS, 1)
-            <= SMALL
-        ):
-            options = _QUICK
 
         def flat(flag: jax.Array | None, *leaves: jax.Array) -> object:
             with interrupts.watching(flag):
@@ -136,13 +126,68 @@ def compiled(
 
         flat.__name__ = function.__name__
         shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
-        key = call, tree, shapes, tuple(static.items()), *options, backends.is_wide()
-        program = _find(key) or _keep(key, flat, options)
-        if waits and is_outermost and _is_on_one_device(leaves):
-            return interrupts.run(program, *leaves)
-        return program(interrupts.watched(), *leaves)
+        form = tree, shapes, tuple(static.items()), backends.is_wide()
+        program = _find((call, form)) or _keep((call, form), _Program(flat))
+        if not is_eager(leaves):  # Only an outermost jit takes options.
+            return program.jitted(Effort.FULL)(interrupts.watched(), *leaves)
+
+        is_on_cpu, is_local = jax.default_backend() == "cpu", _is_on_one_device(leaves)
+        chosen = Effort.FULL
+        if is_on_cpu:
+            size = work(*arguments, **static) if work else math.inf
+            chosen = program.history.choose(size, tiny_steps=tiny_steps)
+        kept = shelf.current.get() if is_local and has_name else None
+        run = functools.partial(program.run, chosen, kept, (name, form))
+        token = _in_progress.set(chosen if is_on_cpu and is_local else None)
+        try:
+            if waits and is_on_cpu and is_local:
+                return interrupts.run(run, *leaves)
+            return run(None, *leaves)
+        finally:
+            _in_progress.reset(token)
 
     return call
+
+
+class _Program:
+    """A function at one set of shapes, in each way that it has been compiled."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self.history, self._function = effort.History(), function
+        self._jitted: dict[Effort, jax.stages.Wrapped] = {}
+        self._fetched: dict[str, jax.stages.Compiled] = {}
+        self._has_run: set[Effort] = set()
+        self._compiling = threading.RLock()
+
+    def run(
+        self,
+        chosen: Effort,
+        kept: shelf.Shelf | None,
+        identity: Hashable,
+        *arguments: object,
+    ) -> object:
+        """An outermost call. Threads that make the first at once compile it once."""
+        with self._compiling:
+            program: Callable[..., object] = self.jitted(chosen)
+            lower = functools.partial(self.jitted(chosen).lower, *arguments)
+            if kept and (name := kept.name((identity, chosen), arguments)):
+                if name not in self._fetched:
+                    self._fetched[name] = kept.fetch(name, lower)
+                program = self._fetched[name]
+            elif chosen not in self._has_run and threads.are_allowed():
+                lower().compile()
+            self._has_run.add(chosen)
+        if _is_rehearsal.get():
+            raise _CurtainError
+        return program(*arguments)
+
+    def jitted(self, chosen: Effort) -> jax.stages.Wrapped:
+        if chosen not in self._jitted:
+            # A function of its own, as JAX would reuse what it lowered for another.
+            own = functools.wraps(self._function)(functools.partial(self._function))
+            options = effort.options_for(chosen) or None
+            self._jitted[chosen] = jax.jit(own, compiler_options=options)
+        return self._jitted[chosen]
 
 
 def _is_on_one_device(leaves: Sequence[object]) -> bool:
@@ -158,7 +203,7 @@ def _is_on_one_device(leaves: Sequence[object]) -> bool:
     )
 
 
-def _find(key: Hashable) -> jax.stages.Wrapped | None:
+def _find(key: Hashable) -> _Program | None:
     with _lock:
         program = _kept.get(key)
         if program is not None:
@@ -166,25 +211,10 @@ def _find(key: Hashable) -> jax.stages.Wrapped | None:
         return program
 
 
-def _keep(
-    key: Hashable, function: Callable[..., object], options: Mapping[str, int | str]
-) -> jax.stages.Wrapped:
-    known = {name: value for name, value in options.items() if _xla_takes(name, value)}
-    program = jax.jit(function, compiler_options=known or None)
+def _keep(key: Hashable, program: _Program) -> _Program:
     _make_room()
     with _lock:
         return _kept.setdefault(key, program)
-
-
-@functools.cache
-def _xla_takes(name: str, value: int | str) -> bool:
-    """XLA's options come and go, so each is first tried on an empty program."""
-    option = cast(jax.stages.CompilerOptions, {name: value})  # Numbers pass too.
-    try:
-        unstable.in_isolation(lambda: jax.jit(lambda: None).lower().compile(option))
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True
 
 
 def _make_room() -> None:

@@ -1,13 +1,16 @@
 """Step 3: fit each candidate on all the labels, and without those of each fold."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+import operator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 from tqdm import tqdm
 
+from ssljax._runtime import threads
 from ssljax.auto.fitting import ALL_FAILED, Candidate, Lesson, Stage
 from ssljax.auto.judge import Judge, weigh_by_loss
 from ssljax.auto.problem import Problem
@@ -61,8 +64,8 @@ def cross_fit(problem: Problem, candidates: list[Candidate], bar: tqdm) -> Findi
     outcomes: list[Outcome] = []
     failures: list[Candidate] = []
     votes = np.zeros((len(lessons), *problem.targets.shape), problem.targets.dtype)
-    for stage in Stage:
-        if stage is Stage.ALL_ROWS:
+    for stages in _batches(problem, candidates):
+        if Stage.ALL_ROWS in stages:
             if not outcomes:
                 raise ValueError(ALL_FAILED)
             consensus = _consensus(problem, votes)
@@ -72,10 +75,11 @@ def cross_fit(problem: Problem, candidates: list[Candidate], bar: tqdm) -> Findi
                 for lesson, labeling in zip(lessons, consensus, strict=True)
             ]
         running = _in_the_running(problem, judge, outcomes)
-        for candidate in candidates:
-            if candidate.stage is not stage or candidate.source not in running:
-                continue
-            model, logits = fit_each(candidate, lessons, bar)
+        hopeful = [each for each in candidates if each.source in running]
+        now = [each for each in hopeful if each.stage in stages]
+        last = [each for each in hopeful if each.stage is Stage.ALL_ROWS]
+        fits = _fit_all(now, last if Stage.SHAPE in stages else [], lessons, bar)
+        for candidate, (model, logits) in zip(now, fits, strict=True):
             if not np.isfinite(logits.max(2)).all():
                 failures.append(candidate)
                 continue
@@ -83,10 +87,34 @@ def cross_fit(problem: Problem, candidates: list[Candidate], bar: tqdm) -> Findi
             if _is_needless(outcome, outcomes, judge):
                 continue
             outcomes.append(outcome)
-            if stage is not Stage.ALL_ROWS:
+            if Stage.ALL_ROWS not in stages:
                 logits *= outcomes[-1].sharpness
                 votes += softmax(logits, axis=2)
     return Findings(outcomes, failures, judge)
+
+
+def _batches(problem: Problem, candidates: list[Candidate]) -> list[set[Stage]]:
+    """The first two stages run together if the first cannot rule a source out."""
+    if len(problem.sources) == 1 and all(c.vouches_for_source for c in candidates):
+        return [{Stage.LABELS, Stage.SHAPE}, {Stage.ALL_ROWS}]
+    return [{stage} for stage in Stage]
+
+
+def _fit_all(
+    candidates: list[Candidate],
+    next_up: list[Candidate],
+    lessons: list[Lesson],
+    bar: tqdm,
+) -> Iterator[tuple[Model | None, np.ndarray]]:
+    """`fit_each` of each. Other threads meanwhile compile those that are next up."""
+    counts = lessons[0].targets.sum(0)
+    blank = lessons[0]._replace(
+        shares=counts / counts.sum(), consensus=lessons[0].targets
+    )
+    jobs = [functools.partial(fit_each, each, lessons, bar) for each in candidates]
+    ahead = [functools.partial(each.rehearse, blank) for each in next_up]
+    results = threads.each(operator.call, ahead * threads.are_allowed() + jobs)
+    return filter(None, results)
 
 
 def lessons_of(problem: Problem) -> list[Lesson]:

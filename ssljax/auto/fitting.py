@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import HostMatrix, Matrix
+from ssljax._runtime import programs, threads
 from ssljax._runtime.programs import compiled
 from ssljax.auto.model import Input
 from ssljax.auto.sources import Source
@@ -136,14 +138,22 @@ class Candidate:
 
     def fits(self, lessons: Sequence[Lesson]) -> Iterator[Fitted]:
         """One fit for each lesson, of which the first has all the labels."""
-        rows = self.source.rows(self.form)
-        for lesson in lessons:
-            learner = self.learner
-            if self.holds_shares:
-                learner = learner.replace(class_proportions=lesson.shares)
-            if self.stage < Stage.ALL_ROWS:
-                lesson = lesson.balanced()
-            yield Fitted(*train(learner, rows, lesson, self.source.key))
+        return threads.each(functools.partial(self._fit, self._rows()), lessons)
+
+    def rehearse(self, lesson: Lesson) -> None:
+        """Compile its program, from a lesson of the right shapes."""
+        programs.rehearse(functools.partial(self._fit, self._rows(), lesson))
+
+    def _rows(self) -> Rows:
+        return self.source.rows(self.form)
+
+    def _fit(self, rows: Rows, lesson: Lesson) -> Fitted:
+        learner = self.learner
+        if self.holds_shares:
+            learner = learner.replace(class_proportions=lesson.shares)
+        if self.stage < Stage.ALL_ROWS:
+            lesson = lesson.balanced()
+        return Fitted(*train(learner, rows, lesson, self.source.key))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,17 +162,14 @@ class Refinement(Candidate):
 
     learner: EM
 
-    def fits(self, lessons: Sequence[Lesson]) -> Iterator[Fitted]:
-        rows, count = self.source.rows(self.form), self.source.num_rows
-        for lesson in lessons:
-            assert lesson.consensus is not None, "It belongs in the last stage."
-            shares = lesson.shares if self.holds_shares else None
-            learner = as_working_type(self.learner.replace(class_proportions=shares))
-            start = padding.zeros_after(lesson.consensus, rows.num_rows)
-            model, logits = _train_from(
-                learner, taught(rows, lesson), start, self.source.key
-            )
-            yield Fitted(padding.trim(model, count), np.asarray(logits)[:count])
+    def _fit(self, rows: Rows, lesson: Lesson) -> Fitted:
+        assert lesson.consensus is not None, "It belongs in the last stage."
+        shares = lesson.shares if self.holds_shares else None
+        learner = as_working_type(self.learner.replace(class_proportions=shares))
+        start = padding.zeros_after(lesson.consensus, rows.num_rows)
+        key, count = self.source.key, self.source.num_rows
+        model, logits = _train_from(learner, taught(rows, lesson), start, key)
+        return Fitted(padding.trim(model, count), np.asarray(logits)[:count])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,20 +178,19 @@ class Spreading(Candidate):
 
     uses_graph = True
 
-    def fits(self, lessons: Sequence[Lesson]) -> Iterator[Fitted]:
-        source, learner = self.source, as_working_type(self.learner)
+    def _rows(self) -> Rows:
         # Without features, sources of any width share the program.
-        nodes = dataclasses.replace(
-            source.padded, x=np.zeros((source.padded.num_rows, 1)), graph=source.graph
-        )
-        for lesson in lessons:
-            # Weighting the labels balances the classes, and leaves the edges alone.
-            weight = lesson.weight
-            factor = lesson.balanced().weight / weight
-            data = taught(nodes, Lesson(lesson.targets * factor[:, None], weight))
-            proba = np.asarray(_label_nodes(learner, data, source.key))
-            logits = np.log(proba[: source.num_rows] + 0.1 / proba.shape[1])
-            yield Fitted(None, np.where(lesson.targets.any(0), logits, -np.inf))
+        nodes, graph = self.source.padded, self.source.graph
+        return dataclasses.replace(nodes, x=np.zeros((nodes.num_rows, 1)), graph=graph)
+
+    def _fit(self, rows: Rows, lesson: Lesson) -> Fitted:
+        source, learner = self.source, as_working_type(self.learner)
+        # Weighting the labels balances the classes, and leaves the edges alone.
+        factor = lesson.balanced().weight / lesson.weight
+        data = taught(rows, Lesson(lesson.targets * factor[:, None], lesson.weight))
+        proba = np.asarray(_label_nodes(learner, data, source.key))
+        logits = np.log(proba[: source.num_rows] + 0.1 / proba.shape[1])
+        return Fitted(None, np.where(lesson.targets.any(0), logits, -np.inf))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from ssljax._base import checks, settings
 from ssljax._base.numerics import full_precision
 from ssljax._base.pytree import pytree
-from ssljax._runtime import progress
+from ssljax._runtime import effort, progress, threads
 from ssljax._runtime.programs import is_eager
 from ssljax.auto.model import AutoFit, AutoModel
 from ssljax.auto.multilabel import fit_multilabel
@@ -82,9 +82,12 @@ class Auto(Learner[AutoModel | MultilabelModel]):
         # A delayed bar first shows at a fit, which can be a long wait.
         delay = _QUIET_SECONDS if data.num_rows < _MANY_ROWS else 0
 
-        with full_precision():
+        with full_precision(), effort.brief():
             problem = encode(self, data, key, use_unlabeled=self.use_unlabeled)
-            with progress.bar(self.progress, "Auto", "fit", delay=delay) as bar:
+            with (
+                progress.bar(self.progress, "Auto", "fit", delay=delay) as bar,
+                threads.allowed(problem.is_modest),
+            ):
                 fit = _way_for(problem)(problem, bar)
         return with_trace(fit, data)
 

@@ -1,6 +1,7 @@
 """What `Auto` returns: an average of models, and the account of how it was chosen."""
 
 import dataclasses
+import itertools
 import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
@@ -16,6 +17,7 @@ from ssljax._base.pytree import pytree, static
 from ssljax._base.types import Label
 from ssljax._linalg import matrix, narrowing
 from ssljax._linalg.matrix import Features, HostMatrix, Matrix
+from ssljax._runtime import effort
 from ssljax.auto.novelty import ClassCenters, novelty
 from ssljax.core.encoders import Form
 from ssljax.core.fit import Fit
@@ -30,6 +32,8 @@ Input = Literal["raw", "scaled", "reduced", "views"]
 """The forms of rows that members take. `"views"` are the scaled rows, split."""
 
 _ROWS_PER_BATCH, _LISTED_CLASSES = 8192, 6
+FEW_ROWS = 2**15
+"""So many are predicted in less time than it takes to optimize the program."""
 
 
 @pytree
@@ -100,10 +104,7 @@ class AutoModel(Model):
         It is the distance to the nearest class's center, in standard deviations above
         that of the training rows. It ranks rows, and is no probability.
         """
-        if np.ndim(self.status):
-            raise ValueError(
-                "This model has a leading axis. Map over it with jax.vmap."
-            )
+        self._check_single()
         if not self.centers:
             raise ValueError(
                 "This model was saved without the centers of its classes. Fit it again."
@@ -135,10 +136,11 @@ def _for(member: Model, form: Input, rows: dict[Input, Matrix]) -> Features:
 
 def predict_in_batches(model: Model, x: HostMatrix) -> np.ndarray:
     """The probabilities of the rows of a host matrix, in bounded memory."""
-    starts = range(0, x.shape[0], _ROWS_PER_BATCH)
-    return np.vstack(
-        [model.predict_proba(x[at : at + _ROWS_PER_BATCH]) for at in starts]
-    )
+    # A short last batch would need a program of its own.
+    starts = range(0, max(x.shape[0] - _ROWS_PER_BATCH // 2, 1), _ROWS_PER_BATCH)
+    spans = itertools.pairwise([*starts, x.shape[0]])
+    with effort.brief(x.shape[0] <= FEW_ROWS):
+        return np.vstack([model.predict_proba(x[start:stop]) for start, stop in spans])
 
 
 class Trial(NamedTuple):

@@ -25,6 +25,7 @@ from ssljax.inputs.data import Data
 
 MOST_ROWS = 100_000
 _MOST_ROWS_TIMES_CLASSES = 2_000_000
+_MODEST = 2**23
 FOLDS = 5
 
 
@@ -69,6 +70,13 @@ class Problem:
     def width(self) -> int:
         """The number of columns, of all sources."""
         return self.data.x.shape[1]
+
+    @property
+    def is_modest(self) -> bool:
+        """Whether several of its fits at once take little memory."""
+        entries = sum(source.raw.size for source in self.sources)
+        scores = (len(self.rows) + self.width) * self.targets.shape[1]
+        return entries + scores <= _MODEST
 
     def with_votes(self, rows: Rows) -> Rows:
         """A source's padded rows, with the votes and any class of their silence."""

@@ -1,7 +1,6 @@
 """A group of columns that gets candidates of its own, in each form that they take."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Literal
 
@@ -11,6 +10,7 @@ import scipy.sparse
 
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import HostMatrix, Matrix
+from ssljax._runtime import threads
 from ssljax.auto.model import Input
 from ssljax.core import padding
 from ssljax.core.encoders import Block, Form, apply_form
@@ -89,7 +89,7 @@ class Source:
         """How many a row is joined to, where the data has no graph."""
         return min(15 if self.kind == "words" else 10, max(1, self.num_rows // 5))
 
-    @functools.cached_property
+    @threads.once
     def are_counts(self) -> bool:
         """Whether these are words, and none is negative."""
         return self.kind == "words" and bool(self.raw.min() >= 0)
@@ -99,7 +99,7 @@ class Source:
         """Whether these are words in whole numbers, which get tf-idf."""
         return isinstance(self.scaling, TfIdf) and self.scaling.sublinear
 
-    @functools.cached_property
+    @threads.once
     def words_per_row(self) -> float:
         """The mean number of nonzero entries."""
         return self.mean((self.raw != 0).sum(1))
@@ -155,7 +155,7 @@ class Source:
         """What maps the scaled rows to the reduced ones."""
         return self._reduction[0]
 
-    @functools.cached_property
+    @threads.once
     def graph(self) -> Matrix:
         """The data's own, or that of the reduced rows' neighbors. It is padded."""
         if self.padded.graph is not None:
@@ -172,16 +172,16 @@ class Source:
     def _is_real(self) -> jax.Array:
         return jax.device_put(np.arange(self.padded.num_rows) < self.num_rows)
 
-    @functools.cached_property
+    @threads.once
     def _scaled(self) -> Matrix:
         x = self.padded.x
         return x if self.scaling is None else apply_form(self.scaling, x)
 
-    @functools.cached_property
+    @threads.once
     def _scaled_on_host(self) -> HostMatrix:
         return matrix.to_host(self._scaled)[: self.num_rows]
 
-    @functools.cached_property
+    @threads.once
     def _reduction(self) -> tuple[Projection, jax.Array]:
         return project(
             self._scaled,

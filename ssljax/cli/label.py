@@ -34,7 +34,7 @@ def label(options: Options) -> list[str]:
 
     fit = Auto().fit(data)
     model, labeled = fit.model, np.asarray(data.labeled)
-    proba = predict_in_batches(model.replace(input_encoder=None), to_host(data.x))
+    proba = predict_in_batches(model._without_encoder(), to_host(data.x))
     if has_votes:  # The model alone knows nothing of them.
         proba = np.where(labeled[:, None], proba, fit.targets)
     decision, doubts = model.decide(proba), _doubts(options, fit)

@@ -1,21 +1,29 @@
 """Runs a subcommand, and prints its report or its one line of trouble."""
 
+import atexit
 import contextlib
 import gc
 import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
-import threadpoolctl
-
-from ssljax.cli import caches
 from ssljax.cli.arguments import Options, in_flags, parse
 
 _MOST_NOTES = 10
+_OBJECTS_PER_COLLECTION = 1_000_000
+
+
+def start() -> int:
+    """`main`, in a process of its own."""
+    # Searching what was just imported for garbage would take half a second.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # It keeps its own programs.
+    return main()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -35,17 +43,19 @@ def _run(options: Options) -> int:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", UserWarning)
         warnings.filterwarnings("ignore", module="jax|openpyxl")
+        report, trouble = [], ""
         try:
-            with caches.keeping_programs(caught):
-                report = _subcommand(options)
+            report = _subcommand(options)
         except (ImportError, MemoryError, OSError, TypeError, ValueError) as error:
-            _say(sys.stderr, [f"ssljax: {_one_line(error)}"])
+            trouble = f"ssljax: {_one_line(error)}"
+        if trouble:
+            gc.collect(1)
+            _say(sys.stderr, [trouble])
             return 1
     if failure := _say(sys.stdout, report):
         _say(sys.stderr, [f"ssljax: Cannot print the report: {failure.strerror}."])
         return 1
-    told = (warning for warning in caught if not caches.unreadable(warning))
-    notes = list(dict.fromkeys(_one_line(warning.message) for warning in told))
+    notes = list(dict.fromkeys(_one_line(warning.message) for warning in caught))
     if rest := notes[_MOST_NOTES:]:
         notes[_MOST_NOTES:] = [f"{len(rest)} more notes are left out."]
     _say(sys.stderr, [f"Note: {note}" for note in notes])
@@ -76,27 +86,33 @@ def _quiet_finalizers() -> Iterator[None]:
     try:
         yield
     finally:
-        gc.collect(1)
         sys.unraisablehook = usual
 
 
 def _subcommand(options: Options) -> list[str]:
     """Each writes its files and returns its report. Importing them imports JAX."""
-    from ssljax.cli import audit, choose, label, outputs, predict
-    from ssljax.pretrained.store import Store
+    from ssljax._runtime import threads
+    from ssljax.cli import caches, outputs
 
-    subcommand = {
-        "label": label.label,
-        "predict": predict.predict,
-        "suggest": choose.suggest,
-        "draw": choose.draw,
-        "audit": audit.audit,
-    }[options.command]
-    vectors = Store(caches.folder("vectors") / "vectors.sqlite").in_use()
-    keeping = contextlib.nullcontext() if options.no_cache else vectors
-    # BLAS's threads spin as they wait, and so crawl beside any other busy program.
-    with outputs.guarding(options), keeping, threadpoolctl.threadpool_limits(1, "blas"):
+    subcommand = _import(options.command)
+    keeping = contextlib.nullcontext() if options.no_cache else caches.in_use()
+    with outputs.guarding(options), keeping, threads.serial_blas():
         return subcommand(options)
+
+
+def _import(command: str) -> Callable[[Options], list[str]]:
+    match command:
+        case "label":
+            from ssljax.cli.label import label as subcommand
+        case "predict":
+            from ssljax.cli.predict import predict as subcommand
+        case "suggest":
+            from ssljax.cli.choose import suggest as subcommand
+        case "draw":
+            from ssljax.cli.choose import draw as subcommand
+        case _:
+            from ssljax.cli.audit import audit as subcommand
+    return subcommand
 
 
 def _one_line(trouble: Exception | str) -> str:

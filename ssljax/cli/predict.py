@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ssljax._base.types import Classes
-from ssljax._runtime import progress
+from ssljax._runtime import effort, progress
+from ssljax.auto.model import FEW_ROWS
 from ssljax.cli import cells, files, headers, predictions, table
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
@@ -146,7 +147,7 @@ class Predictor:
         """Each is encoded once."""
         done, model = 0, self.model
         with progress.bar(None, "predict", "row") as bar:
-            for rows in source.batches():
+            for rows in _without_short_end(source.batches()):
                 columns = cells.filled_columns(rows, positions)
                 named, x, guesses = self.named(source, columns), None, None
                 proba = np.zeros((0, len(self.classes)))
@@ -155,8 +156,8 @@ class Predictor:
                         x, guesses = model.input_encoder.read(named)
                     except PictureError as error:
                         raise error.after(done) from error
-                    model._check_status()
-                    proba = model._predict_read(x, guesses, must_succeed=True)[1]
+                    with effort.brief(done + len(rows) <= FEW_ROWS):
+                        proba = model._predict_read(x, guesses, must_succeed=True)[1]
                     done += len(proba)
                 yield Batch(rows, named, x, guesses, model.decide(proba))
                 bar.update(len(rows))
@@ -176,6 +177,20 @@ class Predictor:
             found |= predictions.audited(limits, classes, decision)
             found["accepted"] = (limits.accepts(decision) & ~is_odd).tolist()
         return found
+
+
+def _without_short_end(batches: Iterator[list[Row]]) -> Iterator[list[Row]]:
+    """A short last batch joins the one before it, and needs no program of its own."""
+    held = next(batches, [])
+    for batch in batches:
+        if 2 * len(batch) <= len(held):
+            yield held + batch
+            held = next(batches, [])
+        else:
+            yield held
+            held = batch
+    if held:
+        yield held
 
 
 def _is_added(source: Source, name: str) -> bool:

@@ -16,7 +16,7 @@ from ssljax._base.pytree import unshared
 from ssljax._base.types import Flag, PyTree
 from ssljax._linalg import matrix, sharding
 from ssljax._linalg.streamed import StreamedMatrix
-from ssljax._runtime import programs
+from ssljax._runtime import effort, programs
 from ssljax.core import padding, supervision
 from ssljax.core.abilities import Declares, abilities_of
 from ssljax.core.array_rows import keeps_shapes
@@ -32,6 +32,7 @@ F = TypeVar("F", bound=Fit[Model])
 
 # Past these, a fit would lose more by running slowly than it gains in compiling.
 _MOST_QUICK_ROWS, _MOST_QUICK_PASSES = 4096, 128
+_FEW_PASSES = 4
 
 
 class Trainable(Stageable, Protocol[M]):
@@ -171,12 +172,16 @@ def _is_unbounded(data: Rows) -> bool:
 
 def fit_work(learner: Trainable[M], data: Rows, *_: object) -> float:
     """How large a fit is, for `programs.compiled`."""
-    if data.num_rows > _MOST_QUICK_ROWS or _is_unbounded(data):
+    if _is_unbounded(data):
         return math.inf
     matrices = *matrix.views(data.x), *([] if data.graph is None else [data.graph])
     entries = sum(matrix.stored_values(part).size for part in matrices)
-    one_pass = (entries + sum(data.schema.columns)) * len(data.classes)
-    return one_pass * max(abilities_of(learner).passes / _MOST_QUICK_PASSES, 1)
+    one_pass: float = (entries + sum(data.schema.columns)) * len(data.classes)
+    if data.num_rows > _MOST_QUICK_ROWS:
+        one_pass = max(one_pass, effort.SMALL * data.num_rows / _MOST_QUICK_ROWS)
+    if (passes := abilities_of(learner).passes) <= _FEW_PASSES:
+        return effort.without_loop(one_pass)
+    return one_pass * max(passes / _MOST_QUICK_PASSES, 1)
 
 
 @programs.compiled(work=programs.one_pass)

@@ -25,7 +25,7 @@ from ssljax._base.values import (
 )
 from ssljax._linalg import batch, matrix
 from ssljax._linalg.matrix import Features
-from ssljax._runtime import ladder, programs
+from ssljax._runtime import effort, ladder, programs
 from ssljax.core import padding
 from ssljax.core.array_rows import keeps_shapes
 from ssljax.core.encoders import NO_REASONS, Encoder, Form, Guesses, Reasons, apply_form
@@ -155,9 +155,7 @@ class Model(Record, abc.ABC):
         A row with a new category is. A model of `Auto` also knows what its raw rows
         were like, and judges short texts best when it is given many together.
         """
-        encoder = self.input_encoder
-        x, guesses = (rows, None) if encoder is None else encoder.read(rows)
-        return self._unfamiliar(x, guesses)
+        return self._unfamiliar(*self._encoded(rows))
 
     def accepts(self, rows: object) -> np.ndarray:
         """Which predictions an audit lets be accepted unread. None is unfamiliar."""
@@ -165,8 +163,9 @@ class Model(Record, abc.ABC):
             raise ValueError(
                 "This model keeps no audit's thresholds. Use ssljax.audit(...).model."
             )
-        decision = self.decide(self.predict_proba(rows))
-        return self.audit_limits.accepts(decision) & ~self.unfamiliar(rows)
+        x, guesses = self._encoded(rows)
+        decision = self.decide(self._predict_read(x, guesses, True)[1])
+        return self.audit_limits.accepts(decision) & ~self._unfamiliar(x, guesses)
 
     def decide(self, proba: Array) -> Decision:
         """The labels and the confidence that its probabilities give, on the host."""
@@ -206,25 +205,23 @@ class Model(Record, abc.ABC):
 
     def _predict(self, x: object, *, must_succeed: bool) -> tuple[Array, Array]:
         """The indices and the probabilities: NumPy arrays, unless they are traced."""
-        if np.ndim(self.status):
-            raise ValueError(
-                "This is a stack of models, as from a sweep. Select one with "
-                "fits[i].model, or map over them with jax.vmap."
-            )
-        if must_succeed and not checks.is_traced(self.status):
-            self._check_status()
         if isinstance(x, Source):
             parts = [self._predict(b, must_succeed=must_succeed) for b in x.blocks()]
             indices, chances = zip(*parts, strict=True)
             xp = checks.namespace(*indices)
             return xp.concatenate(indices), xp.concatenate(chances)
+        return self._predict_read(*self._encoded(x), must_succeed)
+
+    def _encoded(self, rows: object) -> tuple[object, Guesses | None]:
         encoder = self.input_encoder
-        x, guesses = (x, None) if encoder is None else encoder.read(x)
-        return self._predict_read(x, guesses, must_succeed)
+        return (rows, None) if encoder is None else encoder.read(rows)
 
     def _predict_read(
         self, x: object, guesses: Guesses | None, must_succeed: bool
     ) -> tuple[Array, Array]:
+        self._check_single()
+        if must_succeed and not checks.is_traced(self.status):
+            self._check_status()
         index, probabilities, _ = self._predict_encoded(self._checked(x), must_succeed)
         if guesses is None:
             return index, probabilities
@@ -292,7 +289,10 @@ class Model(Record, abc.ABC):
         if self.input_encoder is None or keeps_shapes(self.input_encoder):
             return self
         return self.replace(
-            input_encoder=None, training_profile=None, audit_limits=None
+            input_encoder=None,
+            training_trace=Trace(),
+            training_profile=None,
+            audit_limits=None,
         )
 
     def _fitted_on(self, data: Rows) -> Self:
@@ -310,6 +310,13 @@ class Model(Record, abc.ABC):
             "training_trace",
         )
         return part.replace(**{name: getattr(self, name) for name in names})
+
+    def _check_single(self) -> None:
+        if np.ndim(self.status):
+            raise ValueError(
+                "This is a stack of models, as from a sweep. Select one with "
+                "fits[i].model, or map over them with jax.vmap."
+            )
 
     def _check_status(self) -> None:
         status = Status(int(self.status))
@@ -368,7 +375,7 @@ def _batch_work(model: Model, x: Features) -> float:
         return math.inf
     rows = matrix.views(x)[0].shape[0]
     searched = rows * programs.size_of(list(padding.stored_rows(model))) / 16
-    return programs.size_of(x) * len(model.classes) / 2 + searched
+    return effort.without_loop(programs.size_of(x) * len(model.classes) / 2) + searched
 
 
 @programs.compiled(work=_batch_work)

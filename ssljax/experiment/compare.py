@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from ssljax._base import checks
 from ssljax._base.pytree import unshared
 from ssljax._base.types import Column, Label
-from ssljax._runtime import programs
+from ssljax._runtime import effort
 from ssljax.core.fit import Status, has_failed
 from ssljax.core.learner import Learner, check_base
 from ssljax.core.placement import loaded
@@ -169,7 +169,7 @@ def compare(
             own_key = jax.random.fold_in(fit_key, seed) if seed else fit_key
             results = {}
             for name, learner in everyone.items():
-                with programs.repeated(len(masks) * seeds):
+                with effort.repeated(len(masks) * seeds):
                     seen = alone if name in baselines else visible
                     fit, settings = tuner.best_fit(learner, seen, own_key)
                 status = Status(int(fit.status))

@@ -13,7 +13,7 @@ from ssljax._base import checks
 from ssljax._base.pytree import pytree, static, unshared
 from ssljax._base.types import Array, ArrayLike, PyTree
 from ssljax._linalg import sharding
-from ssljax._runtime import programs
+from ssljax._runtime import effort, programs
 from ssljax._runtime.interrupts import interruptible
 from ssljax.core.abilities import abilities_of
 from ssljax.core.fit import Fit
@@ -144,7 +144,7 @@ class Sweep:
             return reduce(finish(fit))
 
         def one(lane: _Lane) -> T:
-            with programs.repeated(self.count), common.data.on_mesh():
+            with effort.repeated(self.count), common.data.on_mesh():
                 return kept(_fit_lane(common, lane))
 
         def several(lanes: _Lane) -> T:

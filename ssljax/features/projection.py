@@ -9,7 +9,7 @@ from ssljax._base.pytree import pytree, static
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.svd import truncated_svd
-from ssljax._runtime import programs
+from ssljax._runtime import effort, programs
 from ssljax.core.encoders import Form
 
 RANK = 100
@@ -81,7 +81,7 @@ class Projection(Form):
 
 
 def _work(x: Matrix, *_: object, rank: int, unit_length: bool) -> float:
-    return matrix.stored_values(x).size * rank / 8
+    return effort.without_loop(matrix.stored_values(x).size * rank / 8)
 
 
 @programs.compiled(work=_work)

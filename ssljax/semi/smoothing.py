@@ -9,6 +9,7 @@ from ssljax._base.settings import Real
 from ssljax._base.types import Flag
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Matrix
+from ssljax._runtime import effort
 from ssljax._runtime.programs import compiled
 from ssljax.core import row_fields
 
@@ -49,7 +50,7 @@ def smooth_features(
 
 
 def _work(x: Matrix, graph: Matrix, *_: object) -> float:
-    return matrix.stored_values(graph).size * x.shape[1]
+    return effort.without_loop(matrix.stored_values(graph).size * x.shape[1])
 
 
 @compiled(work=_work)

@@ -12,7 +12,7 @@ import pytest
 
 import ssljax
 from ssljax import Data
-from ssljax._runtime import programs
+from ssljax._runtime import effort
 from ssljax.core import Abilities, Learner, abilities_of, fitting, pytree
 
 random = np.random.default_rng(0)
@@ -35,7 +35,7 @@ def test_a_pasted_copy_of_a_learner_runs_the_same_programs(monkeypatch):
     programs_run = []
 
     def record(learner, data, *arguments):
-        is_quick = fitting.fit_work(learner, data) <= programs.SMALL
+        is_quick = fitting.fit_work(learner, data) <= effort.SMALL
         traced = jax.make_jaxpr(fitting.checked_fit)(learner, data, *arguments)
         programs_run.append((data.num_rows, is_quick, str(traced.in_avals)))
         programs_run.append([equation.primitive for equation in traced.eqns])

@@ -35,7 +35,8 @@ x = np.random.default_rng(0).poisson(1, (20_000, 200))
 data = ssljax.Data.from_labels(x, np.arange(len(x)) % 2, labeled=np.arange(len(x)) < 20)
 endless = ssljax.EM(ssljax.NaiveBayes(), max_steps=10**7, tol=0)
 run = interrupts.run
-interrupts.run = lambda p, *a: (press_soon if "fit" in p.__name__ else run)(p, *a)
+is_fit = lambda program: "checked_fit" in str(program.args)
+interrupts.run = lambda p, *a: (press_soon if is_fit(p) else run)(p, *a)
 try:
     endless.fit(data)
 except KeyboardInterrupt:

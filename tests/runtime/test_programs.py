@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 import ssljax
 from ssljax import KNN, Data, NaiveBayes
-from ssljax._runtime import ladder, programs
+from ssljax._linalg import sparse_product
+from ssljax._runtime import effort, kernels, ladder, programs, threads
 from ssljax.core import Learner, Model, pytree, supervised_fit
 
 Y = np.arange(400) % 3
@@ -151,9 +152,70 @@ def test_tiny_steps_get_their_options_only_in_an_outermost_call(options):
 
 def test_an_option_that_xla_lacks_is_dropped(monkeypatch, options):
     known = {"xla_backend_optimization_level": 0}
-    monkeypatch.setattr(programs, "_QUICK", {"xla_no_such_option": True} | known)
+    monkeypatch.setitem(
+        effort._OPTIONS, effort.Effort.QUICK, {"xla_no_such_option": True} | known
+    )
     add = programs.compiled(lambda x: x + 1)
     with jax.disable_jit():
         assert add(np.float32(1)) == 2
     assert add(np.float32(1)) == 2
     assert options == [known]
+
+
+def test_a_small_program_is_optimized_once_it_has_been_called_often(
+    monkeypatch, options
+):
+    quick = {"xla_backend_optimization_level": 0}
+    monkeypatch.setitem(effort._OPTIONS, effort.Effort.QUICK, quick)
+    double = programs.compiled(lambda x: 2 * x)
+    for number in range(effort.OFTEN):
+        assert double(np.float32(number)) == 2 * number
+    assert options == [quick]
+    assert double(np.float32(3)) == double(np.float32(3)) == 6
+    assert options == [quick, None]
+
+
+def test_a_brief_block_keeps_its_first_choice_and_spares_programs_without_a_loop():
+    history, large = effort.History(), 4 * effort.SMALL
+    with effort.brief():
+        chosen = {history.choose(1, tiny_steps=False) for _ in range(2 * effort.OFTEN)}
+        assert chosen == {effort.Effort.QUICK}
+        assert history.choose(large, tiny_steps=False) is effort.Effort.LIGHT
+        assert effort.without_loop(large) <= effort.SMALL
+    assert effort.without_loop(large) == large
+    with effort.brief():
+        assert history.choose(1, tiny_steps=False) is effort.Effort.LIGHT
+
+
+def test_a_rehearsal_compiles_the_program_and_runs_nothing(compilations):
+    square, reached = programs.compiled(lambda x: x * x + 7), []
+    with threads.allowed(True):
+        programs.rehearse(lambda: reached.append(square(np.float32(0))))
+        assert not reached
+        compilations.clear()
+        assert square(np.float32(3)) == 16
+    assert not compilations
+
+
+@pytest.mark.parametrize(("lanes", "k"), [((), 3), ((), 40), ((5,), 2)])
+def test_own_programs_multiply_by_jaxs_kernel_and_those_of_users_do_not(
+    lanes, k, monkeypatch
+):
+    def spy(*operands, real=kernels.sparse_product):
+        calls.append(operands)
+        return real(*operands)
+
+    def there_and_back(x, w):
+        return jnp.vectorize(lambda w: x.T @ (x @ w), signature="(d,k)->(d,k)")(w)
+
+    calls, host = [], X * (np.arange(400) % 7 > 0)[:, None]
+    monkeypatch.setattr(kernels, "sparse_product", spy)
+    x = ssljax.as_matrix(host)
+    w = np.random.default_rng(0).random((*lanes, 90, k), np.float32)
+    expected = (host.T @ host).toarray() @ w
+    np.testing.assert_allclose(jax.jit(there_and_back)(x, w), expected, 1e-4)
+    assert not calls
+    own = programs.compiled(there_and_back, work=lambda *_: 1)
+    monkeypatch.setattr(sparse_product, "_MANY_ENTRIES", 100)
+    np.testing.assert_allclose(own(x, w), expected, 1e-4)
+    assert len(calls) == 2
