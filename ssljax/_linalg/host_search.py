@@ -9,14 +9,13 @@ import contextlib
 import itertools
 import math
 import os
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse
-import threadpoolctl
 
 from ssljax._linalg.matrix import HostMatrix, Matrix, to_host
+from ssljax._runtime import threads
 
 Found = tuple[np.ndarray, np.ndarray]
 Search = Callable[[HostMatrix], Found]
@@ -43,8 +42,6 @@ _TERMS_AT_ONCE = 2**18
 _CLOSE = 1e-2
 # The index bears an error of this share of the last neighbor's squared distance.
 _BEARABLE_ERROR = 0.04
-
-_blas_lock = threading.Lock()
 
 
 def nearest(
@@ -117,7 +114,7 @@ def run(
         rows = rows[np.argsort(queries[rows, 0])]
     blocks = np.split(rows, range(size, len(rows), size))
     with (
-        _serial_blas() if multiplies else contextlib.nullcontext(),
+        threads.serial_blas() if multiplies else contextlib.nullcontext(),
         concurrent.futures.ThreadPoolExecutor(_cores()) as pool,
     ):
         list(pool.map(one_block, blocks))
@@ -296,13 +293,6 @@ def _largest(scores: np.ndarray, count: int) -> np.ndarray:
     order = np.lexsort((-scores[rows, places], rows))
     starts = np.searchsorted(rows, np.arange(len(scores)))
     return places[order][starts[:, None] + np.arange(count)]
-
-
-@contextlib.contextmanager
-def _serial_blas() -> Iterator[None]:
-    """The blocks fill the cores. Limits that overlapped would not be undone."""
-    with _blas_lock, threadpoolctl.threadpool_limits(1, "blas"):
-        yield
 
 
 def _unit_rows(x: HostMatrix) -> tuple[HostMatrix, np.ndarray]:

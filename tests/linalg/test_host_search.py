@@ -1,16 +1,13 @@
 """The searches that run on the host, against brute force."""
 
-import concurrent.futures
 import functools
 import sys
-import threading
 import types
 
 import jax
 import numpy as np
 import pytest
 import scipy.sparse
-import threadpoolctl
 from scipy.spatial.distance import cdist
 
 import ssljax
@@ -118,31 +115,6 @@ def test_a_query_whose_distances_overflow_has_no_neighbors(far):
         host_search.by_tree, K, False, queries, points, *masks, DOWN
     )
     assert np.isinf(found[1]).all()
-
-
-def test_searches_from_several_threads_give_blas_its_threads_back(monkeypatch):
-    """threadpoolctl 3.5 needs our lock for this; 3.8 has a guard of its own."""
-    first_began, second_began = threading.Event(), threading.Event()
-    largest = host_search._largest
-
-    def overlapping(*arguments):
-        """If the second search can begin within the first, it also ends after it."""
-        if first_began.is_set():
-            second_began.set()
-            first.result()
-        else:
-            first_began.set()
-            second_began.wait(0.5)
-        return largest(*arguments)
-
-    monkeypatch.setattr(host_search, "_largest", overlapping)
-    with threadpoolctl.threadpool_limits(2, "blas"):
-        before = threadpoolctl.threadpool_info()
-        with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            first = pool.submit(search, host_search.by_products, UNIT)
-            assert first_began.wait(60)
-            search(host_search.by_products, UNIT)
-        assert threadpoolctl.threadpool_info() == before
 
 
 def test_a_raised_flag_stops_the_search():
