@@ -247,7 +247,7 @@ def map_entries(function: _Change, x: _Block) -> _Block:
     if isinstance(x, SparseMatrix | StreamedMatrix):
         return x.map_entries(function)
     rows, columns = jnp.indices(x.shape, sparse=True)
-    return function(x, rows, columns).astype(x.dtype)
+    return function(x, rows, columns).astype(jnp.result_type(x, 1.0))
 
 
 def _fetched(

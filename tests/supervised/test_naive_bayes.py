@@ -151,3 +151,8 @@ def test_a_large_unit_in_one_column_does_not_drown_the_others():
     model = GaussianNaiveBayes().fit(Data.from_labels(x, list("aabb"))).model
     np.testing.assert_allclose(model.variance[0], [0.25, 0.25], rtol=1e-5)
     assert "".join(model.predict(x)) == "aabb"
+
+
+def test_logits_do_not_round_the_tf_idf_of_integer_counts():
+    model = NaiveBayes(tf_idf=True).fit(Data.from_labels(X, Y)).model
+    np.testing.assert_allclose(model.logits(X.astype(int)), model.logits(X), rtol=1e-5)
