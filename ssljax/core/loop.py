@@ -44,15 +44,23 @@ class Rounds(Generic[S, R]):
         init: Returns the outcome before any step.
         step: Maps a state and the number of the next step, from 1, to its outcome.
         finish: Maps a loop's result, whose `model` is the last state, to the fit.
+        blank: If given, `init` is step 0 on the state that this returns, so a loop
+            that starts there compiles the step only once. Its metrics are not kept.
     """
 
     init: Callable[[], Step[S]]
     step: Callable[[S, jax.Array], Step[S]]
     finish: Callable[[Fit[S]], Fit[R]]
+    blank: Callable[[], Step[S]] | None = dataclasses.field(default=None, kw_only=True)
 
     def then(self, function: Callable[[Fit[R]], Fit[T]]) -> "Rounds[S, T]":
         """The same steps, with `function` applied to their fit."""
-        return Rounds(self.init, self.step, lambda loop: function(self.finish(loop)))
+        return Rounds(
+            self.init,
+            self.step,
+            lambda loop: function(self.finish(loop)),
+            blank=self.blank,
+        )
 
     def run(
         self,
@@ -64,8 +72,9 @@ class Rounds(Generic[S, R]):
         """The fit, by `iterate`."""
         loop = iterate(
             self.step,
-            self.init(),
+            (self.blank or self.init)(),
             max_steps=max_steps,
+            from_zero=self.blank is not None,
             differentiable=differentiable,
             progress=progress,
         )
@@ -80,6 +89,7 @@ def iterate(
     differentiable: bool = False,
     progress: str | None = None,
     until: Count | None = None,
+    from_zero: bool = False,
 ) -> Fit[S]:
     """Repeat `step` until it converges, fails, or has run `max_steps` times.
 
@@ -92,6 +102,7 @@ def iterate(
             accepts. The result is the same, but stopping early saves no memory.
         progress: The title of a progress bar, or `None` for no bar.
         until: Pause after the step of this number, which may be traced.
+        from_zero: First make a step of number 0, which records entry 0.
 
     Returns:
         A `Fit` whose `model` is the last state and whose `targets` is `None`.
@@ -124,11 +135,13 @@ def iterate(
         return _after(outcome, number, history)
 
     fit = start if isinstance(start, Fit) else before_any_step(start, max_steps)
+    if from_zero:
+        fit = fit.replace(num_steps=jnp.int32(-1))
     if differentiable:
         fit, _ = jax.lax.scan(
             lambda fit, _: (_advance_if(is_running(fit), advance, fit), None),
             fit,
-            length=max_steps,
+            length=max_steps + from_zero,
         )
     else:
         fit = forward_only(jax.lax.while_loop(is_running, advance, fit))

@@ -183,8 +183,9 @@ def _solve_jvp(
 
 def _hessian(overlap: jax.Array) -> jax.Array:
     """The Hessian of f from E[r rᵀ], as a graph Laplacian: nothing in it cancels."""
-    overlap = jnp.fill_diagonal(overlap, 0, inplace=False)
-    return jnp.diag(overlap.sum(1)) - overlap
+    is_diagonal = jnp.eye(len(overlap), dtype=bool)
+    overlap = jnp.where(is_diagonal, 0, overlap)
+    return jnp.where(is_diagonal, overlap.sum(1), -overlap)
 
 
 class _Point(NamedTuple):

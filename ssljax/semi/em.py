@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from ssljax._base import checks, settings
 from ssljax._base.checks import Requirement
@@ -18,7 +19,13 @@ from ssljax.core.fit import Fit, has_failed
 from ssljax.core.learner import Learner, check_base, labeling
 from ssljax.core.loop import Step
 from ssljax.core.model import JointModel, Model
-from ssljax.core.refits import first_results, later_results
+from ssljax.core.refits import (
+    Refitter,
+    first_results,
+    has_refitter,
+    later_results,
+    refitter_of,
+)
 from ssljax.core.rows import Rows
 from ssljax.estimate.proportions import hold_proportions, proportion_requirements
 from ssljax.objectives.em import loss_given_marginal
@@ -33,17 +40,24 @@ def _component_counts(name: str, value: object) -> int | tuple[int, ...]:
     return checks.integer(name, value, at_least=1)
 
 
-class _Round(NamedTuple):
-    """A model and the E-step that follows it."""
+class _Labels(NamedTuple):
+    """What an E-step gives."""
 
-    model: Model
     logits: jax.Array  # [n, K]: the model's own.
     targets: jax.Array  # [n, K]
     shares: jax.Array | None  # [n, components]: each one's part of its class, if any.
     offsets: jax.Array  # [K]: what holds the proportions, at temperature 1.
     first_proportions: jax.Array  # [K]: as the first model's E-step held them.
     objective: jax.Array | None
-    results: Fit | None = None  # The base's own.
+
+
+class _Round(NamedTuple):
+    """A model and the E-step that follows it."""
+
+    model: Model
+    labels: _Labels
+    results: Fit | None  # The base's own.
+    refitter: Refitter | None
 
 
 @pytree
@@ -161,67 +175,80 @@ class EM(SafeLearner[_Round, Model]):
         sizes, rounds = self._sizes(data), self._rounds
         split_key, base_key = jax.random.split(key)
         unlabeled = unlabeled_weights(data)
-        has_schedule = self.temperature is None or self.unlabeled_weight is None
         tol = 1e-6 if self.tol is None else self.tol
 
-        def rows(targets: jax.Array, shares: jax.Array | None, number: Count) -> Rows:
-            weight = self._weight(data, guide, number)
-            if shares is None or max(sizes) == 1:
-                return data.replace(targets=targets, weight=weight)
-            targets = targets[:, mixture.owners(sizes)] * shares
+        def rows(labels: _Labels, number: Count) -> Rows:
+            weight = self._weight(data, guide, jnp.maximum(number, 1))
+            if labels.shares is None:
+                return data.replace(targets=labels.targets, weight=weight)
+            targets = labels.targets[:, mixture.owners(sizes)] * labels.shares
             classes = tuple(range(sum(sizes)))
             return dataclasses.replace(
                 data, targets=targets, weight=weight, classes=classes
             )
 
-        def report(
-            fit: Fit, current: _Round, previous_targets: jax.Array
-        ) -> Step[_Round]:
-            moved = unlabeled @ jnp.abs(current.targets - previous_targets).sum(1) / 2
-            metrics = {"target_change": safe_divide(moved, unlabeled.sum())}
-            if current.objective is not None:
-                metrics["objective"] = current.objective
-            return Step(current, metrics, failed=has_failed(fit.status))
+        def seeds() -> _Labels:
+            targets, shares = data.targets, None
+            if start is not None:
+                targets = jnp.where(data.labeled[:, None], targets, start)
+            if max(sizes) > 1:
+                present = data.weight > 0
+                shares = mixture.random_shares(
+                    split_key, present, sizes, data.num_shards
+                )
+            zeros = jnp.zeros(len(sizes), targets.dtype)
+            return _Labels(jnp.zeros_like(targets), targets, shares, zeros, zeros, None)
+
+        def blank() -> Step[_Round]:
+            labels = seeds()
+            seeded, zero = rows(labels, 0), jnp.zeros((), labels.targets.dtype)
+            refitter = refitter_of(self.base, seeded)
+            shapes = jax.eval_shape(lambda: refitter.fit(self.base, seeded, base_key))
+            fit = optax.tree.zeros_like(shapes[0])
+            if isinstance(fit.model, JointModel):
+                labels = labels._replace(objective=zero)
+            state = _Round(fit.model, labels, fit.own_results(), refitter)
+            return Step(state, _metrics(labels, zero))
 
         def init() -> Step[_Round]:
-            present, given = data.weight > 0, data.targets
-            shares = mixture.random_shares(split_key, present, sizes, data.num_shards)
-            if start is not None:
-                given = jnp.where(data.labeled[:, None], given, start)
-            seeded = rows(given, shares, 1)
+            if has_refitter(self.base):
+                return step(blank().state, jnp.int32(0))
+            labels = seeds()
+            seeded = rows(labels, 0)
             fit = self.base.train(seeded, base_key)
-            if max(sizes) > 1 and not isinstance(fit.model, JointModel):
-                raise ValueError(
-                    f"components={self.components} needs a base with a joint "
-                    f"likelihood, such as NaiveBayes, but {type(self.base).__name__} "
-                    "has none."
-                )
-            first = self._expect(fit.model, data, guide, None, 1)
             results = first_results(self.base, fit, seeded, base_key)
-            return report(fit, first._replace(results=results), given)
+            return relabel(fit, _Round(fit.model, labels, results, None), jnp.int32(0))
 
         def step(previous: _Round, number: jax.Array) -> Step[_Round]:
-            relabeled = rows(previous.targets, previous.shares, number)
-            fit = self.base.retrain(relabeled, base_key, previous.model)
-            current = self._expect(fit.model, data, guide, previous, number + 1)
-            current = current._replace(results=later_results(fit, previous.results))
-            outcome = report(fit, current, previous.targets)
-            if current.objective is None or previous.objective is None:
-                settled = outcome.metrics["target_change"] <= tol
+            relabeled, refitter = rows(previous.labels, number), previous.refitter
+            if refitter is None:
+                fit = self.base.retrain(relabeled, base_key, previous.model)
             else:
-                change = jnp.abs(current.objective - previous.objective)
-                settled = change <= tol * jnp.abs(current.objective)
-            if has_schedule and self.tol is None:
-                return outcome._replace(converged=number >= rounds)
-            is_level = self.temperature is None or self.temperature == 1
-            cooled = is_level | (number >= rounds)
-            return outcome._replace(converged=settled & cooled & (tol > 0))
+                fit, refitter = refitter.fit(self.base, relabeled, base_key)
+            results = later_results(fit, previous.results)
+            state = _Round(fit.model, previous.labels, results, refitter)
+            return relabel(fit, state, number)
+
+        def relabel(fit: Fit, state: _Round, number: jax.Array) -> Step[_Round]:
+            old, new = state.labels, self._expect(state, data, guide, number + 1)
+            moved = unlabeled @ jnp.abs(new.targets - old.targets).sum(1) / 2
+            change = safe_divide(moved, unlabeled.sum())
+            if new.objective is None or old.objective is None:
+                settled = change <= tol
+            else:
+                gain = jnp.abs(new.objective - old.objective)
+                settled = gain <= tol * jnp.abs(new.objective)
+            return Step(
+                state._replace(labels=new),
+                _metrics(new, change),
+                converged=self._may_stop(settled, number) & (number > 0),
+                failed=has_failed(fit.status),
+            )
 
         def finish(loop: Fit[_Round]) -> Fit[Model]:
-            last = loop.model
-            model = last.model
+            model, last, results, _ = loop.model
             if isinstance(model, JointModel) and max(sizes) > 1:
-                final = rows(last.targets, last.shares, rounds)
+                final = rows(last, rounds)
                 held = (final.weight > 0) @ final.targets
                 is_lone = ((held > 0) & (held < 1.5)).any()  # A component of one row.
                 model = mixture.MixtureModel(
@@ -231,9 +258,26 @@ class EM(SafeLearner[_Round, Model]):
             # Annealing and estimated shares serve the next round, not the user.
             if self.temperature is None and guide.given is None:
                 targets = labeling(last.logits, data)
-            return loop.with_model(model, targets, last.results)
+            return loop.with_model(model, targets, results)
 
-        return Method(init, step, finish, lambda state: state.logits)
+        return Method(
+            init,
+            step,
+            finish,
+            lambda state: state.labels.logits,
+            blank=blank if has_refitter(self.base) else None,
+        )
+
+    def _may_stop(self, is_settled: jax.Array, number: jax.Array) -> jax.Array:
+        is_last = number >= self._rounds
+        if self.tol is None and self._has_schedule:
+            return is_last
+        is_level = self.temperature is None or self.temperature == 1
+        return is_settled & (is_level | is_last) & (self.tol is None or self.tol > 0)
+
+    @property
+    def _has_schedule(self) -> bool:
+        return self.temperature is None or self.unlabeled_weight is None
 
     def _sizes(self, data: Rows) -> tuple[int, ...]:
         if isinstance(self.components, int):
@@ -251,19 +295,17 @@ class EM(SafeLearner[_Round, Model]):
         return data.weight * jnp.where(data.labeled, 1, factor)
 
     def _expect(
-        self,
-        model: Model,
-        data: Rows,
-        guide: Guide,
-        previous: _Round | None,
-        number: Count,
-    ) -> _Round:
+        self, state: _Round, data: Rows, guide: Guide, number: Count
+    ) -> _Labels:
         """The E-step of round `number`, and the objective at its temperature."""
+        model, previous = state.model, state.labels
         sizes, progress = self._sizes(data), progress_of(number, self._rounds)
-        if isinstance(model, JointModel):
-            scores, shared = model.split_log_joint(data.x)
-        else:
-            scores = model.logits(data.x)
+        if max(sizes) > 1 and not isinstance(model, JointModel):
+            raise ValueError(
+                f"components={self.components} needs a base with a joint likelihood, "
+                f"such as NaiveBayes, but {type(self.base).__name__} has none."
+            )
+        scores, shared = (state.refitter or Refitter()).scores(model, data.x)
         own, _ = mixture.pool(scores, sizes)
         if self.temperature is None:
             temperature = guide.temperature(own, data, progress)
@@ -271,10 +313,8 @@ class EM(SafeLearner[_Round, Model]):
             temperature = (self.temperature ** (1 - progress)).astype(own.dtype)
         logits, shares = mixture.pool(times_log(1 / temperature, scores), sizes)
 
-        if previous is None:
-            first, offsets = guide.first_shares(own, data), jnp.zeros(len(sizes))
-        else:
-            first, offsets = previous.first_proportions, previous.offsets
+        first, offsets = previous.first_proportions, previous.offsets
+        first = jnp.where(number == 1, guide.first_shares(own, data), first)
         if guide.holds_shares:
             proportions = guide.later_shares(first, own, data, progress)
             held = hold_proportions(
@@ -294,4 +334,9 @@ class EM(SafeLearner[_Round, Model]):
             objective = loss - model.log_parameter_prior()
         targets = jnp.where(data.labeled[:, None], data.targets, soft)
         parts = shares if max(sizes) > 1 else None
-        return _Round(model, own, targets, parts, offsets, first, objective)
+        return _Labels(own, targets, parts, offsets, first, objective)
+
+
+def _metrics(labels: _Labels, change: jax.Array) -> dict[str, jax.Array]:
+    objective = {} if labels.objective is None else {"objective": labels.objective}
+    return {"target_change": change} | objective

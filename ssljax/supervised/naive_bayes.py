@@ -15,12 +15,13 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real, choice, real
 from ssljax._base.types import Flag
 from ssljax._linalg import matrix
-from ssljax._linalg.matrix import Matrix
+from ssljax._linalg.matrix import Features, Matrix
 from ssljax.core.abilities import Abilities
 from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit
 from ssljax.core.learner import Learner, supervised_fit
 from ssljax.core.model import JointModel, Model
+from ssljax.core.refits import Refitter
 from ssljax.core.rows import Rows, presence
 from ssljax.features.scaling import damped, inverse_frequencies
 from ssljax.objectives.em import complete_log_likelihood
@@ -110,20 +111,66 @@ class WordWeighting:
         return cls(applies, idf, safe_divide(counts.sum(), present.sum()))
 
 
-def _factors(
-    x: Matrix, weighting: WordWeighting | None, length: Real | None
-) -> tuple[Matrix, Real, Real]:
-    """The counts, and the factors of their rows and of their columns.
+@pytree
+class _Counts(Refitter):
+    """How some rows are read: damped, and with a factor for each row and column.
 
     Scaling the `[n, K]` and `[d, K]` arrays beside `x` is cheaper than scaling `x`.
     """
+
+    weighting: WordWeighting | None
+    of_rows: jax.Array | None  # [n, 1]
+
+    @classmethod
+    def of(
+        cls, x: Matrix, weighting: WordWeighting | None, length: Real | None
+    ) -> "_Counts":
+        if weighting is None:
+            if length is None:
+                return cls(None, None)
+            return cls(None, safe_divide(length, x.sum(1))[:, None])
+        totals = _damped(x, weighting) @ weighting.idf[:, None]
+        if length is not None:
+            return cls(weighting, safe_divide(length, totals))
+        factors = jnp.where(weighting.applies, safe_divide(weighting.length, totals), 1)
+        return cls(weighting, factors)
+
+    def by_class(self, x: Matrix, mass: jax.Array) -> jax.Array:
+        """Each word's count in each class, `[d, K]`."""
+        counts = _damped(x, self.weighting).T @ self._by_row(mass)
+        if self.weighting is None:
+            return counts
+        counts = self._by_column(counts)
+        totals = counts.sum(0)
+        usual = safe_divide(totals.sum(), (totals > 0).sum())
+        return counts * jnp.where(self.weighting.applies, safe_divide(usual, totals), 1)
+
+    def log_likelihood(self, x: Matrix, log_word_proba: jax.Array) -> jax.Array:
+        x = _damped(x, self.weighting)
+        return self._by_row(x @ self._by_column(log_word_proba))
+
+    def fit(self, base: Learner, data: Rows, key: jax.Array) -> tuple[Fit[Model], Self]:
+        assert isinstance(base, NaiveBayes)
+        return base._estimate(data, self), self
+
+    def scores(self, model: Model, x: Features) -> tuple[jax.Array, jax.Array]:
+        assert isinstance(model, NaiveBayesModel)
+        likelihood = self.log_likelihood(matrix.side_by_side(x), model.log_word_proba)
+        return likelihood + safe_log(model.prior), jnp.zeros_like(likelihood[:, 0])
+
+    def _by_row(self, values: jax.Array) -> jax.Array:
+        return values if self.of_rows is None else self.of_rows * values
+
+    def _by_column(self, values: jax.Array) -> jax.Array:
+        weighting = self.weighting
+        return values if weighting is None else weighting.idf[:, None] * values
+
+
+def _damped(x: Matrix, weighting: WordWeighting | None) -> Matrix:
     if weighting is None:
-        return x, 1 if length is None else safe_divide(length, x.sum(1))[:, None], 1
-    applies, idf = weighting.applies, weighting.idf[:, None]
-    x = matrix.map_entries(lambda v, _, __: jnp.where(applies, damped(v), v), x)
-    if length is not None:
-        return x, safe_divide(length, x @ idf), idf
-    return x, jnp.where(applies, safe_divide(weighting.length, x @ idf), 1), idf
+        return x
+    applies = weighting.applies
+    return matrix.map_entries(lambda v, _, __: jnp.where(applies, damped(v), v), x)
 
 
 @pytree
@@ -155,8 +202,8 @@ class NaiveBayesModel(ClassConditionalModel):
         return [_require_counts(x)]
 
     def log_likelihood(self, x: Matrix) -> jax.Array:
-        x, of_rows, of_columns = _factors(x, self.weighting, self.document_length)
-        return of_rows * (x @ (of_columns * self.log_word_proba))
+        counts = _Counts.of(x, self.weighting, self.document_length)
+        return counts.log_likelihood(x, self.log_word_proba)
 
     def log_parameter_prior(self) -> jax.Array:
         return super().log_parameter_prior() + self.alpha * self.log_word_proba.sum()
@@ -220,35 +267,31 @@ class NaiveBayes(Learner[NaiveBayesModel]):
         return self.replace(tf_idf="auto") if self.tf_idf is None else self
 
     def train(self, data: Rows, key: jax.Array) -> Fit[NaiveBayesModel]:
-        if not self.tf_idf:
-            return self._estimate(data, None)
-        return self._estimate(data, WordWeighting.of(data, self.tf_idf is True))
+        return self._estimate(data, self._refitter(data))
 
     def retrain(
         self, data: Rows, key: jax.Array, previous: Model
     ) -> Fit[NaiveBayesModel]:
-        if isinstance(previous, NaiveBayesModel):
-            return self._estimate(data, previous.weighting)
-        return self.train(data, key)
+        if not isinstance(previous, NaiveBayesModel):
+            return self.train(data, key)
+        counts = _Counts.of(data.x, previous.weighting, self.document_length)
+        return self._estimate(data, counts)
 
-    def _estimate(
-        self, data: Rows, weighting: WordWeighting | None
-    ) -> Fit[NaiveBayesModel]:
+    def _refitter(self, data: Rows) -> _Counts:
+        weighting = WordWeighting.of(data, self.tf_idf is True) if self.tf_idf else None
+        return _Counts.of(data.x, weighting, self.document_length)
+
+    def _estimate(self, data: Rows, reader: _Counts) -> Fit[NaiveBayesModel]:
         mass = class_mass(data)
-        x, of_rows, of_columns = _factors(data.x, weighting, self.document_length)
-        counts = of_columns * (x.T @ (of_rows * mass))
-        if weighting is not None:
-            totals = counts.sum(0)
-            usual = safe_divide(totals.sum(), (totals > 0).sum())
-            counts *= jnp.where(weighting.applies, safe_divide(usual, totals), 1)
-        counts += self.alpha
+        counts = reader.by_class(data.x, mass)
+        totals = counts.sum(0) + len(counts) * self.alpha
         model = NaiveBayesModel(
             prior=class_prior(mass, self.prior_alpha),
             prior_alpha=self.prior_alpha,
-            log_word_proba=jnp.log(counts / counts.sum(0)),
+            log_word_proba=jnp.log((counts + self.alpha) / totals),
             alpha=self.alpha,
             document_length=self.document_length,
-            weighting=weighting,
+            weighting=reader.weighting,
             schema=data.schema,
         )
         return joint_fit(model, data)
