@@ -196,7 +196,8 @@ def binarize(x: Matrix) -> Matrix:
 def density(x: Features, present: jax.Array) -> jax.Array:
     """The share of nonzero entries, in the marked rows and columns that have any."""
     counts = jnp.concatenate([occurrences(view, present) for view in views(x)])
-    return safe_divide(counts.sum(), (counts > 0).sum() * (present @ has_entries(x)))
+    columns = (counts > 0).sum(dtype=counts.dtype)
+    return safe_divide(counts.sum(), columns * (present @ has_entries(x)))
 
 
 def is_like_words(x: Features, present: jax.Array) -> jax.Array:

@@ -69,8 +69,16 @@ class Rounds(Generic[S, R]):
         differentiable: bool = False,
         progress: str | None = None,
     ) -> Fit[R]:
-        """The fit, by `iterate`."""
-        loop = iterate(
+        """The fit."""
+        return self.finish(
+            self.iterate(max_steps, differentiable=differentiable, progress=progress)
+        )
+
+    def iterate(
+        self, max_steps: int, *, differentiable: bool, progress: str | None
+    ) -> Fit[S]:
+        """The loop's result, which `finish` takes."""
+        return iterate(
             self.step,
             (self.blank or self.init)(),
             max_steps=max_steps,
@@ -78,7 +86,6 @@ class Rounds(Generic[S, R]):
             differentiable=differentiable,
             progress=progress,
         )
-        return self.finish(loop)
 
 
 def iterate(

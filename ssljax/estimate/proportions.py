@@ -18,8 +18,8 @@ import jax.numpy as jnp
 
 from ssljax._base import checks
 from ssljax._base.checks import Requirement
-from ssljax._base.numerics import at_full_precision, materialize, safe_divide
-from ssljax._base.settings import Proportions, Real, stacked
+from ssljax._base.numerics import at_full_precision, safe_divide
+from ssljax._base.settings import Proportions, stacked
 from ssljax.core.loop import Step, iterate
 from ssljax.core.rows import Rows
 
@@ -118,7 +118,7 @@ def hold_proportions(
         [0.7101, 0.2899]
     """
     share = safe_divide(weight, weight.sum())
-    has_rows = share.any()
+    has_rows = weight.sum() > 0
     logits = logits - logits.max(-1, keepdims=True)
     impossible = jnp.isneginf(logits)
     lowest = jnp.where(impossible | (share == 0)[:, None], 0, logits).min()
@@ -138,8 +138,9 @@ def _solve(
         # into the logits stage by stage. Folding rounds the logits, so once the offsets
         # are modest again, the stage starts from the originals.
         is_modest = jnp.abs(held.offsets).max() < _MODEST * softness
-        softened = jnp.where(is_modest, logits + held.offsets, held.log_targets)
-        softened /= softness
+        unfolded = jnp.where(is_modest | (number == 1), held.offsets, 0)
+        base = jnp.where(is_modest, logits, held.log_targets)
+        softened = (base + unfolded) / softness
         offsets, solved = _newton(jax.nn.softmax(softened), share, proportions)
         total = held.offsets + offsets * softness
         log_targets = jax.nn.log_softmax(softened + offsets) * softness
@@ -158,7 +159,7 @@ def _solve(
         softness = jax.lax.cond(repeat | done, lambda: softness, sharpened)
         return Step((held, softness, is_sharpening | ~repeat), {}, converged=done)
 
-    first = Held(logits + start, start), jnp.ones((), logits.dtype), jnp.array(False)
+    first = Held(logits, start), jnp.ones((), logits.dtype), jnp.array(False)
     return iterate(stage, Step(first, {}), max_steps=_MOST_STAGES).model[0]
 
 
@@ -185,7 +186,13 @@ def _hessian(overlap: jax.Array) -> jax.Array:
     """The Hessian of f from E[r rᵀ], as a graph Laplacian: nothing in it cancels."""
     is_diagonal = jnp.eye(len(overlap), dtype=bool)
     overlap = jnp.where(is_diagonal, 0, overlap)
-    return jnp.where(is_diagonal, overlap.sum(1), -overlap)
+    return jnp.where(is_diagonal, overlap.sum(0), -overlap)
+
+
+def _solve_positive(matrix: jax.Array, values: jax.Array) -> jax.Array:
+    """NaN unless it is positive definite. `solve` takes far longer to compile."""
+    lower = jax.lax.linalg.cholesky_p.bind(matrix.T)  # As LAPACK lays it out.
+    return jax.scipy.linalg.cho_solve((lower, True), values)
 
 
 class _Point(NamedTuple):
@@ -207,24 +214,23 @@ def _newton(
         total = posteriors @ scale
         rooted = posteriors * scale * (root / total)[:, None]
         overlap = rooted.T @ rooted
-        gap = overlap.sum(1) - proportions * overlap.sum()
+        masses = overlap.sum(0)
+        gap = masses - proportions * masses.sum()
         return _Point(offsets, total, gap, _hessian(overlap))
 
     def size(point: _Point) -> jax.Array:
         return jnp.abs(point.gap).max()
 
-    def outcome(point: _Point, radius: Real) -> Step[tuple[_Point, jax.Array]]:
-        go_on = (size(point) > noise) & (jnp.ptp(point.offsets) <= _REACH)
-        return Step((point, jnp.asarray(radius, share.dtype)), {}, converged=~go_on)
-
     def step(
-        state: tuple[_Point, jax.Array], _: jax.Array
+        state: tuple[_Point, jax.Array], number: jax.Array
     ) -> Step[tuple[_Point, jax.Array]]:
         point, radius = state
         damping = (jnp.abs(point.gap) + size(point) / 10) / radius
         damping += noise * point.hessian.max()
-        move = -jnp.linalg.solve(point.hessian + jnp.diag(damping), point.gap)
+        move = -_solve_positive(point.hessian + jnp.diag(damping), point.gap)
+        # Step 0 stays where it is. So does one whose damping was lost in rounding.
         move = jnp.clip(move - move.mean(), -_REACH / 2, _REACH / 2)
+        move = jnp.where(jnp.isnan(move), 0, move)
         trial = evaluate(point.offsets + move)
 
         rise = share @ jnp.log(trial.total / point.total) - proportions @ move
@@ -233,10 +239,17 @@ def _newton(
         length = jnp.abs(move).max()
         is_flat = jnp.abs(rise) <= noise * (1 + length)
         quality = jnp.where(is_flat, size(trial) < size(point), -rise / expected)
-        point = jax.tree.map(lambda a, b: jnp.where(quality > 0, a, b), trial, point)
-        smaller = jnp.where(quality > 0.25, radius, jnp.minimum(radius, length) / 2.5)
-        return outcome(point, jnp.where(quality > 0.75, 2.5 * radius, smaller))
+        is_better = (quality > 0) | (number == 0)
+        point = jax.tree.map(lambda a, b: jnp.where(is_better, a, b), trial, point)
+        shorter = jnp.where(length > 0, jnp.minimum(radius, length), radius) / 2.5
+        radius *= jnp.where(quality > 0.75, 2.5, 1)
+        radius = jnp.where(quality > 0.25, radius, shorter)
+        radius = jnp.where(number == 0, _FIRST_RADIUS, radius)
+        go_on = (size(point) > noise) & (jnp.ptp(point.offsets) <= _REACH)
+        return Step((point, radius), {}, converged=~go_on)
 
-    first = outcome(evaluate(materialize(jnp.zeros_like(proportions))), _FIRST_RADIUS)
-    point, _ = iterate(step, first, max_steps=_NEWTON_STEPS).model
+    zeros = jnp.zeros_like(proportions)
+    blank = _Point(zeros, jnp.ones_like(share), zeros, jnp.diag(zeros))
+    start = Step((blank, jnp.ones((), share.dtype)), {})
+    point, _ = iterate(step, start, max_steps=_NEWTON_STEPS, from_zero=True).model
     return point.offsets, ~(size(point) > 10 * noise)

@@ -267,29 +267,46 @@ class Safeguard(Generic[S, M]):
             metrics = outcome.metrics | {_HELD_OUT: jnp.nan_to_num(scores)}
             return Step(watch, metrics, outcome.converged, outcome.failed)
 
-        def init() -> Step[_Watch[S]]:
-            start = method.init()
+        def judge_of(logits: jax.Array) -> _Judge:
+            return _Judge.of(logits, rows, guide, plan.is_tested, plan.doubt)
+
+        def begin(start: Step[S]) -> Step[_Watch[S]]:
             first = jax.lax.stop_gradient(method.logits(start.state))
-            judge = _Judge.of(first, rows, guide, plan.is_tested, plan.doubt)
             zero = jnp.zeros((), evidence.dtype)
-            watch = _Watch(start.state, start.state, jnp.int32(0), zero, judge)
+            watch = _Watch(
+                start.state, start.state, jnp.int32(0), zero, judge_of(first)
+            )
             return report(start, watch, first)
 
+        def blank() -> Step[_Watch[S]]:
+            assert method.blank is not None
+            start = method.blank()
+            zeros = optax.tree.zeros_like(jax.eval_shape(lambda: begin(start)))
+            return Step(zeros.state._replace(state=start.state), zeros.metrics)
+
         def step(watch: _Watch[S], number: jax.Array) -> Step[_Watch[S]]:
-            outcome = method.step(watch.state, number)
+            outcome, judge = method.step(watch.state, number), watch.judge
             logits = jax.lax.stop_gradient(method.logits(outcome.state))
+            if method.blank:
+                judge = optax.tree.where(number == 0, judge_of(logits), judge)
             wins = evidence[jnp.minimum(number, self.max_steps)] - evidence[0]
-            gain = watch.judge.gain(logits, rows, wins)
+            gain = jnp.where(number == 0, 0, judge.gain(logits, rows, wins))
             is_good = (gain >= -_SLACK) & (gain >= watch.best_gain - _SLACK_TO_BEST)
-            watch = watch._replace(
+            watch = _Watch(
                 state=outcome.state,
                 kept=optax.tree.where(is_good, outcome.state, watch.kept),
                 kept_round=jnp.where(is_good, number, watch.kept_round),
                 best_gain=jnp.maximum(watch.best_gain, gain),
+                judge=judge,
             )
             return report(outcome, watch, logits)
 
-        return Rounds(init, step, _at_last_good_round)
+        return Rounds(
+            lambda: begin(method.init()),
+            step,
+            _at_last_good_round,
+            blank=blank if method.blank else None,
+        )
 
     def _plan(self) -> "_Plan":
         folds, guide = folds_in_order(self.data, FOLDS), self.guide
@@ -312,10 +329,8 @@ class Safeguard(Generic[S, M]):
             previous: tuple[Fit[S], jax.Array], number: jax.Array
         ) -> Step[tuple[Fit[S], jax.Array]]:
             rounds = self.watched(number - 1, previous[1])
-            loop = iterate(
-                rounds.step,
-                rounds.init(),
-                max_steps=self.max_steps,
+            loop = rounds.iterate(
+                self.max_steps,
                 differentiable=self.differentiable,
                 progress=self.progress,
             )
@@ -323,7 +338,8 @@ class Safeguard(Generic[S, M]):
             return Step((rounds.finish(loop), evidence), {}, converged=number >= count)
 
         def first() -> Fit[S]:
-            return before_any_step(self.method_of(self.data).init(), self.max_steps)
+            method = self.method_of(self.data)
+            return before_any_step((method.blank or method.init)(), self.max_steps)
 
         shape = self.max_steps + 1, len(self.data.classes)
         start = optax.tree.zeros_like(jax.eval_shape(first))
