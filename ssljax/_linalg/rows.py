@@ -37,6 +37,11 @@ def with_item(array: jax.Array, index: ArrayLike, value: ArrayLike) -> jax.Array
     )
 
 
+def _cell(array: jax.Array, row: jax.Array, column: jax.Array) -> jax.Array:
+    at = row, column.astype(row.dtype)
+    return jax.lax.dynamic_slice(array, at, (1, 1), allow_negative_indices=False)
+
+
 @pytree
 class MatrixRows:
     """Access to the rows of a matrix. Build it once, outside any loop, with `of`.
@@ -111,22 +116,37 @@ class MatrixRows:
             return weights + steps[:, None] * item(self.x, row)
 
         def add_column(k: jax.Array, weights: jax.Array) -> jax.Array:
-            step = item(steps, k)
-
-            def add_entry(
-                weights: jax.Array, value: jax.Array, column: jax.Array
-            ) -> jax.Array:
-                at = column, k.astype(column.dtype)
-                old = jax.lax.dynamic_slice(
-                    weights, at, (1, 1), allow_negative_indices=False
-                )
-                return jax.lax.dynamic_update_slice(
-                    weights, old + value * step, at, allow_negative_indices=False
-                )
-
-            return self._fold_entries(row, add_entry, weights, step != 0)
+            return self._add_to_column(row, weights, k, item(steps, k))
 
         return jax.lax.fori_loop(0, len(steps), add_column, weights)
+
+    def add_each(
+        self, weights: jax.Array, steps: jax.Array, among: jax.Array
+    ) -> jax.Array:
+        """`add` for each row of a sparse matrix in the mask `among`, from `[n, k]`."""
+
+        def add_row(row: jax.Array, weights: jax.Array) -> jax.Array:
+            def add_column(k: jax.Array, weights: jax.Array) -> jax.Array:
+                return self._add_to_column(row, weights, k, _cell(steps, row, k)[0, 0])
+
+            count = steps.shape[1] * item(among, row)
+            return jax.lax.fori_loop(0, count, add_column, weights)
+
+        return jax.lax.fori_loop(0, len(steps), add_row, weights)
+
+    def _add_to_column(
+        self, row: jax.Array, weights: jax.Array, k: jax.Array, step: jax.Array
+    ) -> jax.Array:
+        def add_entry(
+            weights: jax.Array, value: jax.Array, column: jax.Array
+        ) -> jax.Array:
+            at = column, k.astype(column.dtype)
+            new = _cell(weights, *at) + value * step
+            return jax.lax.dynamic_update_slice(
+                weights, new, at, allow_negative_indices=False
+            )
+
+        return self._fold_entries(row, add_entry, weights, step != 0)
 
     def _fold_entries(
         self,

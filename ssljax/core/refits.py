@@ -18,7 +18,7 @@ from ssljax.core.rows import Rows
 class Refitter:
     """Fits a base to the same rows under changing targets, with no earlier model.
 
-    A base whose fits can share work returns a subclass from its `_refitter(data)`.
+    A base whose fits can share work returns a subclass from its `_refitter`.
     """
 
     def fit(self, base: Learner, data: Rows, key: jax.Array) -> tuple[Fit[Model], Self]:
@@ -38,10 +38,10 @@ def has_refitter(base: Learner) -> bool:
     return "_refitter" in vars(type(base)) or type(base).retrain is Learner.retrain
 
 
-def refitter_of(base: Learner, data: Rows) -> Refitter:
-    """For a base that has one."""
+def refitter_of(base: Learner, data: Rows, *, settles: bool) -> Refitter:
+    """For a base that has one. `settles`: few rows will change from fit to fit."""
     own = vars(type(base)).get("_refitter")  # A subclass may fit otherwise.
-    return own(base, data) if own else Refitter()
+    return own(base, data, settles) if own else Refitter()
 
 
 def first_results(

@@ -202,7 +202,8 @@ class EM(SafeLearner[_Round, Model]):
         def blank() -> Step[_Round]:
             labels = seeds()
             seeded, zero = rows(labels, 0), jnp.zeros((), labels.targets.dtype)
-            refitter = refitter_of(self.base, seeded)
+            settles = not (self._has_schedule or self.differentiable)
+            refitter = refitter_of(self.base, seeded, settles=settles)
             shapes = jax.eval_shape(lambda: refitter.fit(self.base, seeded, base_key))
             fit = optax.tree.zeros_like(shapes[0])
             if isinstance(fit.model, JointModel):
@@ -307,11 +308,8 @@ class EM(SafeLearner[_Round, Model]):
             )
         scores, shared = (state.refitter or Refitter()).scores(model, data.x)
         own, _ = mixture.pool(scores, sizes)
-        if self.temperature is None:
-            temperature = guide.temperature(own, data, progress)
-        else:
-            temperature = (self.temperature ** (1 - progress)).astype(own.dtype)
-        logits, shares = mixture.pool(times_log(1 / temperature, scores), sizes)
+        temperature, tempered = self._tempered(scores, own, data, guide, progress)
+        logits, shares = mixture.pool(tempered, sizes)
 
         first, offsets = previous.first_proportions, previous.offsets
         first = jnp.where(number == 1, guide.first_shares(own, data), first)
@@ -335,6 +333,23 @@ class EM(SafeLearner[_Round, Model]):
         targets = jnp.where(data.labeled[:, None], data.targets, soft)
         parts = shares if max(sizes) > 1 else None
         return _Labels(own, targets, parts, offsets, first, objective)
+
+    def _tempered(
+        self,
+        scores: jax.Array,
+        own: jax.Array,
+        data: Rows,
+        guide: Guide,
+        progress: Real,
+    ) -> tuple[Real, jax.Array]:
+        """This round's temperature, and the components' scores at it."""
+        if self.temperature is None:
+            temperature = guide.temperature(own, data, progress)
+        elif settings.is_zero(self.temperature - 1):
+            return 1, scores
+        else:
+            temperature = jnp.asarray(self.temperature ** (1 - progress), own.dtype)
+        return temperature, times_log(1 / temperature, scores)
 
 
 def _metrics(labels: _Labels, change: jax.Array) -> dict[str, jax.Array]:

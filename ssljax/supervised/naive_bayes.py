@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Iterable
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import Literal, Self, TypeVar
 
 import jax
@@ -16,6 +16,7 @@ from ssljax._base.settings import Real, choice, real
 from ssljax._base.types import Flag
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features, Matrix
+from ssljax._linalg.tally import Tally
 from ssljax.core.abilities import Abilities
 from ssljax.core.encoders import FormKind
 from ssljax.core.fit import Fit
@@ -120,6 +121,7 @@ class _Counts(Refitter):
 
     weighting: WordWeighting | None
     of_rows: jax.Array | None  # [n, 1]
+    tally: Tally | None = None  # The last fit's counts, if the next updates them.
 
     @classmethod
     def of(
@@ -137,6 +139,8 @@ class _Counts(Refitter):
 
     def by_class(self, x: Matrix, mass: jax.Array) -> jax.Array:
         """Each word's count in each class, `[d, K]`."""
+        if self.tally is not None:
+            return self.tally.counts
         counts = _damped(x, self.weighting).T @ self._by_row(mass)
         if self.weighting is None:
             return counts
@@ -151,7 +155,11 @@ class _Counts(Refitter):
 
     def fit(self, base: Learner, data: Rows, key: jax.Array) -> tuple[Fit[Model], Self]:
         assert isinstance(base, NaiveBayes)
-        return base._estimate(data, self), self
+        later = self
+        if self.tally is not None:
+            mass = self._by_row(class_mass(data))
+            later = replace(self, tally=self.tally.updated(data.x, mass, base.alpha))
+        return base._estimate(data, later), later
 
     def scores(self, model: Model, x: Features) -> tuple[jax.Array, jax.Array]:
         assert isinstance(model, NaiveBayesModel)
@@ -277,9 +285,12 @@ class NaiveBayes(Learner[NaiveBayesModel]):
         counts = _Counts.of(data.x, previous.weighting, self.document_length)
         return self._estimate(data, counts)
 
-    def _refitter(self, data: Rows) -> _Counts:
+    def _refitter(self, data: Rows, settles: bool = False) -> _Counts:
         weighting = WordWeighting.of(data, self.tf_idf is True) if self.tf_idf else None
-        return _Counts.of(data.x, weighting, self.document_length)
+        counts = _Counts.of(data.x, weighting, self.document_length)
+        if settles and weighting is None:
+            return replace(counts, tally=Tally.empty(data.x, len(data.classes)))
+        return counts
 
     def _estimate(self, data: Rows, reader: _Counts) -> Fit[NaiveBayesModel]:
         mass = class_mass(data)

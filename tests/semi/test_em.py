@@ -16,6 +16,8 @@ from ssljax import (
     NaiveBayes,
     Status,
 )
+from ssljax._linalg import tally
+from ssljax.core import pytree
 from ssljax.testing import check_learner
 
 TINY = Data.from_labels([[2, 0], [0, 2], [3, 1], [1, 1]], [0, 1, None, None])
@@ -115,6 +117,30 @@ def test_no_round_worsens_the_objective(make_base, options, seed, alpha, weight)
         assert fit.num_steps == 12
         objective = np.asarray(fit.history["objective"])
     assert (np.diff(objective) <= 1e-9 * np.abs(objective[1:])).all()
+
+
+def test_updated_counts_give_the_fit_of_whole_ones(monkeypatch):
+    random = np.random.default_rng(0)
+    y = np.arange(300) % 3
+    x = scipy.sparse.csr_array(random.poisson(random.gamma(0.3, 3, (3, 40))[y]))
+    data = Data.from_labels(x, y, labeled=np.arange(300) < 6)
+    monkeypatch.setattr(tally, "_LEAST_WORK", 0)
+    monkeypatch.setattr(tally, "_MOST_CHANGED", 0.5)
+
+    class Whole(NaiveBayes):  # A subclass is refitted through `retrain`.
+        pass
+
+    def trainer(kind):
+        return EM(kind(document_length=9), textbook=True).trainer(data)
+
+    ours, plain = trainer(NaiveBayes), trainer(pytree(Whole))
+    state, expected = ours.init(), plain.init()
+    for _ in range(40):
+        (state, metrics), (expected, wanted) = ours.step(state), plain.step(expected)
+        np.testing.assert_allclose(metrics["objective"], wanted["objective"], rtol=1e-6)
+    assert state.inner.latest.refitter.tally.updates > 0
+    logs = (each.inner.latest.model.log_word_proba for each in (state, expected))
+    np.testing.assert_allclose(*logs, atol=1e-4)
 
 
 def test_without_unlabeled_weight_it_is_supervised():
