@@ -4,7 +4,7 @@ Neal and Hinton (1998), A view of the EM algorithm that justifies incremental, s
 and other variants.
 """
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -62,16 +62,23 @@ class Tally(Record):
 
     def updated(self, x: Matrix, mass: jax.Array, smoothing: Real) -> "Tally":
         """That of a new `mass`, whose `counts + smoothing` are right to rounding."""
-        return _updated(self, x, mass, smoothing)
+        return self.replace(**_updated(self, x, mass, smoothing)._asdict())
 
 
-def _whole(last: Tally, x: Matrix, mass: jax.Array, _: Real) -> Tally:
-    taken = jnp.zeros_like(last.taken)
-    return last.replace(counts=x.T @ mass, mass=mass, updates=jnp.int32(0), taken=taken)
+class _Update(NamedTuple):
+    counts: jax.Array
+    mass: jax.Array
+    updates: jax.Array
+    taken: jax.Array
+
+
+def _whole(last: Tally, x: Matrix, mass: jax.Array, _: Real) -> _Update:
+    taken = jnp.zeros(mass.shape[1], mass.dtype)
+    return _Update(x.T @ mass, mass, jnp.int32(0), taken)
 
 
 @jax.custom_batching.custom_vmap
-def _from_changes(last: Tally, x: Matrix, mass: jax.Array, smoothing: Real) -> Tally:
+def _from_changes(last: Tally, x: Matrix, mass: jax.Array, smoothing: Real) -> _Update:
     slack = _PASSED_OVER * jnp.finfo(mass.dtype).eps
     slack *= mass + safe_divide(smoothing, last.largest.sum())
     counted = jnp.where(jnp.abs(mass - last.mass) <= slack, last.mass, mass)
@@ -88,7 +95,7 @@ def _from_changes(last: Tally, x: Matrix, mass: jax.Array, smoothing: Real) -> T
     counts = jax.lax.fori_loop(
         1, 2 - may_update, lambda once, _: x.T @ (once * mass), counts
     )
-    return last.replace(
+    return _Update(
         counts=counts,
         mass=jnp.where(may_update, counted, mass),
         updates=may_update * (last.updates + 1),
@@ -97,11 +104,13 @@ def _from_changes(last: Tally, x: Matrix, mass: jax.Array, smoothing: Real) -> T
 
 
 @_from_changes.def_vmap
-def _(size: int, is_mapped: list[object], *arguments: object) -> tuple[Tally, Tally]:
+def _(size: int, is_mapped: list[object], *arguments: object) -> tuple[object, object]:
     """Lanes would take both branches, so they take whole products."""
-    axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(is_mapped))
-    tally = jax.vmap(_whole, axes, axis_size=size)(*arguments)
-    return tally, jax.tree.map(lambda _: True, tally)
+    # Exactly what `vmap` makes of the derivative's rule, with which it must agree.
+    _, of_x, of_mass, _ = (any(jax.tree.leaves(part)) for part in is_mapped)
+    has_lanes = _Update._make([of_x or of_mass, of_mass, False, False])
+    ins, outs = jax.tree.map(lambda is_so: 0 if is_so else None, (is_mapped, has_lanes))
+    return jax.vmap(_whole, tuple(ins), outs, axis_size=size)(*arguments), has_lanes
 
 
 _updated = jax.custom_jvp(lambda *arguments: _from_changes(*arguments))

@@ -62,5 +62,7 @@ def test_lanes_and_derivatives_count_rows_that_have_not_changed(start):
     expected = DENSE.T @ masses(0)
     lanes = jax.jit(jax.vmap(counts))(jnp.array([1.0, 2.0]))
     np.testing.assert_allclose(lanes, [expected, 2 * expected], rtol=1e-5)
+    _, slopes = jax.jvp(jax.vmap(counts), (jnp.ones(2),), (jnp.ones(2),))
+    np.testing.assert_allclose(slopes, [expected, expected], rtol=1e-5)
     slope = jax.jit(jax.grad(lambda factor: counts(factor)[1:].sum()))(1.0)
     np.testing.assert_allclose(slope, expected[1:].sum(), rtol=1e-5)
