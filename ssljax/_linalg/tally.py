@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from ssljax._base.numerics import safe_divide
 from ssljax._base.pytree import Record, pytree
 from ssljax._base.settings import Real
+from ssljax._base.types import PyTree
 from ssljax._linalg.matrix import Matrix
 from ssljax._linalg.rows import MatrixRows
 from ssljax._linalg.sparse import SparseMatrix
@@ -104,7 +105,7 @@ def _from_changes(last: Tally, x: Matrix, mass: jax.Array, smoothing: Real) -> _
 
 
 @_from_changes.def_vmap
-def _(size: int, is_mapped: list[object], *arguments: object) -> tuple[object, object]:
+def _(size: int, is_mapped: list[object], *arguments: PyTree) -> tuple[object, object]:
     """Lanes would take both branches, so they take whole products."""
     # Exactly what `vmap` makes of the derivative's rule, with which it must agree.
     _, of_x, of_mass, _ = (any(jax.tree.leaves(part)) for part in is_mapped)

@@ -13,7 +13,7 @@ from ssljax._base.numerics import full_precision
 from ssljax._base.settings import Settings
 from ssljax._base.types import Count
 from ssljax._linalg import matrix
-from ssljax._runtime.programs import compiled
+from ssljax._runtime.programs import compiled, many_passes
 from ssljax.core.abilities import Abilities
 from ssljax.core.fit import Status, has_failed
 from ssljax.core.fitting import as_working_type
@@ -23,6 +23,8 @@ from ssljax.shift.robust import normalize
 
 USUAL_PASSES = 100
 """Roughly how often an estimator reads the rows, for `Abilities.passes`."""
+
+_WORK_OF_A_KERNEL = 4
 
 
 class Estimate(NamedTuple):
@@ -115,7 +117,13 @@ def checked_weights(
     return weights
 
 
-@compiled
+def _work(estimator: WeightEstimator, domains: Domains, _: jax.Array) -> float:
+    """Where the rows have few columns, a kernel for each center outweighs them."""
+    kernels = len(domains.source) * getattr(estimator, "centers", 0)
+    return many_passes(domains) + _WORK_OF_A_KERNEL * kernels
+
+
+@compiled(work=_work)
 def _weights(
     estimator: WeightEstimator, domains: Domains, key: jax.Array
 ) -> tuple[jax.Array, list[Requirement], Requirement]:
