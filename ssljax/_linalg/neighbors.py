@@ -105,15 +105,17 @@ def nearest(
     """
     if metric not in METRICS:
         raise ValueError(f"metric must be one of {METRICS}, got {metric!r}.")
-    wanted = np.ones(queries.shape[0], bool) if wanted is None else wanted
-    among = np.ones(points.shape[0], bool) if among is None else among
+    is_at_hand = is_eager((queries, points, wanted, among))
+    ones = np.ones if is_at_hand else jnp.ones
+    wanted = ones(queries.shape[0], bool) if wanted is None else wanted
+    among = ones(points.shape[0], bool) if among is None else among
     k, arrays = min(k, points.shape[0]), (queries, points, wanted, among)
-    method = _host_method(queries, points, exact, is_eager(arrays))
+    method = _host_method(queries, points, exact, is_at_hand)
     if method is None:
         return _nearest(*arrays, k=k, metric=metric, skip_self=skip_self)
     search: Callable[..., host_search.Found]
     search = functools.partial(host_search.nearest, method, metric, k, skip_self)
-    if is_eager(arrays):
+    if is_at_hand:
         return Neighbors(*jax.device_put(search(*jax.device_get(arrays), None)))
     like = tuple(
         jax.ShapeDtypeStruct((queries.shape[0], k), dtype)

@@ -11,12 +11,14 @@ from ssljax._base import checks
 from ssljax._base.numerics import softmax_and_total
 from ssljax._base.types import Array, ArrayLike, Count, Flag
 from ssljax._linalg.rows import item, with_item
+from ssljax._runtime import backends
 from ssljax._runtime.programs import compiled
 
 _Pair = tuple[jax.Array, jax.Array]
 
 # Stands for -inf, whose gradients would be NaN. Sums of many are still finite.
 _NEVER = -1e30
+_MOST_SUMS_AT_ONCE = 2**26
 
 
 def viterbi(
@@ -154,10 +156,38 @@ def _check_scores(scores: Array, length: Count | None, *others: Array) -> None:
         raise ValueError("A score is NaN or +inf. Only -inf is allowed, to forbid.")
 
 
+def viterbi_is_wide(num_words: int, num_tags: int) -> bool:
+    """Whether it takes no step for each word, at `num_tags` times the work."""
+    return backends.is_wide() and num_words * num_tags**3 <= _MOST_SUMS_AT_ONCE
+
+
+def _viterbi_at_once(scores: jax.Array, transitions: jax.Array, length: Count) -> _Pair:
+    """Both passes as prefix scans, whose depth is the logarithm of the length."""
+
+    def join(first: jax.Array, second: jax.Array) -> jax.Array:
+        return (first[:, :, :, None] + second[:, None]).max(2)
+
+    def follow(later: jax.Array, earlier: jax.Array) -> jax.Array:
+        return jnp.take_along_axis(earlier, later, 1, mode="promise_in_bounds")
+
+    words = jnp.arange(len(scores))
+    moves = jnp.where(words[:, None, None] > 0, transitions, 0) + scores[:, None]
+    best = jax.lax.associative_scan(join, moves)[:, 0]
+    last = item(best, length - 1)
+    # For each word, its best tag given the next word's.
+    choices = (best[:, :, None] + transitions).argmax(1)
+    choices = jnp.where(words[:, None] < length - 1, choices, last.argmax())
+    tags = jax.lax.associative_scan(follow, choices.astype(jnp.int32), reverse=True)
+    return jnp.where(words < length, tags[:, 0], -1), last.max()
+
+
 @compiled
 def _viterbi(
     scores: jax.Array, transitions: jax.Array, length: Count
 ) -> tuple[jax.Array, jax.Array]:
+    if viterbi_is_wide(*scores.shape):
+        return _viterbi_at_once(scores, transitions, length)
+
     def forward(word: jax.Array, best: jax.Array) -> jax.Array:
         arriving = (item(best, word - 1)[:, None] + transitions).max(0)
         return with_item(best, word, item(best, word) + arriving)

@@ -14,7 +14,7 @@ from ssljax._base import checks, stored
 from ssljax._base.pytree import Record, pytree, static
 from ssljax._base.types import Array, ArrayLike, Count, Flag, PyTree
 from ssljax._linalg.rows import item, with_item
-from ssljax._runtime import interrupts, programs
+from ssljax._runtime import backends, interrupts, programs
 from ssljax.semi.pseudo_labels import NO_LABEL
 from ssljax.structured.attributes import hash_values
 from ssljax.structured.evaluation import Evaluation, evaluate
@@ -34,6 +34,7 @@ from ssljax.structured.treebank import Layer, Treebank, check_bank, is_labeled
 FEWEST_BITS, MOST_BITS = 4, 28
 _NARROWEST = 16
 _BATCH_WORDS = 2048
+_WIDE_BATCH_WORDS, _WIDE_BATCH_PAIRS = 2**14, 2**20
 
 
 class Removal(NamedTuple):
@@ -120,6 +121,10 @@ class Structure(abc.ABC):
             labels: Those of the sentence.
             removal: The features to do without.
         """
+
+    def decodes_at_once(self, width: int) -> bool:
+        """Whether `best` has no loop over the words of a sentence so padded."""
+        return False
 
     def affected(self, differs: jax.Array) -> jax.Array:
         """The words whose `entries` change with the labels of the words in a mask."""
@@ -316,6 +321,14 @@ def buckets(lengths: np.ndarray) -> tuple[tuple[int, ...], np.ndarray]:
     return widths, np.searchsorted(widths, lengths, "right")
 
 
+def batch_size(width: int) -> int:
+    """How many sentences of this width one call, or one wide step, takes."""
+    if not backends.is_wide():
+        return max(_BATCH_WORDS // width, 1)
+    # A parser holds the features of every pair of a sentence's words.
+    return max(min(_WIDE_BATCH_WORDS // width, _WIDE_BATCH_PAIRS // width**2), 1)
+
+
 def ask(
     model: StructuredModel, query: Query[S], tokens: Tokens, tags: Labels[str]
 ) -> np.ndarray:
@@ -330,7 +343,7 @@ def ask(
     answers, places = [], []
     for number, width in enumerate(widths):
         sentences = np.flatnonzero((bucket == number) & (lengths > 0))
-        size = max(_BATCH_WORDS // width, 1)
+        size = batch_size(width)
         for first in range(0, len(sentences), size):
             chosen = sentences[first : first + size]
             counts = np.pad(lengths[chosen], (0, size - len(chosen)))
@@ -361,6 +374,8 @@ def _ask(
         scores = structure.scores(table, words, None)
         return query(structure, table, scores, item(jnp.asarray(lengths), sentence))
 
+    if backends.is_wide():
+        return jax.vmap(answer)(jnp.arange(len(lengths)))
     one = jax.eval_shape(answer, 0)
     return interrupts.repeat(
         count,

@@ -17,7 +17,7 @@ from ssljax.pretrained.hub import canonical_name
 from ssljax.semi.pseudo_labels import NO_LABEL
 from ssljax.structured import spans
 from ssljax.structured.context import WordsInContext
-from ssljax.structured.decoders import forward_backward, viterbi
+from ssljax.structured.decoders import forward_backward, viterbi, viterbi_is_wide
 from ssljax.structured.features import (
     Features,
     check_attributes,
@@ -121,6 +121,9 @@ class _Chain(Structure):
         self, table: jax.Array, scores: jax.Array, length: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         return viterbi(*self.lattice(table, scores), length)
+
+    def decodes_at_once(self, width: int) -> bool:
+        return viterbi_is_wide(width, self.num_tags)
 
     def log_partition(
         self, table: jax.Array, scores: jax.Array, length: jax.Array

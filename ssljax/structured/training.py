@@ -1,4 +1,8 @@
-"""The epochs of a tagger or a parser, a sentence at a time, as one compiled program."""
+"""The epochs of a tagger or a parser, a sentence at a time, as one compiled program.
+
+The wide form gives the same model. It decodes the next sentences side by side, and
+passes over those before the first mistake, since they would change nothing.
+"""
 
 import functools
 from collections.abc import Callable
@@ -13,12 +17,12 @@ from ssljax._base.settings import Real
 from ssljax._base.types import Array, PyTree
 from ssljax._linalg.chunks import gather
 from ssljax._linalg.rows import item
-from ssljax._runtime import interrupts, programs
+from ssljax._runtime import backends, interrupts, programs
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step, iterate
 from ssljax.semi.pseudo_labels import NO_LABEL
 from ssljax.structured.features import mix
-from ssljax.structured.model import Removal, Structure, buckets, padded
+from ssljax.structured.model import Removal, Structure, batch_size, buckets, padded
 from ssljax.structured.sentences import starts_of
 from ssljax.supervised.updates import perceptron_step, smallest_step
 from ssljax.supervised.visits import Visits
@@ -28,6 +32,7 @@ T = TypeVar("T")
 _FEWEST_WORDS, _FEWEST_SENTENCES = 4096, 1024
 _WIDEST_QUICK = 64
 _LEAD_SENTENCES = 512
+_LOOK_AHEAD = 32
 _TIE = 2**-12
 _GROUP = 8  # Words that are updated at a time. It divides every width.
 
@@ -142,6 +147,20 @@ def _contest(
     )
 
 
+def _first_mistake(
+    contest_in: Callable[[int, jax.Array, jax.Array, Removal | None], _Contest],
+    width: int,
+    weights: jax.Array,
+    sentences: jax.Array,
+    removals: Removal | None,
+) -> tuple[jax.Array, _Contest]:
+    """The place and contest of the first sentence that is wrong, or of the last."""
+    contest = functools.partial(contest_in, width, weights)
+    contests = jax.vmap(contest)(sentences, removals)
+    first = ((contests.errors > 0) | contests.overflow).at[-1].set(True).argmax()
+    return first, jax.tree.map(lambda part: item(part, first), contests)
+
+
 def _add(table: jax.Array, places: jax.Array, values: jax.Array) -> jax.Array:
     return table.at[places].add(
         values, mode="promise_in_bounds", wrap_negative_indices=False
@@ -187,18 +206,15 @@ def train(
     # A wrong word adds this to a rival's score. The least cost makes a tie an error.
     cost = 1.0 if rule.update == "MIRA" else _TIE * jnp.minimum(heaviest, 1)
     contest_in = functools.partial(_contest, structure, examples, cost, widths[-1])
-    branches = [functools.partial(contest_in, width) for width in widths]
 
     def learn(
         tables: _Tables,
         sentence: jax.Array,
+        contest: _Contest,
         removal: Removal | None,
         remaining: jax.Array,
     ) -> tuple[_Tables, jax.Array, jax.Array]:
         weights, lasting, difference = tables
-        contest = jax.lax.switch(
-            item(examples.bucket, sentence), branches, weights, sentence, removal
-        )
         start, weight = item(examples.starts, sentence), item(examples.weight, sentence)
 
         def entries(group: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -266,18 +282,49 @@ def train(
         tables, visits = state
         visits = visits.shuffle() if rule.shuffle else visits
 
-        def visit(position: jax.Array, carry: _Totals) -> _Totals:
-            tables, objective, updates = carry
-            elapsed = (number - 1 + position / visits.size) / rule.max_steps
+        def removal_at(position: jax.Array) -> Removal | None:
             count = ((number - 1) * visits.size + position).astype(jnp.uint32)
             drawn = mix(salts + count * jnp.uint32([0, 1]))
-            removal = None if removed is None else Removal(jnp.asarray(removed), drawn)
-            sentence = item(visits.order, position)
-            tables, errors, updated = learn(tables, sentence, removal, 1 - elapsed)
+            return None if removed is None else Removal(jnp.asarray(removed), drawn)
+
+        def settle(position: jax.Array, contest: _Contest, carry: _Totals) -> _Totals:
+            tables, objective, updates = carry
+            elapsed = (number - 1 + position / visits.size) / rule.max_steps
+            sentence, removal = item(visits.order, position), removal_at(position)
+            tables, errors, updated = learn(
+                tables, sentence, contest, removal, 1 - elapsed
+            )
             return tables, objective + errors, updates + updated
 
+        def visit(position: jax.Array, carry: _Totals) -> _Totals:
+            sentence = item(visits.order, position)
+            contest = jax.lax.switch(
+                item(examples.bucket, sentence),
+                [functools.partial(contest_in, width) for width in widths],
+                *(carry[0].weights, sentence, removal_at(position)),
+            )
+            return settle(position, contest, carry)
+
+        def leap(at: tuple[jax.Array, _Totals]) -> tuple[jax.Array, _Totals]:
+            position, carry = at
+            ahead = jnp.arange(min(_LOOK_AHEAD, batch_size(widths[-1])), dtype="int32")
+            positions = jnp.minimum(position + ahead, visits.size - 1)
+            sentences = gather(visits.order, positions)
+            first, contest = jax.lax.switch(
+                gather(examples.bucket, sentences).max(),
+                [functools.partial(_first_mistake, contest_in, w) for w in widths],
+                *(carry[0].weights, sentences, jax.vmap(removal_at)(positions)),
+            )
+            position = item(positions, first)
+            return position + 1, settle(position, contest, carry)
+
         start = tables, jnp.zeros_like(heaviest), jnp.int32(0)
-        tables, objective, updates = interrupts.repeat(visits.size, visit, start)
+        if structure.decodes_at_once(widths[0]):
+            _, (tables, objective, updates) = jax.lax.while_loop(
+                lambda at: at[0] < visits.size, leap, (jnp.int32(0), start)
+            )
+        else:
+            tables, objective, updates = interrupts.repeat(visits.size, visit, start)
         is_settled = (updates == 0) & (removed is None or removed[1] == 0)
         metrics = {"objective": objective, "updates": updates}
         return Step((tables, visits), metrics, converged=is_settled)
@@ -311,7 +358,7 @@ def _mean_lead(
 ) -> jax.Array:
     """How far a word's best label is ahead of its next, in a sample of sentences."""
 
-    def add(position: jax.Array, totals: jax.Array) -> jax.Array:
+    def sum_and_count(position: jax.Array) -> jax.Array:
         sentence = item(visits.order, position * stride)
         length = item(examples.lengths, sentence)
         scores = structure.scores(table, examples.window(sentence, width)[0], None)
@@ -319,8 +366,15 @@ def _mean_lead(
         first, second = jax.lax.top_k(scores, 2)[0].T
         counts = (jnp.arange(width) < length) & (second > -jnp.inf)
         leads = jnp.where(counts, first - second, 0)
-        return totals + jnp.stack([leads.sum(), counts.sum(dtype=leads.dtype)])
+        return jnp.stack([leads.sum(), counts.sum(dtype=leads.dtype)])
 
     stride = jnp.maximum(visits.size // _LEAD_SENTENCES, 1)
-    totals = jax.lax.fori_loop(0, visits.size // stride, add, jnp.zeros(2, table.dtype))
-    return safe_divide(*totals)
+    count = visits.size // stride
+    if backends.is_wide():
+        positions = jnp.arange(2 * _LEAD_SENTENCES, dtype=jnp.int32)
+        terms = jax.vmap(sum_and_count)(positions)
+        return safe_divide(*terms.sum(0, where=positions[:, None] < count))
+    zeros = jnp.zeros(2, table.dtype)
+    return safe_divide(
+        *jax.lax.fori_loop(0, count, lambda i, total: total + sum_and_count(i), zeros)
+    )

@@ -11,6 +11,7 @@ from ssljax._base.pytree import pytree
 from ssljax._base.settings import Real
 from ssljax._linalg.matrix import Matrix, to_dense
 from ssljax._linalg.sparse import SparseMatrix
+from ssljax._runtime import backends
 from ssljax._runtime.derivatives import lane_by_lane
 from ssljax._runtime.interrupts import interruptible
 from ssljax.core.abilities import Abilities, usual_steps
@@ -28,8 +29,8 @@ from ssljax.supervised.svm_interior import interior_point
 from ssljax.supervised.svm_multipliers import multipliers
 from ssljax.supervised.svm_problem import HingeProblem, uncentered
 
-# Up to this many columns, the interior-point method is cheap, and safe at any l2.
 _NEAR_MARGIN = 1.01
+# Up to this many columns, the interior-point method is cheap, and safe at any l2.
 _FEW_COLUMNS = 100
 # Past this order, its linear systems are too slow to fall back on, or to allow at all.
 _FALLBACK_ORDER = 1024
@@ -65,6 +66,8 @@ class LinearSVM(Learner[LinearModel]):
             `"auto"` takes the first up to 100 columns. Otherwise it takes the second,
             and if that does not converge, the first where it is affordable.
             `"multipliers"` only takes products with `x`, and serves sharded data.
+            On a GPU or a TPU, `"auto"` takes the first where it is affordable, and
+            otherwise this one.
         max_steps: The most Newton steps, or rounds of the other solvers.
         tol: Stop when the objective is estimated to be within this share of its least.
         progress: Show a progress bar.
@@ -109,7 +112,7 @@ class LinearSVM(Learner[LinearModel]):
         costs *= (has_positive & has_negative)[:, None, None]
         title = "LinearSVM" if self.progress else None
         problem = HingeProblem(data.x, costs, self.tol, self.max_steps, title)
-        if self.solver == "multipliers" or data.layout is not None:
+        if data.layout is not None or self._solver_for(data.x) == "multipliers":
             fits = multipliers(problem)
         else:
             fits = lane_by_lane(self._solve)(problem, key)
@@ -132,6 +135,15 @@ class LinearSVM(Learner[LinearModel]):
         )
         return supervised_fit(model, data, loop)
 
+    def _solver_for(self, x: Matrix) -> str:
+        """The one to try first."""
+        if self.solver != "auto":
+            return self.solver
+        if backends.is_wide():
+            is_affordable = _newton_order(x) <= _FALLBACK_ORDER
+            return "interior_point" if is_affordable else "multipliers"
+        return "interior_point" if x.shape[1] <= _FEW_COLUMNS else "coordinate_descent"
+
     def _solve(self, problem: HingeProblem, key: jax.Array) -> Fit[jax.Array]:
         if isinstance(problem.x, SparseMatrix):
             return self._solve_as_given(problem, key)
@@ -147,8 +159,7 @@ class LinearSVM(Learner[LinearModel]):
                 f'solver="interior_point" would solve systems of order {order}, past '
                 f'its limit of {_LARGEST_ORDER}. Use solver="auto" for x of this shape.'
             )
-        is_narrow = self.solver == "auto" and problem.x.shape[1] <= _FEW_COLUMNS
-        if self.solver == "interior_point" or is_narrow:
+        if self._solver_for(problem.x) == "interior_point":
             return _newton(problem)
         fits = coordinate_descent(problem, key)
         if self.solver != "auto" or order > _FALLBACK_ORDER:

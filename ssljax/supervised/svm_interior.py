@@ -22,6 +22,7 @@ from jax.scipy.linalg import cho_solve
 
 from ssljax._base.numerics import safe_divide
 from ssljax._linalg.rows import MatrixRows, item, with_item
+from ssljax._runtime import backends
 from ssljax._runtime.interrupts import interruptible
 from ssljax.core.fit import Fit
 from ssljax.core.loop import Step
@@ -30,7 +31,8 @@ from ssljax.supervised.visits import Visits
 
 _Arrays = tuple[jax.Array, ...]
 
-_BLOCK_ROWS = 128
+_BLOCK_ROWS, _WIDE_BLOCK_ROWS = 128, 2**15
+_WIDE_FLOATS = 2**27  # For the blocks and systems of the classes that run side by side.
 # How much of the way to the nearest bound a step may go.
 _STEP_SHARE = 0.99
 _EXTRA_STEPS = 2
@@ -125,9 +127,13 @@ class _Labeled(NamedTuple):
 
 
 def interior_point(problem: HingeProblem) -> Fit[jax.Array]:
-    """Solve the classes in turn."""
-    visits, count = Visits.of(problem.row_cost > 0), problem.x.shape[0]
-    length = min(_BLOCK_ROWS, count)
+    """Solve the classes in turn, or in the wide form side by side."""
+    visits, (count, width) = Visits.of(problem.row_cost > 0), problem.x.shape
+    length, together = min(_BLOCK_ROWS, count), None
+    if backends.is_wide():
+        length = min(_WIDE_BLOCK_ROWS, _WIDE_FLOATS // (8 * width), count)
+        floats = (length + 4 * width) * width + 32 * count
+        together = min(max(_WIDE_FLOATS // floats, 1), len(problem.costs))
     labeled = _Labeled(
         rows=MatrixRows.of(problem.x),
         order=jnp.pad(visits.order, (0, -count % length)).reshape(-1, length),
@@ -135,7 +141,8 @@ def interior_point(problem: HingeProblem) -> Fit[jax.Array]:
         mean=problem.column_means(problem.x),
     )
     follow = interruptible(lambda cost: _follow_path(problem, labeled, cost))
-    return uncentered(jax.lax.map(follow, problem.costs), labeled.mean)
+    fits = jax.lax.map(follow, problem.costs, batch_size=together)
+    return uncentered(fits, labeled.mean)
 
 
 def _follow_path(

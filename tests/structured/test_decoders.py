@@ -62,7 +62,7 @@ def marginals(labels, totals, count):
     return np.tensordot(np.exp(totals - logsumexp(totals)), np.eye(count)[labels], 1)
 
 
-def test_viterbi_and_forward_backward():
+def test_viterbi_and_forward_backward(both_forms):
     problems = chain_problems()
     results = jax.device_get(
         (*jax.vmap(viterbi)(*problems), *jax.vmap(forward_backward)(*problems))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ssljax
+from ssljax._runtime import backends
 from ssljax.structured import Features, Parser, Tagger, Treebank, eisner
 
 TOKENS = ["a b a c", "b b", "c a b c a b c a b c a", "a", "c c b"]
@@ -135,6 +136,24 @@ def test_tagger(settings, capsys):
     actual = nonzero(learner.fit(BANK).model.weights)
     np.testing.assert_allclose(actual, expected, atol=1e-5)
     assert ("Tagger" in capsys.readouterr().err) == learner.progress
+
+
+def test_the_wide_form_gives_the_same_models_and_answers(
+    bank, tagger, parser, monkeypatch
+):
+    def answers(tagger):
+        tags = tagger.predict(bank.tokens)
+        return (tags, parser.predict(bank.tokens, tags)), tagger.confidence(bank.tokens)
+
+    labels, confidence = answers(tagger)
+    monkeypatch.setattr("ssljax.structured.model._WIDE_BATCH_WORDS", 7 * 16)
+    with backends.forcing(wide=True):
+        fit = Tagger().fit(bank)
+        wide_labels, wide_confidence = answers(fit.model)
+    assert 0 < fit.history["updates"][1] < 20  # It can pass over the other sentences.
+    np.testing.assert_allclose(fit.model.weights, tagger.weights, atol=1e-5)
+    assert wide_labels == labels
+    np.testing.assert_allclose(wide_confidence, confidence, atol=1e-4)
 
 
 def test_parser():

@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse
 
 from ssljax import MIRA, Data, PassiveAggressive, Perceptron, Status
+from ssljax._runtime import backends
 from ssljax.supervised.visits import Visits
 from ssljax.testing import check_learner
 
@@ -132,6 +133,19 @@ def test_shuffles_are_uniform_permutations_of_the_listed_rows():
     orders = list(itertools.permutations([1, 2, 4]))
     assert found.tolist() == [[*a, *b] for a in orders for b in orders]
     assert abs(counts - 200).max() < 60  # Four standard deviations.
+
+
+def test_the_wide_form_of_a_shuffle_gives_the_same_order():
+    masks = np.random.default_rng(0).random((5, 300)) < np.c_[[0, 0.005, 0.5, 0.9, 1]]
+
+    def listed(mask):
+        visits = Visits.of(mask, jax.random.key(0)).shuffle().shuffle()
+        return jnp.where(jnp.arange(300) < visits.size, visits.order, -1)
+
+    with backends.forcing(wide=False):
+        expected = jax.jit(jax.vmap(listed))(masks)
+    with backends.forcing(wide=True):
+        np.testing.assert_array_equal(jax.jit(jax.vmap(listed))(masks), expected)
 
 
 def test_perceptron_meets_the_contract():

@@ -7,6 +7,8 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.svm import SVC
 
 from ssljax import Data, LinearSVM, Status
+from ssljax._runtime import backends
+from ssljax.supervised import svm
 from ssljax.testing import check_learner
 
 
@@ -113,6 +115,17 @@ def test_coordinate_descent_matches_libsvm(l2, largest):
     data = Data.from_targets(scipy.sparse.csr_array(x), targets, weight=weight)
     fit = LinearSVM(l2, solver="coordinate_descent").fit(data)
     assert_optimal(fit, x, targets, weight, l2)
+
+
+@pytest.mark.parametrize("columns", [120, 1200])
+def test_the_wide_forms_match_libsvm(columns, monkeypatch):
+    x, targets, weight = wide_rows()
+    x = np.tile(x, columns // 120)
+    x[:, 0] *= 100
+    data = Data.from_targets(scipy.sparse.csr_array(x), targets, weight=weight)
+    monkeypatch.delattr(svm, "coordinate_descent")
+    with backends.forcing(wide=True):
+        assert_optimal(LinearSVM().fit(data), x, targets, weight, 0.5)
 
 
 def test_coordinate_descent_reports_overflow():
