@@ -115,6 +115,11 @@ def materialize(tree: T) -> T:
     )
 
 
+def strongly_typed(tree: T) -> T:
+    """Without weak types, which change in a loop, so that it would compile again."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
+
+
 def running_total(values: jax.Array, shards: int = 1) -> jax.Array:
     """`cumsum` along the last axis, for which only each shard's total has to travel."""
     if shards == 1:

@@ -177,9 +177,6 @@ class Settings(Lanes):
     """Base of the `pytree` classes whose fields are declared by this module."""
 
     def __post_init__(self) -> None:
-        for name, value in self._defaults.items():
-            if getattr(self, name, value) is None:
-                object.__setattr__(self, name, value)
         for field, value in self._fields():
             convert = field.metadata.get("convert")
             if convert and not (value is None and field.default is None):
@@ -190,11 +187,6 @@ class Settings(Lanes):
             )
             for field, value in self._numeric_fields()
         )
-
-    @property
-    def _defaults(self) -> Mapping[str, object]:
-        """For settings that are left at `None`: values that depend on other fields."""
-        return {}
 
     def setting_requirements(self) -> Iterator[Requirement]:
         """The ranges of one lane's settings, nested ones included, for traced code."""
@@ -239,11 +231,14 @@ class Settings(Lanes):
         )
         return [leaf for leaf in leaves if isinstance(leaf, Settings)]
 
+    def _default_of(self, field: dataclasses.Field) -> object:
+        return field.default
+
     def __repr__(self) -> str:
         changed = [
             f"{field.name}={value!r}"
             for field, value in self._fields()
-            for usual in [self._defaults.get(field.name, field.default)]
+            for usual in [self._default_of(field)]
             if field.repr and (type(value) is not type(usual) or value != usual)
         ]
         return f"{type(self).__name__}({', '.join(changed)})"

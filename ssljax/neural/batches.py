@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ssljax._base import checks
-from ssljax._base.types import Array
+from ssljax._base.types import Array, Count
 from ssljax._linalg.matrix import Features
 from ssljax.core.rows import Rows
 
@@ -70,6 +70,17 @@ class Sampler(NamedTuple):
 
 Samplers = tuple[Sampler, Sampler]
 """Of the labeled batch, and of the second."""
+
+
+def key_of_update(key: jax.Array, number: Count) -> jax.Array:
+    """The first half of a fit's key makes the weights, and the second all else."""
+    return jax.random.fold_in(jax.random.split(key)[1], number)
+
+
+def labeled_shares(data: Rows) -> jax.Array:
+    """Each row's part of the labeled rows' weight."""
+    weight = jnp.where(data.labeled, data.weight, 0)
+    return weight / weight.sum()
 
 
 def unlabeled_weight(data: Rows) -> jax.Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from ssljax.core.rows import Rows
 from ssljax.features.network_rows import Pixels, Tokens
 from ssljax.neural.augment import Augment, Chain, Cutout, DropTokens, Flip, Warp
 from ssljax.neural.network import row_reader
+from ssljax.neural.regimen import Regimen
 from ssljax.pretrained import transformer
 from ssljax.pretrained.classifier import Classifier, ImageClassifier, TextClassifier
 from ssljax.pretrained.families import Checkpoint
@@ -27,11 +29,19 @@ _WARM_UP, _SHORTEST_WARM_UP, _LAST_RATE = 0.1, 5, 0.05
 
 
 @dataclasses.dataclass(frozen=True)
-class FineTuning:
+class FineTuning(Regimen):
     """Stands where a network's `init` does, since the head starts from the data."""
 
     model: TextModel | ImageModel = dataclasses.field(repr=False, compare=False)
     classifier: Classifier
+
+    is_pretrained = True
+    fewest_updates = 10
+    measured_batches = 4
+    passes_in_a_refit = 1  # The wrapper has labeled many more rows.
+    swing = 4  # The head is sure from the start, so the batches' losses vary widely.
+    sizes: ClassVar = {"updates": 150, "unlabeled_batch_size": 24}
+    augmented_share = 0.0  # A text that has lost its telling word teaches wrongly.
 
     @classmethod
     def of(
@@ -83,20 +93,12 @@ class FineTuning:
             "progress": None,
         }
 
-    @property
-    def defaults_of_wrappers(self) -> Mapping[str, object]:
-        """For `FixMatch` and its kin."""
-        return {"updates": 150, "unlabeled_batch_size": 24}
-
-    @property
     def augmentation(self) -> Augment:
-        """For the learners that need one."""
         if isinstance(self.model, ImageModel):
             return Chain([Flip(), Warp(rotation=15, shear=0.1), Cutout(0.3)])
         return DropTokens()
 
     def reading(self, data: Rows) -> Rows:
-        """The data with tokens or pixels for its rows."""
         model, encoder = self.model, data.encoder
         if isinstance(model, ImageModel):
             return read_by(Pixels.fit(model.framing), data)
@@ -112,20 +114,18 @@ class FineTuning:
         count = min(max(_ROWS_FOR_THE_HEAD, mass.shape[1]), room or data.num_rows)
         rows = jnp.argsort(jnp.where(turn > 0, turn, data.num_rows + 1))[:count]
         x = row_reader(data.x)(rows)
-        x *= (turn[rows] > 0).reshape(
-            -1, *[1] * (x.ndim - 1)
-        )  # An empty text is quick.
+        is_labeled = (turn[rows] > 0).reshape(-1, *[1] * (x.ndim - 1))
+        x *= is_labeled  # An empty text is quick.
         return self.classifier.with_head(start[0], start[1], x, mass[rows])
 
+    def scheduled(self, rate: Rate | None, updates: Count) -> Rate | None:
+        """A number becomes the peak of a quick rise and a long fall."""
+        if rate is None or callable(rate):
+            return rate
 
-def scheduled(rate: Rate | None, updates: Count) -> Rate | None:
-    """A number becomes the peak of a quick rise and a long fall over the updates."""
-    if rate is None or callable(rate):
-        return rate
+        def schedule(done: jax.Array) -> jax.Array:
+            rise = (done + 1) / jnp.maximum(_WARM_UP * updates, _SHORTEST_WARM_UP)
+            fall = (1 - done / jnp.maximum(updates, 1)) / (1 - _WARM_UP)
+            return rate * jnp.minimum(rise, jnp.clip(fall, _LAST_RATE, 1))
 
-    def schedule(done: jax.Array) -> jax.Array:
-        rise = (done + 1) / jnp.maximum(_WARM_UP * updates, _SHORTEST_WARM_UP)
-        fall = (1 - done / jnp.maximum(updates, 1)) / (1 - _WARM_UP)
-        return rate * jnp.minimum(rise, jnp.clip(fall, _LAST_RATE, 1))
-
-    return schedule
+        return schedule

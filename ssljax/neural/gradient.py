@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +12,11 @@ import optax
 
 from ssljax._base import checks, settings
 from ssljax._base.checks import Requirement
-from ssljax._base.keys import row_uniform
-from ssljax._base.numerics import all_finite
 from ssljax._base.pytree import pytree, static
 from ssljax._base.settings import Rate, Real
 from ssljax._base.types import Count, FilePath, PyTree
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features
-from ssljax._runtime import interrupts
 from ssljax._runtime.convolutions import with_fast_convolutions
 from ssljax.core.abilities import Abilities
 from ssljax.core.array_rows import keeps_shapes
@@ -27,52 +24,29 @@ from ssljax.core.fit import Fit, Status
 from ssljax.core.loop import Rounds, Step, before_any_step
 from ssljax.core.minimize import (
     Optimizer,
-    Point,
     build_optimizer,
     check_optimizer,
-    descent,
-    has_diverged,
     real_parameters,
-    slope_metrics,
-    take_step,
-    take_step_with_aux,
 )
 from ssljax.core.model import Model
 from ssljax.core.placement import loaded, taken
 from ssljax.core.rows import Rows
 from ssljax.neural import modules
-from ssljax.neural.batches import Drawn
-from ssljax.neural.fine_tuning import FineTuning, scheduled
-from ssljax.neural.network import GradientModel, batch_reader, blank_row
+from ssljax.neural.batches import Drawn, key_of_update
+from ssljax.neural.fine_tuning import FineTuning
+from ssljax.neural.network import GradientModel, blank_row
 from ssljax.neural.outcome import (
+    Judge,
     invalid_unless,
-    tells_rows_apart,
     warms_up_in_time,
     with_predictions,
 )
+from ssljax.neural.passes import Descent, Passes
 from ssljax.neural.probe import probe
+from ssljax.neural.regimen import Regimen
 from ssljax.neural.stepwise import Stepwise
 from ssljax.objectives.bregman import Psi, psi_cross_entropy, xlogx
 from ssljax.objectives.weighted import weighted_log_loss
-
-S = TypeVar("S")
-_MEASURED_BATCHES = 4  # Of an encoder's, for which a whole pass would cost too much.
-_FEWEST_UPDATES = 10
-_NO_LOSS = 1e-4  # As a part of the loss of a uniform guess.
-
-
-class _Descent(NamedTuple):
-    """The network and its optimizer. Only a descent on all rows at once has a slope."""
-
-    params: PyTree
-    solver_state: optax.OptState
-    state: PyTree = None
-    slope: tuple[jax.Array, PyTree, jax.Array] | None = None  # As in `Point`.
-
-
-_Steps = tuple[
-    Callable[[], Step[_Descent]], Callable[[_Descent, jax.Array], Step[_Descent]]
-]
 
 
 @pytree
@@ -220,7 +194,7 @@ class Gradient(Stepwise):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self._fine_tuning and self.differentiable:
+        if self._regimen.is_pretrained and self.differentiable:
             raise ValueError("A pretrained encoder's updates are not differentiable.")
         optional = {"loss": True, "init": self.start is not None}
         for name in ("init", "apply", "psi", "loss"):
@@ -235,7 +209,7 @@ class Gradient(Stepwise):
 
     @property
     def abilities(self) -> Abilities:
-        is_costly = self._fine_tuning is not None
+        is_costly = self._regimen.is_pretrained
         return Abilities(takes_arrays=True, can_shard=True, is_costly=is_costly)
 
     @property
@@ -244,7 +218,7 @@ class Gradient(Stepwise):
             "renamed_classes": "A random start treats the classes differently.",
             "unused_columns": "The network decides which widths it takes.",
         }
-        if self._fine_tuning is not None:
+        if self._regimen.is_pretrained:
             exempt["extreme_absent_row"] = "Tokens and pixels have a fixed range."
         if self.stateful and self.batch_size is None:
             reason = "Traced labels cannot be counted, so one batch repeats its rows."
@@ -256,11 +230,11 @@ class Gradient(Stepwise):
         return getattr(self.psi, "func", None) is xlogx.func
 
     @property
-    def _fine_tuning(self) -> FineTuning | None:
-        return self.init if isinstance(self.init, FineTuning) else None
+    def _regimen(self) -> Regimen:
+        return self.init if isinstance(self.init, Regimen) else Regimen()
 
     def _reading(self, data: Rows) -> Rows:
-        return data if self._fine_tuning is None else self._fine_tuning.reading(data)
+        return self._regimen.reading(data)
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from self._probe(data)
@@ -269,63 +243,57 @@ class Gradient(Stepwise):
     def _probe(
         self, data: Rows, *, aligns_features: bool = False
     ) -> Iterator[Requirement]:
-        if self._fine_tuning is None:  # That network is the library's own.
+        if not self._regimen.is_pretrained:
             network = self._untrained(data, jax.random.key(0))
             yield from probe(network, data, aligns_features=aligns_features)
 
     def _updates(self, data: Rows) -> Count:
         count = (data.labeled & (data.weight > 0)).sum()
         batches = 1 if self.batch_size is None else -(-count // self.batch_size)
-        return self.max_steps * batches * self._turns(batches)
-
-    def _turns(self, num_batches: Count) -> Count:
-        """How often a pass goes through its batches. An encoder needs some updates."""
-        if self._fine_tuning is None:
-            return 1
-        return -(-_FEWEST_UPDATES // jnp.maximum(num_batches, 1))
+        return self.max_steps * batches * self._regimen.turns(batches)
 
     def _solver(self, updates: Count) -> optax.GradientTransformationExtraArgs:
-        rate = self.learning_rate
-        rate = rate if self._fine_tuning is None else scheduled(rate, updates)
+        rate = self._regimen.scheduled(self.learning_rate, updates)
         return build_optimizer(self.optimizer, rate)
 
     def retrain(
         self, data: Rows, key: jax.Array, previous: Model
     ) -> Fit[GradientModel]:
-        # A wrapper has labeled many more rows, and one pass is enough for an encoder.
-        learner = self if self._fine_tuning is None else self._planned_for(1)
+        learner = self._planned_for(self._regimen.passes_in_a_refit or self.max_steps)
         rounds = learner.rounds(data, key, self._resumed(data, key, previous))
         loop = learner._run(rounds, before_any_step(rounds.init(), learner.max_steps))
         return self._result(data, loop)[0]
 
     def rounds(
         self, data: Rows, key: jax.Array, start: GradientModel | None = None
-    ) -> Rounds[_Descent, GradientModel]:
+    ) -> Rounds[Descent, GradientModel]:
         """A step is a pass over the labeled rows, or one update on a given batch."""
         network = self._untrained(data, key) if start is None else start
-        weight = jnp.where(data.labeled, data.weight, 0)
-        share = weight / weight.sum()
+        passes = Passes(data, network, self._total, self._room)
+        solver = self._solver(self._updates(data))
         if self.batch_size is None and not self.stateful:
-            init, one_pass = self._all_at_once(data, share, network)
+            steps = passes.all_at_once(self.optimizer, self.learning_rate, self.tol)
         else:
-            init, one_pass = self._in_batches(data, share, key, network)
+            plan = jax.random.split(key)[1], self.batch_size, self._regimen
+            steps = passes.in_batches(solver, *plan, differentiable=self.differentiable)
+        init, one_pass = steps
 
         def step(
-            state: _Descent, number: jax.Array, batch: Drawn | None = None
-        ) -> Step[_Descent]:
+            state: Descent, number: jax.Array, batch: Drawn | None = None
+        ) -> Step[Descent]:
             if batch is None:
                 return with_fast_convolutions(lambda: one_pass(state, number))
-            own = jax.random.fold_in(jax.random.split(key)[1], number)
-            return with_fast_convolutions(lambda: self._update(data, state, batch, own))
+            given = solver, state, batch, key_of_update(key, number)
+            return with_fast_convolutions(lambda: passes.update(*given))
 
-        def finish(loop: Fit[_Descent]) -> Fit[GradientModel]:
+        def finish(loop: Fit[Descent]) -> Fit[GradientModel]:
             return loop.with_model(self._latest(data, loop.model), loop.targets)
 
         return Rounds(lambda: with_fast_convolutions(init), step, finish)
 
     @property
     def _may_run_long(self) -> bool:
-        return self._fine_tuning is not None
+        return self._regimen.is_pretrained
 
     @property
     def _is_differentiable(self) -> bool:
@@ -336,32 +304,31 @@ class Gradient(Stepwise):
         rows = np.flatnonzero(is_labeled) if is_labeled.any() else np.arange(1)
         return loaded(taken(data, rows), "Gradient")
 
-    def _latest(self, data: Rows, state: _Descent) -> GradientModel:
+    def _latest(self, data: Rows, state: Descent) -> GradientModel:
         return self._network(data, state.params, state.state)
 
     def _result(
-        self, data: Rows, loop: Fit[_Descent]
+        self, data: Rows, loop: Fit[Descent]
     ) -> tuple[Fit[GradientModel], jax.Array]:
         """The fit, and its model's logits for all rows."""
         objective = loop.history["objective"]
-        failed = self._has_diverged(objective[0], objective[-1], data)
+        failed = self._judge(data).has_diverged(objective[0], objective[-1])
         run = loop.replace(status=jnp.where(failed, Status.NONFINITE, loop.status))
         return with_predictions(run, self._latest(data, loop.model), data)
 
     def _conclude(
-        self, data: Rows, first: Fit[_Descent], loop: Fit[_Descent]
+        self, data: Rows, first: Fit[Descent], loop: Fit[Descent]
     ) -> Fit[GradientModel]:
         fit, logits = self._result(data, loop)
-        losses = fit.history["objective"]
+        losses, judge = fit.history["objective"], self._judge(data)
         params = first.model.params, loop.model.params
-        has_moved = self._has_moved(*params, losses[0], data)
+        has_moved = judge.has_moved(*params, losses[0])
         # A line search need not move from a start that is already the optimum.
         has_moved |= (fit.status == Status.CONVERGED) & (fit.num_steps > 0)
-        is_sound = self._predicts_soundly(logits, losses, data)
-        return invalid_unless(has_moved & is_sound, fit)
+        return invalid_unless(has_moved & judge.predicts_soundly(logits, losses), fit)
 
     def _causes(self, fit: Fit[GradientModel], data: Rows) -> Iterable[Requirement]:
-        return self._suspects(fit.history["objective"], data)
+        return self._judge(data).suspects(fit.history["objective"])
 
     def _resumed(self, data: Rows, key: jax.Array, previous: Model) -> GradientModel:
         if isinstance(previous, GradientModel):
@@ -412,179 +379,8 @@ class Gradient(Stepwise):
         object.__setattr__(sized, "_room", room)
         return sized
 
-    def _has_diverged(self, first: jax.Array, last: jax.Array, data: Rows) -> jax.Array:
-        start = jnp.maximum(first, self._loss_of_a_guess(data))
-        # An encoder's head is sure from the start, so its batches' losses vary widely.
-        return has_diverged(last, start if self._fine_tuning is None else 4 * start)
-
-    def _labeled_loss(self, logits: jax.Array, data: Rows) -> jax.Array:
-        weight = jnp.where(data.labeled, data.weight, 0)
-        return self._total(logits, data.targets, weight / weight.sum())
-
-    def _loss_of_a_guess(self, data: Rows) -> jax.Array:
-        return self._labeled_loss(jnp.zeros_like(data.targets), data)
-
-    def _predicts_soundly(
-        self, logits: jax.Array, losses: jax.Array, data: Rows
-    ) -> jax.Array:
-        """Whether rows get different logits, which keep what training had reached."""
-        is_lost = self._labeled_loss(logits, data) > self._loss_of_a_guess(data)
-        is_lost &= self._fitted_in_training_mode(losses, data)
-        return tells_rows_apart(logits, data) & ~is_lost
-
-    def _fitted_in_training_mode(self, losses: jax.Array, data: Rows) -> jax.Array:
-        late = losses[int(0.9 * len(losses)) :].mean()
-        return self.stateful & (late < self._loss_of_a_guess(data) / 4)
-
-    def _suspects(self, losses: jax.Array, data: Rows) -> Iterator[Requirement]:
-        """For a fit that is invalid: if it had learned, the mode is at fault."""
-        yield Requirement(
-            ~self._fitted_in_training_mode(losses, data) | (2 * losses[-1] > losses[0]),
-            "The network fits the labeled rows in training mode, but outside it does "
-            "worse on them than a guess, as when the running statistics of batch "
-            "normalization lag behind. Lower their momentum, say to 0.9, train for "
-            "longer, or standardize the rows.",
-        )
-
-    def _has_moved(
-        self, start: PyTree, end: PyTree, first_loss: jax.Array, data: Rows
-    ) -> jax.Array:
-        """Whether training changed a parameter, or had no loss left to lower."""
-        changes = jax.tree.map(lambda a, b: (a != b).any(), start, end)
-        is_fitted = abs(first_loss) < _NO_LOSS * abs(self._loss_of_a_guess(data))
-        return jnp.stack(jax.tree.leaves(changes)).any() | is_fitted
-
-    def _update(
-        self, data: Rows, old: _Descent, batch: Drawn, key: jax.Array
-    ) -> Step[_Descent]:
-        """On a batch of the user's. Its slope then stands in for that of all rows."""
-        network, targets = self._latest(data, old), jnp.asarray(batch.targets)
-        share = jnp.full(len(targets), 1 / len(targets), targets.dtype)
-
-        def loss(params: PyTree) -> tuple[jax.Array, PyTree]:
-            output = network.replace(params=params).run(batch.labeled, key)
-            return self._total(output.logits, targets, share), output.state
-
-        solver = self._solver(self._updates(data))
-        (value, state), gradient = jax.value_and_grad(loss, has_aux=True)(old.params)
-        moved = take_step(solver, lambda p: loss(p)[0], *old[:2], value, gradient)
-        new, metrics = _Descent(*moved, state), {"objective": value}
-        if old.slope is not None:
-            slope = value, gradient, old.slope[2]
-            new, metrics = (
-                new._replace(slope=slope),
-                slope_metrics(Point(*moved, *slope)),
-            )
-        return Step(new, metrics, failed=batch.lacks_a_label | ~all_finite(new.params))
-
-    def _all_at_once(
-        self, data: Rows, share: jax.Array, network: GradientModel
-    ) -> _Steps:
-        x, targets = data.x, data.targets
-        is_quicker = self._room and (
-            self._room < data.num_rows or not matrix.is_sparse(x)
-        )
-        if is_quicker and network.takes_any_batch(data):
-            counts = share > 0
-            (rows,) = jnp.nonzero(counts, size=self._room, fill_value=counts.argmax())
-            x, targets = batch_reader(data)(rows), targets[rows]
-            share = jnp.where(jnp.arange(len(rows)) < counts.sum(), share[rows], 0)
-
-        def loss(params: PyTree) -> jax.Array:
-            logits = network.replace(params=params).run(x).logits
-            return self._total(logits, targets, share)
-
-        def outcome(step: Step[Point]) -> Step[_Descent]:
-            point = step.state
-            return Step(_Descent(*point[:2], None, point[2:]), *step[1:])
-
-        def step(state: _Descent, number: jax.Array) -> Step[_Descent]:
-            assert state.slope is not None
-            return outcome(rounds.step(Point(*state[:2], *state.slope), number))
-
-        rounds = descent(
-            loss, network.params, self.optimizer, self.learning_rate, self.tol
-        )
-        return lambda: outcome(rounds.init()), step
-
-    def _in_batches(
-        self, data: Rows, share: jax.Array, key: jax.Array, start: GradientModel
-    ) -> _Steps:
-        key = jax.random.split(key)[1]
-        solver = self._solver(self._updates(data))
-        room, count = self._room or data.num_rows, (share > 0).sum()
-        size = min(self.batch_size or room, data.num_rows)
-        (labeled,) = jnp.nonzero(share > 0, size=room)
-        is_used, num_batches = jnp.arange(room) < count, -(-count // size)
-        # The loop that reads sparse rows has no second derivative.
-        take = batch_reader(data, dense=self.differentiable)
-
-        def batch_loss(
-            network: GradientModel, order: jax.Array, key: jax.Array, number: jax.Array
-        ) -> Callable[[PyTree], tuple[jax.Array, PyTree]]:
-            position = number * size + jnp.arange(size)
-            # A short batch is filled with labeled rows, at weight 0. Running statistics
-            # would be skewed by copies of the last one.
-            fill = position % jnp.maximum(count, 1) if self.stateful else count - 1
-            batch = order[jnp.where(position < count, position, fill)]
-            x, targets = take(batch), data.targets[batch]
-            # Over a pass, these losses average to the objective.
-            weight = jnp.where(position < count, share[batch] * num_batches, 0)
-            key = jax.random.fold_in(key, number)
-
-            def loss(params: PyTree) -> tuple[jax.Array, PyTree]:
-                output = network.replace(params=params).run(x, key)
-                return self._total(output.logits, targets, weight), output.state
-
-            return loss
-
-        def each_batch(
-            visit: Callable[[jax.Array, S], S], state: S, stop: jax.Array = num_batches
-        ) -> S:
-            if not self.differentiable:
-                return interrupts.repeat(stop, visit, state)
-
-            def visit_if_any(number: jax.Array, state: S) -> S:
-                return optax.tree.where(
-                    number < num_batches, visit(number, state), state
-                )
-
-            return jax.lax.fori_loop(0, -(-room // size), visit_if_any, state)
-
-        def report(state: _Descent, order: jax.Array) -> Step[_Descent]:
-            network, stop = self._latest(data, state), num_batches
-            if self._fine_tuning is not None:
-                stop = jnp.minimum(stop, _MEASURED_BATCHES)
-            total = each_batch(
-                lambda number, total: (
-                    total + batch_loss(network, order, key, number)(network.params)[0]
-                ),
-                jnp.zeros((), share.dtype),
-                stop,
-            )
-            metrics = {"objective": total / stop}
-            return Step(state, metrics, failed=~all_finite(network))
-
-        def epoch(state: _Descent, number: jax.Array) -> Step[_Descent]:
-            order_key = jax.random.fold_in(key, number)
-            draws = jnp.where(is_used, row_uniform(order_key, is_used), 2)
-            order = labeled[jnp.argsort(draws)]
-            own_key = jax.random.fold_in(order_key, 0)  # The rows' keys count from 1.
-
-            def update(number: jax.Array, state: _Descent) -> _Descent:
-                number = number if self.differentiable else number % num_batches
-                loss = batch_loss(self._latest(data, state), order, own_key, number)
-                *moved, _, own = take_step_with_aux(solver, loss, *state[:2])
-                return _Descent(moved[0], moved[1], own)
-
-            stop = num_batches * self._turns(num_batches)
-            return report(each_batch(update, state, stop), order)
-
-        def init() -> Step[_Descent]:
-            first = _Descent(start.params, solver.init(start.params), start.state)
-            return report(first, labeled)
-
-        return init, epoch
+    def _judge(self, data: Rows) -> Judge:
+        return Judge(data, self._total, self.stateful, self._regimen.swing)
 
     def _total(
         self, logits: jax.Array, targets: jax.Array, weight: jax.Array

@@ -21,6 +21,9 @@ from ssljax.core.rows import Rows
 CHUNK = 256
 """How many rows a network predicts at a time."""
 
+TotalLoss = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+"""From the logits, targets and weights of some rows to the sum of their losses."""
+
 
 class Output(NamedTuple):
     """What a network gives for a batch.

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssljax._base.numerics import full_precision
+from ssljax._base.numerics import full_precision, strongly_typed
 from ssljax._base.types import Count, FilePath, Flag, PyTree
 from ssljax._linalg import sharding
 from ssljax._runtime import progress
@@ -262,9 +262,7 @@ def _begin(
 ) -> Fit[PyTree]:
     with full_precision():
         start = learner.rounds(prepare(learner, data), key).init()
-    # A weak type would change in the loop, and the next stretch compile again.
-    start = jax.tree.map(lambda a: jnp.asarray(a, jnp.asarray(a).dtype), start)
-    return before_any_step(start, length)
+    return before_any_step(strongly_typed(start), length)
 
 
 @compiled(work=None)

@@ -8,7 +8,7 @@ teacher's class shares.
 """
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax
@@ -76,27 +76,21 @@ class Teaching(NetworkLearner):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.augment is None:
-            if self.base._fine_tuning is None:
-                raise TypeError(
-                    "augment must be a function of a key and one row, "
-                    "such as ssljax.neural.Noise(0.1)."
-                )
-            object.__setattr__(self, "augment", self.base._fine_tuning.augmentation)
-
-    @property
-    def _defaults(self) -> Mapping[str, object]:
-        if self.base._fine_tuning is None or self.textbook:
-            return super()._defaults
-        # A text that has lost its telling word would teach the wrong class.
-        return {**super()._defaults, "augmented_share": 0.0}
+            object.__setattr__(self, "augment", self.base._regimen.augmentation())
 
     def requirements(self, data: Rows) -> Iterable[Requirement]:
         yield from super().requirements(data)
         yield from proportion_requirements(self.class_proportions, data)
 
     def baseline(self) -> Learner:
-        share = self._value("augmented_share")
-        return super().baseline().replace(augmented_share=share)
+        return super().baseline().replace(augmented_share=self._augmented_share)
+
+    @property
+    def _augmented_share(self) -> Real:
+        usual = None if self.textbook else self.base._regimen.augmented_share
+        if self.augmented_share is None and usual is not None:
+            return usual
+        return self._value("augmented_share")
 
     @property
     def _weak(self) -> Augment | None:
@@ -141,7 +135,7 @@ class Teaching(NetworkLearner):
         self, network: GradientModel, batch: Batch, keys: jax.Array
     ) -> list[jax.Array]:
         """For the labeled rows and for the unlabeled ones, from one pass."""
-        count, share = len(batch.is_source), self._value("augmented_share")
+        count, share = len(batch.is_source), self._augmented_share
         strong = augmented(
             self.augment, keys[0], joined(batch.labeled, batch.unlabeled)
         )

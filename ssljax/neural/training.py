@@ -10,9 +10,10 @@ import optax
 
 from ssljax._base import settings
 from ssljax._base.checks import Requirement
+from ssljax._base.numerics import strongly_typed
 from ssljax._base.pytree import pytree, unshared
 from ssljax._base.settings import Real
-from ssljax._base.types import Count, PyTree
+from ssljax._base.types import PyTree
 from ssljax._linalg import arrays
 from ssljax._runtime.convolutions import with_fast_convolutions
 from ssljax.core.abilities import Abilities
@@ -27,7 +28,14 @@ from ssljax.core.rows import Rows, target_rows
 from ssljax.core.source import Source
 from ssljax.estimate.proportions import resolve_proportions
 from ssljax.neural.augment import Augment, augmentation, augmented, first_share_of
-from ssljax.neural.batches import Batch, Drawn, Sampler, Samplers, unlabeled_weight
+from ssljax.neural.batches import (
+    Batch,
+    Drawn,
+    Sampler,
+    Samplers,
+    key_of_update,
+    unlabeled_weight,
+)
 from ssljax.neural.feed import Feed, samplers_of
 from ssljax.neural.gradient import Gradient
 from ssljax.neural.method import Loss, Outcome, UnlabeledBatch, checked_loss
@@ -132,13 +140,13 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
                 "base must be a network: ssljax.Gradient.from_module(module) or "
                 f"ssljax.Gradient(init, apply); got {self.base!r:.80}."
             )
+        for name, size in self.base._regimen.sizes.items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, size)
         super().__post_init__()
 
-    @property
-    def _defaults(self) -> Mapping[str, object]:
-        if (tuning := self.base._fine_tuning) is None:
-            return {"updates": 4000, "unlabeled_batch_size": 128}
-        return tuning.defaults_of_wrappers
+    def _default_of(self, field: dataclasses.Field) -> object:
+        return self.base._regimen.sizes.get(field.name, field.default)
 
     def unlabeled_loss(self, batch: UnlabeledBatch, state: PyTree) -> jax.Array | Loss:
         """The method: a scalar or a loss for each row, alone or in a `Loss`.
@@ -191,7 +199,7 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
                     take(rows), data.targets[rows], take(others), ~is_target[rows]
                 )
             labeled, unlabeled = spread((drawn.labeled, drawn.unlabeled), data)
-            own = jax.random.split(_key_of_update(key, number), 3)[2]
+            own = jax.random.split(key_of_update(key, number), 3)[2]
             batch = Batch(labeled, unlabeled, jnp.asarray(drawn.is_source), own)
             return batch, jnp.asarray(drawn.targets)
 
@@ -273,7 +281,7 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
         yield from self._outcome_requirements(
             cast(NetworkFit[GradientModel], fit), data
         )
-        yield from self.base._suspects(fit.history["labeled_loss"], data)
+        yield from self.base._judge(data).suspects(fit.history["labeled_loss"])
 
     def _evaluate(
         self,
@@ -317,7 +325,7 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
         self, samplers: Samplers, key: jax.Array, number: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """The numbers of an update's labeled rows, and of its others."""
-        first, second, _ = jax.random.split(_key_of_update(key, number), 3)
+        first, second, _ = jax.random.split(key_of_update(key, number), 3)
         return (
             samplers[0].draw(first, self.base.batch_size or _BATCH_SIZE),
             samplers[1].draw(second, self.unlabeled_batch_size),
@@ -325,14 +333,14 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
 
     def _begin(self, data: Rows, key: jax.Array, network: GradientModel) -> _Carried:
         solver = self.base._solver(self.updates)
-        memory = self.initial_state(network, data, _key_of_update(key, 0))
+        memory = self.initial_state(network, data, key_of_update(key, 0))
         # It is filled in at the end, so no checkpoint holds it.
         network = network.replace(has_lone_label=None)
         watch = None
         if self._is_guarded and self.abilities.uses_unlabeled:
             watch = Watch.of(network, self._usual_shares(data))
         carried = _Carried(network, network, solver.init(network.params), memory, watch)
-        return jax.tree.map(lambda a: jnp.asarray(a, jnp.asarray(a).dtype), carried)
+        return strongly_typed(carried)
 
     def _update(
         self, carried: _Carried, batch: Batch, targets: jax.Array, number: jax.Array
@@ -401,7 +409,8 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
         losses = history["labeled_loss"]
         numbers = jnp.arange(len(losses))
         is_late = (numbers >= 0.9 * loop.num_steps) & (numbers <= loop.num_steps)
-        failed = self.base._has_diverged(losses[0], losses.mean(where=is_late), data)
+        late = losses.mean(where=is_late)
+        failed = self.base._judge(data).has_diverged(losses[0], late)
         run = self._last_good(data, loop.replace(history=history))
         failed &= run.status != Status.ROLLED_BACK
         run = run.replace(status=jnp.where(failed, Status.NONFINITE, run.status))
@@ -418,9 +427,9 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
     ) -> NetworkFit[GradientModel]:
         fit, logits = self._result(data, loop)
         params = first.model.network.params, loop.model.network.params
-        losses = fit.history["labeled_loss"]
-        is_sound = self.base._has_moved(*params, losses[0], data)
-        is_sound &= self.base._predicts_soundly(logits, losses, data)
+        losses, judge = fit.history["labeled_loss"], self.base._judge(data)
+        is_sound = judge.has_moved(*params, losses[0])
+        is_sound &= judge.predicts_soundly(logits, losses)
         for requirement in self._outcome_requirements(fit, data):
             is_sound &= requirement.met
         return invalid_unless(is_sound | ~self._is_over(loop), fit)
@@ -517,11 +526,6 @@ def _metrics(
         "unlabeled_loss": outcome.loss.value,
         "class_shares": _hard(outcome.unlabeled_logits).mean(0),
     }
-
-
-def _key_of_update(key: jax.Array, number: Count) -> jax.Array:
-    """The first half of the key makes the weights, as it does for the base alone."""
-    return jax.random.fold_in(jax.random.split(key)[1], number)
 
 
 def _hard(scores: jax.Array) -> jax.Array:

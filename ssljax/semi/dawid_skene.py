@@ -60,6 +60,7 @@ class VotesFit(Fit[SumModel]):
 class _Round(NamedTuple):
     targets: jax.Array  # [n, K]
     sureness: jax.Array  # [n]: what each row counts for in the base's next fit.
+    first: jax.Array  # The majority's targets, with which it began.
     say: jax.Array
     confusion: jax.Array
     model: SumModel | None
@@ -158,12 +159,11 @@ class DawidSkene(Learner[SumModel]):
             objective = em_loss(
                 evidence + safe_log(shares), data.targets, weight=data.weight
             )
-            first = _Round(targets, sureness, say, confusion, model)
+            first = _Round(targets, sureness, targets, say, confusion, model)
             return Step(first, {"objective": objective})
 
         def step(last: _Round, _: jax.Array) -> Step[_Round]:
-            first = _majority(data, votes, last.say)[0]
-            confusion, shares = self._confusion(data, votes, last.targets, first)
+            confusion, shares = self._confusion(data, votes, last.targets, last.first)
             evidence = self._evidence(data, votes, confusion, last.say)
             model, view, failed = None, safe_log(shares), jnp.array(False)
             if last.model is not None:
@@ -177,11 +177,12 @@ class DawidSkene(Learner[SumModel]):
             change = (
                 data.weight @ abs(targets - last.targets).sum(1) / data.weight.sum()
             )
-            state = _Round(targets, presence(data), last.say, confusion, model)
+            kept = last.first, last.say
+            state = _Round(targets, presence(data), *kept, confusion, model)
             return Step(state, {"objective": loss}, change <= self.tol, failed)
 
         def finish(loop: Fit[_Round]) -> VotesFit:
-            targets, _, say, confusion, model = loop.model
+            targets, *_, say, confusion, model = loop.model
             if model is None:
                 has_vote = tally(votes, say).any(1) | data.labeled
                 weight = data.weight * (has_vote | _silent_class(data, votes).any())
