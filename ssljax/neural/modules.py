@@ -222,12 +222,18 @@ def _is_sown(collection: PyTree) -> bool:
     return bool(leaves) and all(type(leaf) is tuple for leaf in leaves)
 
 
+def _streams(key: jax.Array | None) -> dict[str, jax.Array | None]:
+    """Any other draws from "params". `scan` and `vmap` split a stream by its name."""
+    return {"params": key, "dropout": key}
+
+
 class _Linen(Apply):
     def __init__(self, module: Module) -> None:
         self.func, self._module = type(module), module
 
     def init(self, key: jax.Array, x: Features) -> Start:
-        return _parted(self._in_mode(True).init(key, x, **self._accepted(True)))
+        module = self._in_mode(True)
+        return _parted(module.init(_streams(key), x, **self._accepted(True)))
 
     def rebuild(self, params: PyTree, state: PyTree) -> PyTree:
         return {"params": params, **state}
@@ -243,8 +249,7 @@ class _Linen(Apply):
         result, changed = self._in_mode(training).apply(
             self.rebuild(params, state),
             x,
-            # A stream that is not given, such as "dropout", draws from this one.
-            rngs={"params": key} if training else None,
+            rngs=_streams(key) if training else None,
             mutable=list(state) if training else [],
             **self._accepted(training),
         )

@@ -142,6 +142,24 @@ def test_linen_starts_from_given_variables_and_reads_its_mode_from_an_attribute(
         assert np.any(rows) != training
 
 
+class Recurrent(linen.Module):
+    @linen.compact
+    def __call__(self, x, train):
+        def step(module, carry, row):
+            return carry, linen.Dropout(0.5, deterministic=not train)(row)
+
+        streams = {"params": False, "dropout": True}
+        _, rows = linen.scan(step, split_rngs=streams)(self, None, x)
+        return self.param("scale", lambda _: 1.0) * rows
+
+
+def test_dropout_inside_a_linen_scan_differs_between_its_steps():
+    learner, key = Gradient.from_module(Recurrent()), jax.random.key(0)
+    x = np.ones((2, 64), "float32")
+    rows, _ = learner.apply(*learner.init(key, x), x, key=key, training=True)
+    assert (rows[0] != rows[1]).any()
+
+
 class Sowing(linen.Module):
     @linen.compact
     def __call__(self, x):
