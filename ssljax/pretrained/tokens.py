@@ -61,14 +61,14 @@ class Tokenizer:
     def opening(self) -> list[int]:
         """The tokens that each text begins with: the special ones, and the prompt's."""
         # What follows the prompt's last space may merge with the text.
-        return self.frame[0] + self._ids([self.prompt.rpartition(" ")[0]])[0]
+        return self.frame[0] + self._text_ids([self.prompt.rpartition(" ")[0]])[0]
 
     def bodies(self, texts: Iterable[str], most: int) -> list[list[int]]:
         """Each text's own tokens, cut so that it has at most `most` once framed."""
         room = self._room(most)
         cut = (self.prompt + text[: most * _CHARACTERS_PER_TOKEN] for text in texts)
         skipped = len(self.opening) - len(self.frame[0])
-        return [ids[skipped : skipped + room] for ids in self._ids(cut)]
+        return [ids[skipped : skipped + room] for ids in self._text_ids(cut)]
 
     def framed(self, body: list[int]) -> list[int]:
         return self.opening + body + self.frame[1]
@@ -77,7 +77,7 @@ class Tokenizer:
         """How many tokens at the start of a piece are left out of its vector."""
         if includes_prompt or not self.prompt:
             return 0
-        return len(self.frame[0] + self._ids([self.prompt])[0])
+        return len(self.frame[0] + self._text_ids([self.prompt])[0])
 
     def text_pieces(
         self, texts: Iterable[str], window: int, most: int, includes_prompt: bool
@@ -128,6 +128,10 @@ class Tokenizer:
         count = -(-length // self._room(window)) or 1
         ends = (length * number // count for number in range(count + 1))
         return [slice(*pair) for pair in itertools.pairwise(ends)]
+
+    def _text_ids(self, texts: Iterable[str]) -> list[list[int]]:
+        """Models are trained on stripped texts, and to some a space is a token."""
+        return self._ids(map(str.strip, texts))
 
     def _ids(self, texts: Iterable[str]) -> list[list[int]]:
         texts = (text.encode(errors="replace").decode() for text in texts)

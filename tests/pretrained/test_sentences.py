@@ -21,6 +21,7 @@ from ssljax.features import Sentences, embedding
 from ssljax.features.language import are_english
 from ssljax.pretrained import hub
 from ssljax.pretrained.texts import Recipe
+from ssljax.pretrained.tokens import Tokenizer
 from tests.pretrained import tiny
 
 MINI = "sentence-transformers/all-MiniLM-L6-v2"
@@ -95,6 +96,18 @@ def test_a_prompt_and_a_pooling_replace_the_models_own(models):
     np.testing.assert_allclose(
         merged, Sentences(models / "bert")(["k qz b"]), atol=1e-6
     )
+
+
+def test_spaces_around_a_text_or_a_prompt_are_no_tokens():
+    split = {"type": "Split", "pattern": {"String": " "}, "behavior": "Isolated"}
+    keeps_spaces = tiny.tokenizer() | {"pre_tokenizer": split | {"invert": False}}
+    tokenizer = Tokenizer(json.dumps(keeps_spaces), prompt=" k ")
+    start, end, space, a, k = map(
+        tiny.TOKENS.index, ["[CLS]", "[SEP]", "[UNK]", "a", "k"]
+    )
+    (body,) = tokenizer.bodies(["a \n"], 9)
+    assert tokenizer.framed(body) == [start, k, space, a, end]
+    assert tokenizer.unpooled(includes_prompt=False) == 2
 
 
 def test_a_download_that_was_cut_short_is_completed(models, tmp_path, monkeypatch):
