@@ -24,7 +24,8 @@ from ssljax.estimate.auditing import (
     read_levels,
 )
 from ssljax.estimate.checked import Checked
-from ssljax.estimate.findings import Audit, findings_of
+from ssljax.estimate.findings import findings_of
+from ssljax.estimate.report import Audit
 from ssljax.features.cells import Cells
 from ssljax.saving.files import save
 

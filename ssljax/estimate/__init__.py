@@ -8,8 +8,8 @@ invalid values cannot raise, they give NaN, or sets that hold every class.
 """
 
 from ssljax.estimate.classes import ClassFindings
-from ssljax.estimate.findings import Audit
 from ssljax.estimate.intervals import Interval, accuracy, class_shares
+from ssljax.estimate.report import Audit
 from ssljax.estimate.sets import prediction_sets
 from ssljax.estimate.thresholds import threshold
 

@@ -25,8 +25,9 @@ from ssljax.estimate import grounds, sampling
 from ssljax.estimate.arguments import Arguments
 from ssljax.estimate.checked import Checked
 from ssljax.estimate.design import Design
-from ssljax.estimate.findings import Audit, Classifier, decision_of, findings_of
+from ssljax.estimate.findings import findings_of
 from ssljax.estimate.promises import Levels
+from ssljax.estimate.report import Audit, Classifier, decision_of
 from ssljax.features.encoder import RawEncoder
 from ssljax.inputs import labels
 
