@@ -15,15 +15,13 @@ from ssljax.core.fit import Fit, Status, has_failed
 from ssljax.core.learner import labeling
 from ssljax.core.minimize import has_diverged
 from ssljax.core.rows import Rows
-from ssljax.neural.batches import labeled_shares, unlabeled_weight
-from ssljax.neural.network import GradientModel, TotalLoss, row_reader
-from ssljax.neural.probe import spread_rows
+from ssljax.neural.batches import labeled_shares
+from ssljax.neural.network import GradientModel, TotalLoss
 
 F = TypeVar("F", bound=Fit[GradientModel])
 
 # Where a schedule is read, as multiples of the length of the run.
 _DURING, _AFTER = np.linspace(0, 1, 65), 2.0 ** np.arange(1, 11)
-_SAMPLE = 64  # Rows of one class, of the other classes, and without a label.
 _NO_LOSS = 1e-4  # As a part of the loss of a uniform guess.
 
 _LEARNED_NOTHING = (
@@ -121,19 +119,6 @@ def _tells_rows_apart(logits: jax.Array, data: Rows) -> jax.Array:
     odds, is_present = logits - logits[:, :1], data.weight[:, None] > 0
     most = odds.max(0, where=is_present, initial=-jnp.inf)
     return (most != odds.min(0, where=is_present, initial=jnp.inf)).any()
-
-
-def share_near_other_classes(data: Rows, own: jax.Array) -> jax.Array:
-    """The part of the unlabeled rows whose nearest label is not of the class `own`."""
-    is_own = data.targets.argmax(1) == own
-    weights = jnp.stack([data.labeled & is_own, data.labeled & ~is_own]) * data.weight
-    weights = jnp.vstack([weights, unlabeled_weight(data)])
-    rows = jax.vmap(lambda weight: spread_rows(weight, _SAMPLE))(weights).ravel()
-    parts = jax.tree.leaves(row_reader(data.x, dense=True)(rows))
-    x = jnp.hstack([part.reshape(len(rows), -1).astype(jnp.float32) for part in parts])
-    labeled, others = jnp.split(x - x[0], [2 * _SAMPLE])
-    distances = jnp.square(labeled).sum(1) - 2 * others @ labeled.T
-    return (distances.argmin(1) >= _SAMPLE).mean()
 
 
 def invalid_unless(is_sound: jax.Array, fit: F) -> F:

@@ -41,19 +41,12 @@ from ssljax.neural.gradient import Gradient
 from ssljax.neural.method import Loss, Outcome, UnlabeledBatch, checked_loss
 from ssljax.neural.migration import as_of_version_0_2
 from ssljax.neural.network import GradientModel, row_reader, spread
-from ssljax.neural.outcome import (
-    invalid_unless,
-    share_near_other_classes,
-    warms_up_in_time,
-    with_predictions,
-)
+from ssljax.neural.outcome import invalid_unless, warms_up_in_time, with_predictions
 from ssljax.neural.stepwise import Stepwise
-from ssljax.neural.watch import Watch
-from ssljax.semi.safeguard import Guarded, has_collapsed
+from ssljax.neural.watch import Collapse, Watch
+from ssljax.semi.safeguard import Guarded
 
 _BATCH_SIZE = 32
-# A collapse leaves the other classes under this part of their share of the labels.
-_COLLAPSE, _CHANCE = 0.1, 1e-3
 
 
 @pytree
@@ -338,7 +331,7 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
         network = network.replace(has_lone_label=None)
         watch = None
         if self._is_guarded and self.abilities.uses_unlabeled:
-            watch = Watch.of(network, self._usual_shares(data))
+            watch = Watch.of(network, self._collapse(data).usual)
         carried = _Carried(network, network, solver.init(network.params), memory, watch)
         return strongly_typed(carried)
 
@@ -384,9 +377,8 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
         if watch is None:
             return loop.with_model(model, loop.targets)
         goes_back = self._is_over(loop) & ~has_failed(loop.status)
-        goes_back &= self._can_undo_harm(watch, data) & (
-            watch.kept_update < loop.num_steps
-        )
+        goes_back &= self._collapse(data).can_be_undone(watch)
+        goes_back &= self._uses_unlabeled(data) & (watch.kept_update < loop.num_steps)
         last = jnp.where(goes_back, watch.kept_update, loop.num_steps)
         return Fit.without_targets(
             optax.tree.where(goes_back, watch.kept, model),
@@ -417,7 +409,7 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
         plain, logits = with_predictions(run, run.model, data)
         weight = unlabeled_weight(data)
         shares = weight @ _hard(plain.targets) / weight.sum()
-        collapsed = self._has_collapsed(shares, data)
+        collapsed = self._collapse(data).is_in(shares)
         return NetworkFit(
             **vars(plain), class_shares=shares, collapsed=collapsed
         ), logits
@@ -434,33 +426,11 @@ class NetworkLearner(Stepwise, Guarded[GradientModel]):
             is_sound &= requirement.met
         return invalid_unless(is_sound | ~self._is_over(loop), fit)
 
-    def _usual_shares(self, data: Rows) -> jax.Array:
+    def _collapse(self, data: Rows) -> Collapse:
         given = getattr(self, "class_proportions", None)
         usual = resolve_proportions("labeled" if given is None else given, data)
         assert usual is not None
-        return usual
-
-    def _can_undo_harm(self, watch: Watch, data: Rows) -> jax.Array:
-        """Whether, since a good model, one class took all rows or several starved."""
-        is_lost = self._has_collapsed(watch.shares, data)
-        if self.min_minority_share is None:
-            expected = jnp.minimum(watch.kept_shares, watch.usual)
-            # With one class left, the test above knows whether the others are rare.
-            has_several = 1 - watch.shares.max() >= _COLLAPSE
-            is_lost |= has_several & has_collapsed(watch.shares, expected)
-        return is_lost & (watch.kept_update > 0) & self._uses_unlabeled(data)
-
-    def _has_collapsed(self, shares: jax.Array, data: Rows) -> jax.Array:
-        minority = 1 - shares.max()
-        if self.min_minority_share is not None:
-            return (minority < self.min_minority_share) & (self.min_minority_share > 0)
-        majority = self._usual_shares(data)[shares.argmax()]
-        count = (unlabeled_weight(data) > 0).sum()
-        least = _COLLAPSE * (1 - majority)
-        # The other classes may be that rare, and a handful of rows may be of one class.
-        nearby = share_near_other_classes(data, shares.argmax())
-        are_rare = (minority > 0) & (nearby < 2 * least)
-        return (minority < least) & ~are_rare & (majority**count < _CHANCE)
+        return Collapse(data, usual, self.min_minority_share)
 
     def _outcome_requirements(
         self, fit: NetworkFit[GradientModel], data: Rows

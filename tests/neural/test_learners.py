@@ -332,7 +332,7 @@ def test_several_starved_classes_are_harm(kept, now, is_harm):
 @jax.jit
 def finds_harm(watch):
     data = Data.from_labels(X, np.arange(24) % 4, labeled=np.arange(24) < 8)
-    return FIX_MATCH._can_undo_harm(watch, jax.tree.map(jnp.asarray, data))
+    return FIX_MATCH._collapse(jax.tree.map(jnp.asarray, data)).can_be_undone(watch)
 
 
 def test_a_class_that_is_rare_in_the_pool_is_no_collapse():
