@@ -143,6 +143,12 @@ class _Case:
         results = jax.device_get(results)
         return [jax.tree.map(lambda a, i=i: a[i], results) for i in range(len(lanes))]
 
+    def all_but_two(self) -> np.ndarray:
+        """A mask that leaves out a labeled row and an unlabeled one."""
+        labeled, keep = np.asarray(self.data.labeled), np.ones(self.data.num_rows, bool)
+        keep[[np.flatnonzero(labeled)[1], np.flatnonzero(~labeled)[1]]] = False
+        return keep
+
     def with_fewer_labels(self) -> Data:
         return self.data.with_labels(np.flatnonzero(self.data.labeled)[-1:], [None])
 
@@ -212,10 +218,7 @@ def _sparse(case: _Case) -> None:
 
 def _zero_weight(case: _Case) -> None:
     """A row of weight 0 is an absent row."""
-    data = case.data
-    labeled = np.asarray(data.labeled)
-    keep = np.ones(data.num_rows, bool)
-    keep[[np.flatnonzero(labeled)[1], np.flatnonzero(~labeled)[1]]] = False
+    data, keep = case.data, case.all_but_two()
     targets, probabilities = case.outputs(
         case.fit(data.replace(weight=data.weight * keep))
     )
@@ -314,10 +317,8 @@ def _lone_row(case: _Case) -> None:
 
 def _extreme_absent_row(case: _Case) -> None:
     """A row of weight 0 changes nothing, however large its values."""
-    data, labeled = case.data, np.asarray(case.data.labeled)
-    keep = np.ones(data.num_rows, bool)
-    keep[[np.flatnonzero(labeled)[1], np.flatnonzero(~labeled)[1]]] = False
-    data = data.replace(weight=data.weight * keep)
+    keep = case.all_but_two()
+    data = case.data.replace(weight=case.data.weight * keep)
 
     def enlarged(part: Array) -> np.ndarray:
         part = np.array(part)

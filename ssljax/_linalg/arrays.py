@@ -7,8 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssljax._base import checks
-from ssljax._base.types import Array, PyTree
+from ssljax._base.types import Array, ArrayLike, PyTree
 from ssljax._runtime.unstable import is_eager
+
+
+def lengthened(array: np.ndarray, count: int, fill: ArrayLike = 0) -> np.ndarray:
+    """With rows of `fill`, up to so many. `np.pad` is slow, and takes no row."""
+    longer = np.empty((count, *array.shape[1:]), array.dtype)
+    longer[: len(array)], longer[len(array) :] = array, fill
+    return longer
 
 
 def read(x: PyTree, name: str = "x") -> PyTree:

@@ -6,6 +6,7 @@ import numpy as np
 from ssljax._base.pytree import pytree, static
 from ssljax._base.types import Array, PyTree
 from ssljax._linalg import chunks
+from ssljax._linalg.arrays import lengthened
 from ssljax._linalg.chunks import Chunks
 from ssljax._linalg.matrix import (
     Features,
@@ -40,11 +41,7 @@ def row_size(x: Features) -> int:
 def padded_dense(x: Array, num_rows: int) -> np.ndarray:
     """Repeat the last row. Zeros could lie far enough from the data to overflow."""
     x = np.asarray(x)
-    if num_rows == len(x):
-        return x
-    longer = np.empty((num_rows, *x.shape[1:]), x.dtype)
-    longer[: len(x)], longer[len(x) :] = x, x[-1]
-    return longer
+    return x if num_rows == len(x) else lengthened(x, num_rows, x[-1])
 
 
 def pack(x: Features, *, add_rows: bool) -> PyTree:

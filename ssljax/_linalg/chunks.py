@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
+from ssljax._linalg.arrays import lengthened
 from ssljax._runtime import ladder
 
 
@@ -53,16 +54,8 @@ def on_ladder(chunks: HostChunks, *, read_once: bool = False) -> HostChunks:
 
 def padded(chunks: HostChunks, count: int) -> HostChunks:
     """Extend chunks to `count`, with copies of the last that hold no value."""
-
-    def extend(array: np.ndarray, fill: np.typing.ArrayLike) -> np.ndarray:
-        longer = np.empty((count, *array.shape[1:]), array.dtype)
-        longer[: len(array)], longer[len(array) :] = array, fill
-        return longer
-
-    values, indices, owners = chunks
-    return HostChunks(
-        extend(values, 0), extend(indices, indices[-1]), extend(owners, owners[-1])
-    )
+    fills = 0, chunks.indices[-1], chunks.owners[-1]
+    return HostChunks(*map(lengthened, chunks, [count] * 3, fills))
 
 
 def best_width(matrix: scipy.sparse.csr_array) -> int:

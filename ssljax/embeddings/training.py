@@ -17,6 +17,7 @@ from ssljax._base import checkpoints, checks, files
 from ssljax._base.checkpoints import Snapshot
 from ssljax._base.settings import Real, Settings
 from ssljax._base.types import Array, FilePath
+from ssljax._linalg.arrays import lengthened
 from ssljax.core.fit import Fit, Status
 from ssljax.embeddings import sampling
 from ssljax.embeddings.cooccurrences import Cooccurrences
@@ -79,8 +80,7 @@ def into_chunks(
     per_chunk = STEPS_PER_CHUNK * per_step
 
     def arrange(chosen: np.ndarray, array: np.ndarray) -> np.ndarray:
-        chunk = np.zeros((per_chunk, *array.shape[1:]), array.dtype)
-        chunk[: len(chosen)] = array[chosen]
+        chunk = lengthened(array[chosen], per_chunk)
         return chunk.reshape(STEPS_PER_CHUNK, *shape, *array.shape[1:])
 
     order = random.permutation(len(blocks.words))

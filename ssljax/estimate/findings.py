@@ -7,9 +7,7 @@ import numpy as np
 from ssljax.core.limits import NEVER, Decision
 from ssljax.estimate import intervals, thresholds
 from ssljax.estimate.checked import Checked
-from ssljax.estimate.classes import (
-    class_findings,
-)
+from ssljax.estimate.classes import class_findings
 from ssljax.estimate.intervals import Interval
 from ssljax.estimate.promises import Levels, fewest_for_sets, promises_of
 from ssljax.estimate.rates import Count, each, rate

@@ -104,15 +104,7 @@ def read(
 
     A `known` class keeps its spelling, and is never taken for a mark of "no label".
     """
-    keep = np.ones(num_rows, bool)
-    if checks.is_traced(labeled):
-        raise TypeError(
-            "labeled is traced, but it decides the classes. Build the Data outside "
-            "jit or vmap, and call data.with_labeled(mask) inside."
-        )
-    if labeled is not None:
-        keep = np.asarray(checks.row_mask("labeled", labeled, num_rows))
-    cells, codes = factorize(name, y, keep)
+    cells, codes = factorize(name, y, _kept(labeled, num_rows))
     sizes = np.bincount(codes[codes >= 0], minlength=len(cells)).tolist()
 
     def counted(labels: list[Label]) -> dict[Label, int]:
@@ -157,9 +149,7 @@ def read_sets(
         The sorted labels, with the `known` ones; and 1 where a row has each, `[n, K]`.
         An unlabeled row is all NaN.
     """
-    keep = np.ones(num_rows, bool)
-    if labeled is not None:
-        keep = np.asarray(checks.row_mask("labeled", labeled, num_rows))
+    keep = _kept(labeled, num_rows)
     cells = _cells_of_ticks(name, y, known) or as_list(y)
     checks.one_per_row(name, (len(cells),), num_rows)
     lists = [
@@ -184,6 +174,17 @@ def read_sets(
     has[np.repeat(np.arange(num_rows), sizes)[codes >= 0], codes[codes >= 0]] = 1
     is_empty = np.array([each == [] for each in lists])
     return classes, np.where((is_empty | has.any(1))[:, None], has, np.nan)
+
+
+def _kept(labeled: ArrayLike | None, num_rows: int) -> np.ndarray:
+    if labeled is None:
+        return np.ones(num_rows, bool)
+    if checks.is_traced(labeled):
+        raise TypeError(
+            "labeled is traced, but it decides the classes. Build the Data outside "
+            "jit or vmap, and call data.with_labeled(mask) inside."
+        )
+    return np.asarray(checks.row_mask("labeled", labeled, num_rows))
 
 
 def _cells_of_ticks(name: str, y: Column, known: Classes) -> list[object]:
