@@ -14,6 +14,7 @@ from pathlib import Path
 
 TOPICS = {
     "speed": ["speed", "neighbor-indexes", "s3vm-speed"],
+    "device": ["device"],
     "auto": ["auto-raw", "auto-newsgroups", "auto-counts", "auto-noise", "forest"],
     "coverage": ["coverage"],
     "auto_matrices": ["auto-matrices"],

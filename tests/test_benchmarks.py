@@ -4,11 +4,12 @@ import re
 import shlex
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 from benchmarks import __main__ as entry
-from benchmarks import labels, report
+from benchmarks import datasets, labels, report, skipping, stand_ins
 
 DOCS = Path(__file__).parents[1] / "docs"
 COMMANDS = [
@@ -57,6 +58,32 @@ def test_bad_arguments_are_named(arguments, message, capsys):
     with pytest.raises(SystemExit):
         entry.parse("senses", arguments)
     assert message in capsys.readouterr().err
+
+
+def test_the_loaders_read_the_made_up_folder(tmp_path):
+    stand_ins.write(tmp_path, 0.002)
+    vectors, y, *_ = datasets.newsgroups_vectors(tmp_path)
+    assert vectors.shape == (len(y), 384)
+    assert len(datasets.treebank(tmp_path, "ewt")("train").tokens) == 25
+    assert datasets.images(tmp_path, "mnist")[0].shape == (120, 28, 28)
+
+
+@pytest.mark.parametrize(
+    ("cause", "expected"),
+    [
+        (lambda: __import__("no_such_peer.part"), "the package no_such_peer"),
+        (lambda: __import__("ssljax.no_such_module"), None),
+        (lambda: jax.make_mesh((999,), ("rows",)), "more devices"),
+        (lambda: 1 / 0, None),
+    ],
+)
+def test_a_failure_is_excused_only_by_what_the_machine_lacks(cause, expected):
+    error = RuntimeError()
+    try:
+        cause()
+    except Exception as first:
+        error.__cause__ = first
+    assert skipping.want(error) == expected
 
 
 def test_the_spread_is_the_standard_deviation_of_a_sample():
