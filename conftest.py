@@ -1,5 +1,6 @@
 """Settings shared by the tests and the doctests."""
 
+import contextlib
 import gc
 import os
 import tempfile
@@ -74,7 +75,8 @@ def _release_programs():
 
 @pytest.fixture(autouse=True, scope="session")
 def _forms(pytestconfig):
-    with backends.forcing(wide=pytestconfig.option.wide or backends.is_wide()):
+    is_forced = pytestconfig.option.wide
+    with backends.forcing(wide=True) if is_forced else contextlib.nullcontext():
         yield
 
 

@@ -37,7 +37,7 @@ _SCAN_COST = 6
 # A column goes into a dense product if it is in this share of the points.
 _COMMON, _MOST_COMMON = 0.09, 1024
 _SCORES_PER_BLOCK, _SCORES_PER_GROUP = 2**21, 32
-_TERMS_AT_ONCE = 2**18
+_COPIED_PER_BLOCK, _TERMS_AT_ONCE = 2**22, 2**18
 # A square below this share of a squared norm has lost digits, and is measured again.
 _CLOSE = 1e-2
 # The index bears an error of this share of the last neighbor's squared distance.
@@ -108,8 +108,11 @@ def run(
         for whole, part in (indices, numbers), (squares, found):
             whole[block, : order.shape[1]] = np.take_along_axis(part, order, 1)
 
-    multiplies = prepare is by_products
-    size = max(_SCORES_PER_BLOCK // len(eligible), 64) if multiplies else 4096
+    size, multiplies = 4096, prepare is by_products
+    if multiplies:  # A query holds its scores, and a copy of each candidate.
+        copies = (k + SPARE_CANDIDATES) * (1 + points.size // points.shape[0])
+        size = min(size, max(_SCORES_PER_BLOCK // len(eligible), 64))
+        size = min(size, 1 + _COPIED_PER_BLOCK // copies)
     if prepare is by_tree:  # Queries that lie near each other share the cache.
         rows = rows[np.argsort(queries[rows, 0])]
     blocks = np.split(rows, range(size, len(rows), size))
@@ -289,7 +292,11 @@ def _largest(scores: np.ndarray, count: int) -> np.ndarray:
     maxima = scores[:, : size - size % groups].reshape(len(scores), -1, groups).max(1)
     # At least `count` scores reach the `count`-th largest of the groups' maxima.
     floor = np.partition(maxima, -count, axis=1)[:, -count, None]
-    rows, places = np.divmod(np.flatnonzero(scores >= floor), size)
+    passes = scores >= floor
+    if np.count_nonzero(passes) > len(scores) * count * _SCORES_PER_GROUP:
+        is_tied = scores == floor  # Too many to sort, and only the first can count.
+        passes &= ~is_tied | (is_tied.cumsum(1, dtype=np.int32) <= count)
+    rows, places = np.divmod(np.flatnonzero(passes), size)
     order = np.lexsort((-scores[rows, places], rows))
     starts = np.searchsorted(rows, np.arange(len(scores)))
     return places[order][starts[:, None] + np.arange(count)]

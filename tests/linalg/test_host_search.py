@@ -77,6 +77,12 @@ def test_by_cosine_rows_that_share_no_column_go_by_row_number():
     assert (found.indices[K:] == np.arange(K)).all()
 
 
+def test_of_very_many_equal_scores_the_first_are_taken():
+    scores = np.ones((2, 900))
+    scores[0, [700, 30]], scores[1, :5] = 2, 0
+    assert host_search._largest(scores, 3).tolist() == [[30, 700, 0], [5, 6, 7]]
+
+
 def test_the_tree_gives_ties_to_the_lowest_rows_and_passes_over_nan():
     x = np.sign(CLOUD)
     np.testing.assert_array_equal(search(host_search.by_tree, x)[0], brute_force(x)[1])
