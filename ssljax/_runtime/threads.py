@@ -25,10 +25,9 @@ _blas_users: list[None] = []
 @contextlib.contextmanager
 def allowed(is_room: bool) -> Iterator[None]:
     """Say whether there is memory for several jobs at once. By default there is not."""
-    is_room = is_room and (os.cpu_count() or 1) > 1
-    token = _is_allowed.set(is_room)
+    token = _is_allowed.set(is_room and (os.cpu_count() or 1) > 1)
     try:
-        with serial_blas() if is_room else contextlib.nullcontext():
+        with serial_blas():
             yield
     finally:
         _is_allowed.reset(token)

@@ -12,7 +12,7 @@ from ssljax.auto.fitting import (
     Stage,
     Trees,
 )
-from ssljax.auto.problem import Problem
+from ssljax.auto.problem import Problem, has_many_classes
 from ssljax.auto.sources import Source
 from ssljax.semi.co_em import CoEM
 from ssljax.semi.em import EM
@@ -25,6 +25,7 @@ from ssljax.supervised.logistic import LogisticRegression
 from ssljax.supervised.naive_bayes import NaiveBayes
 
 _LOW_RANK = 20
+_MOST_CLASSES_FOR_BEST_CUTS = 50
 _FAVOR_OF_HELD_SHARES = 1.5
 
 # Learners that differ in real-valued settings alone share a program.
@@ -51,6 +52,8 @@ def list_candidates(problem: Problem) -> list[Candidate]:
             found += _from_shape(problem, source)
         if problem.unlabeled.any():
             found += _from_all_rows(problem, source)
+    if has_many_classes(problem.data):
+        found = [_shortened(problem, candidate) for candidate in found]
     if len(problem.sources) == 1:
         return found
     return [dataclasses.replace(c, name=f"{c.source.name}: {c.name}") for c in found]
@@ -63,12 +66,22 @@ def _from_labels(problem: Problem, source: Source) -> Iterator[Candidate]:
         yield Candidate("naive Bayes", *on, "raw", BAYES)
     if source.kind == "table":
         yield Linear("logistic regression, in the given units", *on, "raw", _LIGHT)
-    has_two_of_a_class = problem.has_class.sum() > problem.targets.any(0).sum()
-    if source.kind == "table" and has_two_of_a_class:
-        randomized = Forest(columns=0.3, random_cuts=True)
-        yield Trees("random forest", *on, "raw", Forest())
-        yield Trees("randomized trees", *on, "raw", randomized)
-        yield Trees("bagged trees", *on, "raw", Forest(columns=0.6))
+        yield from _forests(problem, source)
+
+
+def _forests(problem: Problem, source: Source) -> Iterator[Candidate]:
+    """A tree's time and size grow with the classes. Random cuts cost the least."""
+    num_classes = problem.targets.any(0).sum()
+    if problem.has_class.sum() <= num_classes or has_many_classes(problem.data):
+        return
+    forests = {
+        "random forest": Forest(),
+        "randomized trees": Forest(columns=0.3, random_cuts=True),
+        "bagged trees": Forest(columns=0.6),
+    }
+    for name, forest in forests.items():
+        if forest.random_cuts or num_classes <= _MOST_CLASSES_FOR_BEST_CUTS:
+            yield Trees(name, Stage.LABELS, source, "raw", forest)
 
 
 def _from_shape(problem: Problem, source: Source) -> Iterator[Candidate]:
@@ -104,7 +117,7 @@ def _from_all_rows(problem: Problem, source: Source) -> Iterator[Candidate]:
         )
     # Runs of characters overlap, which is far from what naive Bayes assumes.
     has_characters = any(b.is_of_runs for b in problem.data.blocks)
-    if source.are_counts and not has_characters:
+    if source.are_counts and not (has_characters or has_many_classes(problem.data)):
         yield Candidate("EM, naive Bayes", *on, "raw", _WORDS)
     if source.are_counts:
         yield Refinement(
@@ -122,6 +135,21 @@ def _from_all_rows(problem: Problem, source: Source) -> Iterator[Candidate]:
         co_em = CoEM(base, max_steps=6, safeguard=False)
         name = "co-EM, proportions held"
         yield Candidate(name, *on, "views", co_em, holds_shares=True)
+
+
+def _shortened(problem: Problem, candidate: Candidate) -> Candidate:
+    """Its first steps settle nearly all its labels, and calibration does the rest."""
+    match learner := candidate.learner:
+        case LogisticRegression():  # Later steps gain only with many labels a class.
+            per_class = problem.has_class.sum() // len(problem.data.classes)
+            steps = min(max(2 * int(per_class), 10), learner.max_steps)
+        case LabelSpreading():
+            steps = 15
+        case EM():
+            steps = 3
+        case _:
+            return candidate
+    return dataclasses.replace(candidate, learner=learner.replace(max_steps=steps))
 
 
 def _has_domains(problem: Problem) -> bool:

@@ -42,7 +42,9 @@ class Auto(Learner[AutoModel | MultilabelModel]):
     are. With a sentence encoder, class names count as evidence, and can stand in for
     labels. `fit.targets` makes full use of `data.graph`, but the model labels new rows
     by their features. Without a graph, past 100,000 rows, or fewer if classes are
-    many, it fits on the labeled rows and a random sample of the others.
+    many, it fits on the labeled rows and a random sample of the others. With over 200
+    classes and much data its fits are shorter, and it may hold out only two fifths of
+    the labels, so only those can be found wrong.
 
     It also fits data with `votes`, `multilabel` or `other`.
 

@@ -26,6 +26,7 @@ from ssljax.inputs.data import Data
 MOST_ROWS = 100_000
 _MOST_ROWS_TIMES_CLASSES = 2_000_000
 _MODEST = 2**23
+_MANY_CLASSES, _ENOUGH_HELD = 200, 500
 FOLDS = 5
 
 
@@ -153,7 +154,7 @@ def encode(
         labeled=np.asarray(sample.labeled) & (weight > 0),
         copies=copies,
         units=units[rows],
-        folds=folds[rows],
+        folds=_affordable(folds, data)[rows],
         is_target=np.asarray(is_target, bool),
         names=names,
         votes=votes,
@@ -170,6 +171,13 @@ def has_remainder(data: Data, use_unlabeled: bool) -> bool:
     return not is_labeled or len(unlabeled_rows(data)) > int(
         np.count_nonzero(data.labeled)
     )
+
+
+def has_many_classes(data: Data) -> bool:
+    """Whether they are so many that fits must be fewer and shorter."""
+    count = len(data.classes)
+    scores = (min(data.num_rows, MOST_ROWS) + data.x.shape[1]) * count
+    return count > _MANY_CLASSES and scores > _MODEST and not data.is_multilabel
 
 
 def _check(learner: Learner, data: Data, use_unlabeled: bool) -> None:
@@ -222,6 +230,14 @@ def _folds_and_keys(
     folds = np.full(data.num_rows, -1)
     folds[some] = np.asarray(dealt)[: len(some)]
     return folds, sample_key, fit_key
+
+
+def _affordable(folds: np.ndarray, data: Data) -> np.ndarray:
+    """If fits are costly, only the first folds that hold enough rows to judge by."""
+    if not has_many_classes(data) or data.other is not None:
+        return folds
+    held = np.cumsum(np.bincount(folds[folds >= 0], minlength=FOLDS))
+    return np.where(folds <= max(np.searchsorted(held, _ENOUGH_HELD), 1), folds, -1)
 
 
 @compiled

@@ -23,7 +23,7 @@ from ssljax.inputs.data import Data
 from ssljax.semi.neighbor_graph import connect
 from ssljax.semi.smoothing import smooth
 
-_MOST_RANK = 1000
+_MOST_RANK = 400
 _SMOOTHING, _HOPS = 0.8, 10
 # Below this share of nonzero counts, naive Bayes generalizes better than neighbors do.
 _TEXT_DENSITY = 0.05

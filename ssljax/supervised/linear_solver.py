@@ -27,7 +27,8 @@ from ssljax.core.fit import Fit
 from ssljax.core.loop import Rounds, Step, iterate
 from ssljax.supervised.centered import Centered
 
-_MEMORY = 10
+# Steps remembered. Of many millions of weights, they would cost more than they save.
+_MEMORY, _LEAST_MEMORY, _MOST_REMEMBERED = 10, 3, 2**25
 _SEARCH_STEPS = 30
 _DERIVATIVE_STEPS = 1000
 # A search ends once the slope has shrunk to this share of its first value.
@@ -91,7 +92,8 @@ def lbfgs(
     problem, start, tol = jax.lax.stop_gradient((problem, start, tol))
     start = materialize(start)
     design, scale = problem.design, problem.scale
-    directions = optax.scale_by_lbfgs(_MEMORY)
+    steps = min(_MEMORY, max(_MOST_REMEMBERED // start.size, _LEAST_MEMORY))
+    directions = optax.scale_by_lbfgs(steps)
 
     def visit(
         params: jax.Array, scores: jax.Array, memory: optax.OptState

@@ -213,3 +213,16 @@ def test_evidence():
     # The labels' sampling variance is 0.048, as is the classifier's: meet halfway.
     shares = estimate_shares([4, 6], [0.5, 0.5], variance=0.048, accuracy=0.7)
     np.testing.assert_allclose(shares, [0.45, 0.55])
+
+
+def test_very_many_classes_get_fewer_and_shorter_fits(monkeypatch):
+    monkeypatch.setattr(problem, "_MANY_CLASSES", 10)
+    monkeypatch.setattr(problem, "_MODEST", 1000)
+    monkeypatch.setattr(problem, "_ENOUGH_HELD", 30)
+    random, y = np.random.default_rng(0), FIRST % 12
+    x = 3 * np.eye(12)[y] + random.normal(size=(ROWS, 12)) / 2
+    fit = Auto().fit(Data.from_labels(x, y, labeled=FIRST < 60))
+    assert accuracy(fit.model, x, y) > 0.98
+    assert np.asarray(fit.out_of_fold).any(1).sum() == 36  # Three folds of five.
+    assert sorted(ssljax.doubtful_labels(fit)) == [*range(60)]
+    assert "trees" not in fit.explanation.details
