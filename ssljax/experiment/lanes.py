@@ -1,5 +1,6 @@
 """The fits of a sweep, one for each setting, seed and draw, and ways to run them."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from ssljax._base import checks
 from ssljax._base.pytree import pytree, static, unshared
 from ssljax._base.types import Array, ArrayLike, PyTree
 from ssljax._linalg import sharding
-from ssljax._runtime import effort, programs
+from ssljax._runtime import effort, programs, threads
 from ssljax._runtime.interrupts import interruptible
 from ssljax.core.abilities import abilities_of
 from ssljax.core.fit import Fit
@@ -34,8 +35,11 @@ from ssljax.neural.outcome import TrainingError
 T = TypeVar("T")
 _Reduce = Callable[[Fit[Model]], T]
 
-# One fit already fills a CPU's cores and cache; an accelerator wants several.
+# On a CPU, fits in lockstep overflow the cache, and wait for the last to stop.
 _ACCELERATOR_BATCH_SIZE = 16
+# There, much of a fit runs on one thread. So some run side by side, each at its own
+# pace, unless they are so large that memory may run short.
+_SIDE_BY_SIDE, _MOST_WORK_SIDE_BY_SIDE = 4, 2**28
 
 
 class _Lane(NamedTuple):
@@ -143,6 +147,14 @@ class Sweep:
         def kept(fit: Fit[Model]) -> T:
             return reduce(finish(fit))
 
+        if batch_size is None and mesh is None and size == 1:
+            work = _lane_work(common, select(np.array(0)))
+            is_modest = effort.SMALL < work <= _MOST_WORK_SIDE_BY_SIDE
+            if is_modest and common.data.layout is None:
+                for index, fit in self._side_by_side(common, select):
+                    yield index, kept(fit)
+                return
+
         def one(lane: _Lane) -> T:
             with effort.repeated(self.count), common.data.on_mesh():
                 return kept(_fit_lane(common, lane))
@@ -174,6 +186,16 @@ class Sweep:
             select(np.arange(self.count)),
             batch_size=None if size == 1 else size,
         )
+
+    def _side_by_side(
+        self, common: _Common, select: Callable[[np.ndarray], _Lane]
+    ) -> Iterator[tuple[np.ndarray, Fit[Model]]]:
+        fit = functools.partial(_fit_lane, common)
+        for start in range(0, self.count, _SIDE_BY_SIDE):
+            numbers = [*map(np.array, range(start, self.count)[:_SIDE_BY_SIDE])]
+            with threads.allowed(True):
+                fits = list(threads.each(fit, [*map(select, numbers)]))
+            yield from zip(numbers, fits, strict=True)
 
     def _batch_size(self, given: int | None) -> int:
         if given is None:
@@ -262,9 +284,11 @@ def _most_labeled(data: Rows, masks: Array | None) -> Rows:
     return data.with_labeled(masks[(masks & is_labeled).sum(1).argmax()])
 
 
-@programs.compiled(
-    work=lambda common, lane: fit_work(common.learner(lane.settings), common.data)
-)
+def _lane_work(common: _Common, lane: _Lane) -> float:
+    return fit_work(common.learner(lane.settings), common.data)
+
+
+@programs.compiled(work=_lane_work)
 def _fit_lane(common: _Common, lane: _Lane) -> Fit[Model]:
     return common.fit(lane)
 

@@ -33,7 +33,7 @@ def sweep(
 ) -> PyTree:
     """Fit each of the stacked `learners` to the same data.
 
-    Beyond what it returns, a sweep holds at most two batches of fits at a time.
+    Beyond what it returns, a sweep holds only a few fits, or two batches, at a time.
 
     Args:
         learners: A learner with a leading axis, as `grid` makes; with several keys
@@ -45,8 +45,9 @@ def sweep(
             several, as from `jax.random.split`, each learner is fitted under each.
         labeled: Boolean masks, `[draws, n]`. Each fit is repeated with the labels
             outside each mask hidden.
-        batch_size: How many fits to run at once; 1 on a CPU and 16 elsewhere by
-            default. Lower it to save memory; raise it for many small fits.
+        batch_size: How many fits to run in lockstep. By default that is 16 on an
+            accelerator; on a CPU each fit stops by itself, and up to four run side by
+            side. Pass 1 to save memory, or more for many small fits.
         mesh: Devices to deal the fits to, `batch_size` at a time to each. Every one
             gets a copy of the data, which must not be sharded.
         progress: Show a progress bar, unless the sweep itself is being traced.

@@ -10,6 +10,7 @@ import scipy.sparse
 
 from ssljax import EM, S3VM, Data, Gradient, NaiveBayes, Status, grid, sweep
 from ssljax.core import pytree
+from ssljax.experiment import lanes
 
 X = scipy.sparse.csr_array(np.random.default_rng(0).poisson(1.0, (12, 5)))
 DATA = Data.from_labels(X, np.arange(12) % 2, labeled=np.arange(12) < 4)
@@ -90,6 +91,13 @@ def test_each_lane_equals_its_own_fit(run):
     for fit, alpha in zip(fits, ALPHAS, strict=True):
         expected = LEARNER.replace(base=NaiveBayes(alpha)).fit(DATA)
         chex.assert_trees_all_close(fit, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_fits_side_by_side_keep_their_order(monkeypatch):
+    learners = grid(LEARNER, {"base.alpha": [1, 2, 3, 4, 5, 6]})
+    expected = sweep(learners, DATA, batch_size=1)
+    monkeypatch.setattr(lanes, "_lane_work", lambda *_: 2**24)
+    chex.assert_trees_all_close(sweep(learners, DATA), expected, rtol=1e-4, atol=1e-5)
 
 
 def test_compiles_once_however_many_settings():
