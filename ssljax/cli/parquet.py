@@ -35,7 +35,7 @@ class Parquet(Source):
 
     def _read_header(self) -> Row:
         with self.path.open("rb") as file:
-            self.schema = pq.read_schema(file)
+            self.schema = _opened(file).schema_arrow
         frame = self.schema.pandas_metadata or {}
         self.indexes = [n for n in frame.get("index_columns", ()) if isinstance(n, str)]
         return self.schema.names
@@ -50,11 +50,18 @@ class Parquet(Source):
 
     def _parts(self) -> Iterator[pa.RecordBatch]:
         with self.path.open("rb") as file:
-            reader = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+            reader = _opened(file)
             for group in range(reader.num_row_groups):
                 facts = reader.metadata.row_group(group)
                 size = _BYTES_PER_READ * facts.num_rows // (facts.total_byte_size + 1)
                 yield from reader.iter_batches(min(max(size, 1), 8192), [group])
+
+
+def _opened(file: IO[bytes]) -> pq.ParquetFile:
+    """Spark's times have no unit. In nanoseconds, the year 9999 would wrap to 1816."""
+    return pq.ParquetFile(
+        file, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+    )
 
 
 def _values(column: pa.Array) -> list[object]:

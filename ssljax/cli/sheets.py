@@ -28,6 +28,9 @@ MOST_ROWS, _MOST_CELLS = 2**20, 2**14
 _ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
 _LITERAL = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]')  # Within a number format.
 PADDED = re.compile(r"00+")
+# The built-in dates and times of East Asia and Thailand, which openpyxl takes for none.
+_LOCAL_DATES = {*range(27, 37), *range(50, 59), *range(71, 82)}
+_LOCAL_TIMES = {32, 33, 74, 75, 76, 78, 79, 80}
 
 
 class SheetRow(Record):
@@ -67,7 +70,11 @@ class Book:
                 if re.search(r"sheet[^/]*(/[^/]*)?\.xml$", name, re.IGNORECASE):
                     with archive.open(name) as part:
                         self._merged[name] = self._survey(part)
-        sheets = self._formulas.worksheets
+        if not (sheets := self._formulas.worksheets):
+            raise Refusal(
+                f"{path} has no sheet that can be read, as when it was saved as Strict "
+                "Open XML. Save it as an ordinary workbook."
+            )
         self.names = [sheet.title for sheet in sheets]
         self.visible = [each.title for each in sheets if each.sheet_state == "visible"]
 
@@ -138,7 +145,7 @@ class Book:
                         found[at] = stored[at]
             merged_from = merges.fill(number, found)
             row = SheetRow(map(self._value, found), f"row {number}")
-            row.formats = [cell.number_format or "General" for cell in found]
+            row.formats = list(map(_format_of, found))
             row.number, row.merged_from = number, merged_from
             row.uncomputed = tuple(at for at in formulas if found[at].data_type == "f")
             row.meant = {
@@ -158,7 +165,7 @@ class Book:
             return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
         if cell.data_type != "n" or value is None or not cell.has_style:
             return value
-        shown = cell.number_format
+        shown = _format_of(cell)
         if PADDED.fullmatch(shown) and isinstance(value, int) and value >= 0:
             return f"{value:0{len(shown)}}"  # A code, such as 007.
         if _is_date(shown):
@@ -189,6 +196,12 @@ class _Merges:
             if at < len(row):
                 self._open[at] = row[at], number, bottom
         return min(tops, default=0)
+
+
+def _format_of(cell: ReadOnlyCell) -> str:
+    if cell is not EMPTY_CELL and cell.style_array.numFmtId in _LOCAL_DATES:
+        return "h:mm:ss" if cell.style_array.numFmtId in _LOCAL_TIMES else "yyyy-mm-dd"
+    return cell.number_format or "General"
 
 
 _is_date = functools.lru_cache(is_date_format)

@@ -651,6 +651,39 @@ def test_a_sheet_that_openpyxl_would_mishandle_is_refused_at_once(xml, message):
     assert time.process_time() - start < 10
 
 
+def rewritten(name, old, new):
+    """A workbook as openpyxl would not write it."""
+    with zipfile.ZipFile(name) as book, zipfile.ZipFile("in.xlsx", "w") as changed:
+        for part in book.namelist():
+            changed.writestr(part, book.read(part).replace(old, new))
+    return "in.xlsx"
+
+
+@pytest.mark.parametrize("number", [31, 57, 81])
+def test_a_date_in_a_built_in_format_of_asia_is_a_date(number):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["A2"] = "day", 45000
+    book.active["A2"].number_format = "0.00"
+    book.save("plain.xlsx")
+    name = rewritten("plain.xlsx", b'numFmtId="2"', b'numFmtId="%d"' % number)
+    assert column(name, "day") == [datetime.datetime(2023, 3, 15)]
+
+
+@pytest.mark.filterwarnings("ignore:File contains an invalid specification")
+def test_a_strict_workbook_is_refused_with_its_remedy():
+    usual = b"schemas.openxmlformats.org/officeDocument/2006"
+    strict = b"purl.oclc.org/ooxml/officeDocument"
+    with pytest.raises(ValueError, match="Strict Open XML"):
+        opened(rewritten(save("plain.xlsx", [["y"], ["a"]]), usual, strict))
+
+
+def test_far_dates_as_spark_writes_them_stay_what_they_are():
+    days = [datetime.datetime(9999, 12, 31), datetime.datetime(1600, 1, 1, 2, 3, 4, 5)]
+    pq.write_table(pa.table({"day": days}), "in.parquet", flavor="spark")
+    assert column("in.parquet", "day") == days
+    assert pq.read_table(copied("in.parquet", "out.parquet"))["day"].to_pylist() == days
+
+
 def test_json_keeps_the_spelling_of_labels_in_every_format():
     codes = ["3.1", "3.10", "3.2"] * 13 + ["3.1"]
     lines = [f'{{"text": "{t}", "y": {y}}}' for t, y in zip(TEXTS, codes, strict=True)]
