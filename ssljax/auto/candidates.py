@@ -25,6 +25,7 @@ from ssljax.supervised.logistic import LogisticRegression
 from ssljax.supervised.naive_bayes import NaiveBayes
 
 _LOW_RANK = 20
+_FEWEST_TEXTS = 10  # Fewer show no topics, and have but one neighbor each.
 _MOST_CLASSES_FOR_BEST_CUTS = 50
 _FAVOR_OF_HELD_SHARES = 1.5
 
@@ -52,6 +53,8 @@ def list_candidates(problem: Problem) -> list[Candidate]:
             found += _from_shape(problem, source)
         if problem.unlabeled.any():
             found += _from_all_rows(problem, source)
+    if len(problem.rows) < _FEWEST_TEXTS and problem.data.graph is None:
+        found = [c for c in found if c.form != "reduced" or not c.source.are_counts]
     if has_many_classes(problem.data):
         found = [_shortened(problem, candidate) for candidate in found]
     if len(problem.sources) == 1:
