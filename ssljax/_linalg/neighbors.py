@@ -113,10 +113,9 @@ def nearest(
     method = _host_method(queries, points, exact, is_at_hand)
     if method is None:
         return _nearest(*arrays, k=k, metric=metric, skip_self=skip_self)
-    search: Callable[..., host_search.Found]
     search = functools.partial(host_search.nearest, method, metric, k, skip_self)
     if is_at_hand:
-        return Neighbors(*jax.device_put(search(*jax.device_get(arrays), None)))
+        return Neighbors(*jax.device_put(search(*jax.device_get((*arrays, None)))))
     like = tuple(
         jax.ShapeDtypeStruct((queries.shape[0], k), dtype)
         for dtype in (jnp.int32, jnp.result_type(points.dtype))
