@@ -8,6 +8,7 @@ import types
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Self, TypeAlias
 
+from ssljax._base.values import is_missing
 from ssljax.features.spelling import OF_CODES, respell
 
 Row: TypeAlias = Sequence[object]
@@ -59,6 +60,11 @@ class Percentage(str):
         text = super().__new__(cls, f"{decimal.Decimal(repr(fraction)).scaleb(2):f}%")
         text.fraction = fraction
         return text
+
+
+def bare_text(cell: object) -> str:
+    """Without the spaces around it, and empty if it is missing."""
+    return "" if is_missing(cell) else as_text(cell).strip()
 
 
 def as_text(cell: object) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ssljax._base.types import Label
-from ssljax._base.values import is_missing
 from ssljax.cli import cells
 from ssljax.cli.arguments import Options
 from ssljax.cli.cells import Row
@@ -35,7 +34,7 @@ def read(column: Sequence[object], options: Options) -> list[Label]:
     other = [options.other] * (options.other not in (None, *(options.classes or ())))
     found, codes = label_codes.read(
         _title(options.label),
-        list(map(_text, column)),
+        list(map(cells.bare_text, column)),
         len(column),
         unlabeled=list(options.unlabeled),
         known=(*(options.classes or ()), *other),
@@ -50,7 +49,10 @@ def read(column: Sequence[object], options: Options) -> list[Label]:
 
 def as_texts(column: Sequence[object]) -> list[object]:
     """Each cell as text, or as a list of texts."""
-    return [[*map(_text, c)] if isinstance(c, list) else _text(c) for c in column]
+    return [
+        [*map(cells.bare_text, c)] if isinstance(c, list) else cells.bare_text(c)
+        for c in column
+    ]
 
 
 def _read_lists(column: Sequence[object], options: Options) -> list[Label]:
@@ -89,7 +91,7 @@ def check_spelling(source: Source, name: str) -> None:
 
 def report(column: Sequence[object], labels: Sequence[Label]) -> list[str]:
     """The cells that were not taken as they are written."""
-    pairs = dict(zip(map(_text, column), labels, strict=True))
+    pairs = dict(zip(map(cells.bare_text, column), labels, strict=True))
     marks = [repr(text) for text, label in pairs.items() if text and label is None]
     respelled = [
         f"{text!r} as {label!r}"
@@ -113,10 +115,6 @@ def _listed(texts: list[str]) -> str:
 
 def _title(name: str) -> str:
     return f"Column {name!r}"
-
-
-def _text(cell: object) -> str:
-    return "" if is_missing(cell) else cells.as_text(cell).strip()
 
 
 def _value(cell: object) -> Label:

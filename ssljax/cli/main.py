@@ -14,6 +14,7 @@ from typing import TextIO
 from ssljax.cli.arguments import Options, in_flags, parse
 
 _MOST_NOTES = 10
+_NO_UNROLLING = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
 _OBJECTS_PER_COLLECTION = 1_000_000
 
 
@@ -23,6 +24,8 @@ def start() -> int:
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # It keeps its own programs.
+    # A third less compiling, at the same speed. XLA takes this from nowhere else.
+    os.environ["XLA_FLAGS"] = f"{_NO_UNROLLING} {os.environ.get('XLA_FLAGS', '')}"
     return main()
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import cast
 
 from ssljax._base.types import Label
-from ssljax._base.values import is_missing
 from ssljax.auto.names import phrase
 from ssljax.cli import cells, labels, rules
 from ssljax.cli.arguments import Options
@@ -119,7 +118,7 @@ def read_data(
 def beside(source: Source, paths: Sequence[object]) -> list[object]:
     """A relative path starts from the file's folder; if it is not there, from here."""
     folder = Path(source.path).parent
-    texts = ["" if is_missing(path) else cells.as_text(path).strip() for path in paths]
+    texts = map(cells.bare_text, paths)
     return [str(folder / t) if t and os.path.isfile(folder / t) else t for t in texts]  # noqa: PTH113
 
 
@@ -157,7 +156,7 @@ def _earlier_answers(
 
 def _holds_ranks(column: Sequence[object]) -> bool:
     """Whether it counts from 1, with gaps or else without repeats."""
-    texts = ["" if is_missing(c) else cells.as_text(c).strip() for c in column]
+    texts = [*map(cells.bare_text, column)]
     # A spreadsheet or a data frame may have saved 3 as 3.0.
     is_count = all(re.fullmatch(r"([1-9]\d*([.,]0+)?)?", text) for text in {*texts})
     return is_count and ("" in texts or len({*texts}) == len(texts))
