@@ -44,7 +44,8 @@ TOPICS = {
         *("bounds", "certificates", "text-certificates"),
         *("pmi-dimensions", "pmi-trainers"),
     ],
-    "scale": ["command", "million", "growth", "graph-scale"],
+    "first_answer": ["first-answer", "command"],
+    "scale": ["many-classes", "million", "growth", "graph-scale"],
     "loops": ["own-loop", "on-disk", "grids"],
     "cold_start": ["cold-start", "pasted"],
 }

@@ -83,6 +83,20 @@ def refits():
     report.row("Fits that compile, of 8 on 8,000 to 8,070 rows", compiling)
 
 
+def often():
+    learner, (_, _, data) = ssljax.LogisticRegression(), text(500)
+    times = [timing.seconds(learner.fit, data)[0] for _ in range(200)]
+    (jitted,) = timing.race(
+        functools.partial(jax.jit(learner.fit), data), repeats=50, pause=0
+    )
+    for first, last in (2, 100), (102, 200):
+        ratio = np.median(times[first - 1 : last]) / jitted.warm
+        report.row(
+            f"Small fits {first} to {last}, over the time under `jax.jit`",
+            report.digits(ratio),
+        )
+
+
 def one_row():
     from sklearn.linear_model import LogisticRegression
     from sklearn.naive_bayes import MultinomialNB
@@ -126,6 +140,7 @@ PARTS = {
     "batches": batches,
     "many-batches": many_batches,
     "refits": refits,
+    "often": often,
     "one-row": one_row,
     "warm": warm,
 }

@@ -1,19 +1,12 @@
 """Time and memory as the rows grow. Each case has a process of its own."""
 
-import csv
 import functools
-import os
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
 
 import jax
 import numpy as np
 
 import ssljax
-from benchmarks import datasets, labels, report, synthetic, timing
+from benchmarks import labels, report, synthetic, timing
 from ssljax import embeddings
 
 BAYES = ssljax.NaiveBayes(0.1)
@@ -93,59 +86,23 @@ def graph_scale(*, nodes=10**6, edges=(5_000_000, 10_000_000, 20_000_000)):
         timing.in_fresh_process(print_graph_fits, nodes, count)
 
 
-def write_rows(path, records, count, labeled=200):
-    """Texts that each borrow a word from another. The first keep their label."""
-    pairs = np.random.default_rng(0).integers(len(records), size=(count, 2))
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["id", "text", "label"])
-        for number, (own, other) in enumerate(pairs):
-            text = f"{records[own]['text']} {records[other]['text'].split()[-1]}"
-            label = records[own]["label"] if number < labeled else ""
-            writer.writerow([number, text, label])
-
-
-def print_command(title, scratch, *arguments):
-    """Run `ssljax` in the folder `scratch`, which also holds its compiled programs."""
-    cache = {"JAX_COMPILATION_CACHE_DIR": str(scratch / "cache")}
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "ssljax", *arguments, "--out", "out.csv"],
-        cwd=scratch,
-        env=os.environ | cache | {"PYTHONPATH": str(timing.SOURCE)},
-        stdout=subprocess.DEVNULL,
+def print_auto(kind, classes, rows):
+    x, y, data = synthetic.documents(rows, classes, labels_per_class=5)
+    if kind == "table":
+        random = np.random.default_rng(0)
+        x = random.normal(size=(classes, 64))[y] + 1.3 * random.normal(size=(rows, 64))
+        data = data.replace(x=x)
+    seconds, fit = timing.seconds(ssljax.Auto().fit, data)
+    is_right = (labels.given_by(fit) == y)[5 * classes :]
+    peak = report.gigabytes(timing.peak_bytes())
+    report.row(
+        kind, classes, report.digits(seconds), report.percent(is_right.mean()), peak
     )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"ssljax {' '.join(arguments)} failed.")
-    times = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-    peak = report.gigabytes(timing.peak_bytes(usage))
-    report.row(title, *map(report.digits, times), peak)
 
 
-def command(
-    folder, *, parts=("label-large", "label-clinc", "predict", "predict-large")
-):
-    """`ssljax label` and `ssljax predict`, on Stack Overflow titles with 200 labels.
-
-    Labeling 10,000 rows comes first in any case, since `predict` needs its model.
-    """
-    titles = datasets.records(folder, "text/stackoverflow")
-    intents = datasets.records(folder, "text/clinc150")
-    label, predict = ("label", "--label", "label"), ("predict", "model")
-    cases = {
-        "label-large": (label, titles, 100_000),
-        "label-clinc": (label, intents, len(intents), 1500),
-        "predict": (predict, titles, 100_000),
-        "predict-large": (predict, titles, 1_000_000),
-    }
-    report.header("Command", "Seconds", "CPU seconds", "Peak GB")
-    with tempfile.TemporaryDirectory() as name:
-        scratch, rows = Path(name), "rows.csv"
-        write_rows(scratch / rows, titles, 10_000)
-        print_command("label, 10,000 rows", scratch, *label, rows)
-        print_command("The same, cached", scratch, *label, rows, "--model", "model")
-        for part in parts:
-            arguments, *contents = cases[part]
-            write_rows(scratch / rows, *contents)
-            print_command(f"{part}, {contents[1]:,} rows", scratch, *arguments, rows)
+def many_classes(*, kinds=("text", "table"), classes=(20, 100, 1000), rows=10_000):
+    """A first fit of `Auto` on synthetic rows, with five labels a class."""
+    report.header("Rows", "Classes", "Seconds", "Accuracy", "Peak GB")
+    for kind in kinds:
+        for count in classes:
+            timing.in_fresh_process(print_auto, kind, count, rows)
