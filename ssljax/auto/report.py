@@ -95,10 +95,11 @@ def _compact(
     widths = {s.width for s in problem.sources if scipy.sparse.issparse(s.raw)}
 
     def compact(leaf: jax.Array) -> jax.Array:
-        is_large = np.ndim(leaf) == 2 and leaf.size >= rounding.LEAST_SIZE
-        if is_large and len(leaf) in widths and leaf.dtype.kind == "f":
-            return jax.device_put(rounding.rounded(np.asarray(leaf)))
-        return leaf
+        array = np.asarray(leaf)  # Typed as a file gives it back, for one program.
+        is_large = array.ndim == 2 and array.size >= rounding.LEAST_SIZE
+        if is_large and len(array) in widths and array.dtype.kind == "f":
+            array = rounding.rounded(array)
+        return jax.device_put(array)
 
     return jax.tree.map(compact, model)
 

@@ -226,7 +226,7 @@ def _add_sentences(parser: _Parser, use: str) -> None:
     parser.add_argument("--sentences", nargs="?", const=True, metavar="NAME", help=use)
     about = "likewise for the encoder of a column of the kind image"
     parser.add_argument("--encoder", nargs="?", const=True, metavar="NAME", help=about)
-    about = "keep no encoder's vectors in the cache, and take none from it"
+    about = "keep no programs or vectors in the cache, and take none from it"
     parser.add_argument("--no-cache", action="store_true", help=about)
 
 

@@ -32,7 +32,6 @@ F = TypeVar("F", bound=Fit[Model])
 
 # Past these, a fit would lose more by running slowly than it gains in compiling.
 _MOST_QUICK_ROWS, _MOST_QUICK_PASSES = 4096, 128
-_FEW_PASSES = 4
 
 
 class Trainable(Stageable, Protocol[M]):
@@ -179,9 +178,7 @@ def fit_work(learner: Trainable[M], data: Rows, *_: object) -> float:
     one_pass: float = (entries + sum(data.schema.columns)) * len(data.classes)
     if data.num_rows > _MOST_QUICK_ROWS:
         one_pass = max(one_pass, effort.SMALL * data.num_rows / _MOST_QUICK_ROWS)
-    if (passes := abilities_of(learner).passes) <= _FEW_PASSES:
-        return effort.without_loop(one_pass)
-    return one_pass * max(passes / _MOST_QUICK_PASSES, 1)
+    return one_pass * max(abilities_of(learner).passes / _MOST_QUICK_PASSES, 1)
 
 
 @programs.compiled(work=programs.one_pass)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ssljax._base import checks
-from ssljax._base.numerics import full_precision
+from ssljax._base.numerics import full_precision, strongly_typed
 from ssljax._base.pytree import Packed, Record, pytree, static
 from ssljax._base.types import Flag, PyTree
 from ssljax._runtime import programs
@@ -154,5 +154,4 @@ def _status(outcome: Step[PyTree]) -> jax.Array:
 
 def _firm(state: TrainerState) -> TrainerState:
     """Without weak types, which would make the second step compile again."""
-    state = state.replace(status=state.status.astype(jnp.int32))
-    return jax.tree.map(lambda a: jnp.asarray(a, jnp.asarray(a).dtype), state)
+    return strongly_typed(state.replace(status=state.status.astype(jnp.int32)))

@@ -15,6 +15,7 @@ from ssljax._base import stored
 from ssljax._base.numerics import safe_divide
 from ssljax._base.types import Count, PyTree
 from ssljax._linalg import matrix
+from ssljax._runtime import backends
 from ssljax.pretrained import packing, transformer
 from ssljax.pretrained.chunks import map_chunks
 from ssljax.pretrained.pooling import Pooling
@@ -117,9 +118,7 @@ class TextClassifier(Classifier):
         ids = jnp.hstack([before, x - 1, after])
         position = jnp.cumsum(ids >= 0, 1, dtype=jnp.int32) - 1
         width = max(_NARROWEST_ROW, ids.shape[1])
-        rows = (
-            1 if jax.default_backend() == "cpu" else packing.batch_size(width) // width
-        )
+        rows = packing.batch_size(width) // width if backends.is_wide() else 1
         most = -(-len(x) // (width // ids.shape[1]))
         rows = min(rows, most)
 

@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
+from ssljax._runtime import backends
 from ssljax.pretrained.tokens import Piece
 from ssljax.pretrained.transformer import Packed
 
@@ -42,7 +42,7 @@ def row_widths(window: int) -> tuple[int, ...]:
 
 def batch_size(at_least: int) -> int:
     """In tokens. A CPU gains nothing from more, and a call on one text would wait."""
-    return max(512 if jax.default_backend() == "cpu" else 8192, at_least)
+    return max(8192 if backends.is_wide() else 512, at_least)
 
 
 def batches(

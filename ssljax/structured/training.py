@@ -15,6 +15,7 @@ import numpy as np
 from ssljax._base.numerics import safe_divide
 from ssljax._base.settings import Real
 from ssljax._base.types import Array, PyTree
+from ssljax._linalg.arrays import lengthened
 from ssljax._linalg.chunks import gather
 from ssljax._linalg.rows import item
 from ssljax._runtime import backends, interrupts, programs
@@ -55,12 +56,7 @@ class Examples(NamedTuple):
         widths, bucket = buckets(lengths)
 
         def pad(size: int, arrays: PyTree) -> PyTree:
-            def extended(array: np.ndarray) -> np.ndarray:
-                result = np.zeros((size, *array.shape[1:]), array.dtype)
-                result[: len(array)] = array
-                return result
-
-            return jax.tree.map(extended, arrays)
+            return jax.tree.map(lambda array: lengthened(array, size), arrays)
 
         by_word = pad(padded(len(labels) + widths[-1], _FEWEST_WORDS), (words, labels))
         by_sentence = pad(
