@@ -1,4 +1,4 @@
-"""Minimizing any loss with any optax optimizer, on the shared loop driver."""
+"""Minimizing any loss with an optax optimizer, on the shared loop driver."""
 
 import inspect
 from collections.abc import Callable
@@ -46,9 +46,9 @@ def minimize(
     Args:
         loss: Maps the parameters to a scalar.
         params: The starting point, any pytree of real arrays.
-        optimizer: Any optax optimizer, with or without a schedule or a line search;
-            or a factory such as `optax.adam`. Of `optax.lookahead`, the result is the
-            fast parameters.
+        optimizer: An optax optimizer that asks for no more than the loss and its
+            gradient, with or without a schedule or a line search; or a factory such as
+            `optax.adam`. Of `optax.lookahead`, the result is the fast parameters.
         learning_rate: Passed to a factory: a number, which may be traced, or a
             schedule. By default the factory's own; 1 for `optax.lbfgs` and
             `optax.adadelta`, which size their own steps; otherwise 0.01.
