@@ -18,6 +18,7 @@ import scipy.sparse
 from ssljax._base.types import Array, ArrayLike, PyTree
 from ssljax._linalg import arrays, matrix, narrowing
 from ssljax._linalg.matrix import Matrix
+from ssljax._runtime import effort
 from ssljax.core import Fit, Learner, Model, Status, as_matrix
 from ssljax.core.abilities import abilities_of
 from ssljax.core.array_rows import keeps_shapes
@@ -169,12 +170,11 @@ def _probabilities(case: _Case) -> None:
 
 def _same_key(case: _Case) -> None:
     """The same key gives the same result; off a CPU, up to rounding."""
-    again = case.fit(case.data)
+    with effort.brief():  # Or the program might be optimized between the two.
+        first, again = (case.outputs(case.fit(case.data)) for _ in range(2))
     # An accelerator may add a sparse row's terms in any order.
     atol = 1e-6 if jax.default_backend() == "cpu" else case.atol
-    chex.assert_trees_all_close(
-        case.outputs(again), case.outputs(case.reference), atol=atol
-    )
+    chex.assert_trees_all_close(again, first, atol=atol)
 
 
 def _jit(case: _Case) -> None:

@@ -14,6 +14,8 @@ _MOST_ERROR = 0.02
 
 def rounded(matrix: np.ndarray) -> np.ndarray:
     """Changed by under a fiftieth of the spread within its rows, or not at all."""
+    if not np.isfinite(matrix).all():
+        return matrix
     sample = matrix[:: len(matrix) // 1024 + 1]
     allowed = _MOST_ERROR * np.sqrt(sample.var(1).mean())
     for dtype in _TYPES:

@@ -95,7 +95,7 @@ def _on_cpu(dense: jax.Array, *arrays: jax.Array, size: int) -> jax.Array:
     is_slow = effort is Effort.QUICK and arrays[0].size >= _MANY_ENTRIES
     is_wide = effort is not None and k > _CPU_COLUMNS_PER_PASS
     is_better = is_wide or (is_slow and math.prod(lanes) * k > 1)
-    if is_better and dense.size and kernels.has_sparse_product():
+    if is_better and dense.size and kernels.multiplies(dense.dtype):
         return _lanes_as_columns(dense, *arrays, size=size, multiply=_by_kernel)
     return _lanes_in_sequence(dense, *arrays, size=size)
 
@@ -103,7 +103,7 @@ def _on_cpu(dense: jax.Array, *arrays: jax.Array, size: int) -> jax.Array:
 def _by_kernel(rows: Chunks, dense: jax.Array, size: int) -> jax.Array:
     values, indices, owners = rows
     lengths = chunks.sum_by_row(rows, jnp.full_like(owners, values.shape[1]), size)
-    starts = jnp.pad(jnp.cumsum(lengths, dtype=owners.dtype), (1, 0))
+    starts = jnp.pad(jnp.cumsum(lengths, dtype=indices.dtype), (1, 0))
     return kernels.sparse_product(values.ravel(), indices.ravel(), starts, dense)
 
 

@@ -27,8 +27,7 @@ _BREAK_EVEN_RUNS = 4  # For a problem of the size `SMALL`.
 _USUAL_PASSES = 32
 
 _repeats = contextvars.ContextVar("repeats", default=1.0)
-# In a brief block: whether each program had been called often before it began.
-_brief = contextvars.ContextVar["dict[History, bool] | None"]("brief", default=None)
+_is_brief = contextvars.ContextVar("brief", default=False)
 
 
 class Effort(enum.Enum):
@@ -70,15 +69,12 @@ class History:
     def choose(self, work: float, *, tiny_steps: bool) -> Effort:
         """For the next call, which it counts. With no work, nothing is to be gained."""
         is_small = work * max(_repeats.get() / _BREAK_EVEN_RUNS, 1) <= SMALL
-        self._small_calls += is_small and work > 0
-        is_often = self._small_calls > OFTEN
-        if (before := _brief.get()) is not None:  # Its threads call in any order.
-            is_often = before.setdefault(self, is_often)
-        if is_small and not is_often:
+        self._small_calls += is_small and work > 0 and not _is_brief.get()
+        if is_small and self._small_calls <= OFTEN:
             return Effort.QUICK
         if tiny_steps:
             return Effort.FULL_ON_ONE_THREAD
-        return Effort.FULL if before is None or math.isinf(work) else Effort.LIGHT
+        return Effort.LIGHT if _is_brief.get() and work < math.inf else Effort.FULL
 
 
 @contextlib.contextmanager
@@ -93,17 +89,20 @@ def repeated(times: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def brief(is_so: bool = True) -> Iterator[None]:
-    """Say that someone waits for several programs, none of which will run often."""
-    token = _brief.set({} if is_so else None)
+    """Say that someone waits for several programs, none of which will run often.
+
+    Its calls are not counted, so within it the same call gives the same bits.
+    """
+    token = _is_brief.set(is_so)
     try:
         yield
     finally:
-        _brief.reset(token)
+        _is_brief.reset(token)
 
 
 def without_loop(work: float) -> float:
     """The work of a program that passes over its problem only a few times."""
-    return work if _brief.get() is None else work / _USUAL_PASSES
+    return work / _USUAL_PASSES if _is_brief.get() else work
 
 
 def options_for(effort: Effort) -> dict[str, int | str]:

@@ -11,9 +11,13 @@ from ssljax._runtime import unstable
 _ALIGNED_COLUMNS = 8  # With any other count, the sparse kernel is three times as slow.
 
 
+def multiplies(dtype: np.dtype) -> bool:
+    """Whether `sparse_product` can be used on this type."""
+    return dtype in (np.float32, np.float64) and _load_sparse()
+
+
 @functools.cache
-def has_sparse_product() -> bool:
-    """Whether `sparse_product` can be used. Asking loads its kernel."""
+def _load_sparse() -> bool:
     with unstable.or_else("a first fit of sparse rows is slower"):
         from jax.experimental.sparse import BCSR, bcsr_dot_general  # noqa: F401
 
@@ -29,7 +33,7 @@ def sparse_product(
 
     depth, width = dense.shape
     # The kernel checks no bounds.
-    parts = values.astype(dense.dtype), jax.lax.clamp(0, indices, depth - 1), starts
+    parts = values.astype(dense.dtype), indices.clip(0, depth - 1), starts
     return bcsr_dot_general(
         BCSR(parts, shape=(len(starts) - 1, depth)),
         jnp.pad(dense, ((0, 0), (0, -width % _ALIGNED_COLUMNS))),
@@ -42,7 +46,7 @@ def load_those_of(program: bytes) -> None:
     if b"lapack_" in program:
         _load_lapack()
     if b"cpu_csr_" in program:
-        has_sparse_product()
+        _load_sparse()
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 JAX's own cache finds a program by its lowered text, and tracing and lowering take as
 long as a quick compilation. Here the name is made of all that the text depends on. That
 covers the library's code and no user's, so only the command keeps programs this way.
+A file holds the static parts of its result, so those must quote none of a user's data.
 """
 
 import contextlib
@@ -113,7 +114,8 @@ def _read(path: Path) -> jax.stages.Compiled:
     program = deserialize_and_load(
         code, in_tree, out_tree, execution_devices=jax.devices()[:1]
     )
-    path.touch()
+    with contextlib.suppress(OSError):
+        path.touch()
     return program
 
 

@@ -5,7 +5,7 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Generic, Self, TypeVar, overload
 
 import jax
@@ -66,6 +66,8 @@ def each(function: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
     with ThreadPoolExecutor(_MOST_THREADS) as pool, interrupts.shared_flag():
         try:
             jobs = [pool.submit(_as_here(function), item) for item in items]
+            for job in as_completed(jobs):  # So that no error waits for its turn.
+                job.result()
             return iter([job.result() for job in jobs])
         finally:
             pool.shutdown(wait=False, cancel_futures=True)

@@ -40,6 +40,8 @@ _REMEDY = (
     "Next, take out whatever was added to rows in labeling them, or else label random "
     "rows, and fit again."
 )
+# The fields that a row is multiplied by, `[d, ...]`.
+_BY_COLUMN = "weights", "log_word_proba", "basis", "centers"
 
 
 def predictions(problem: Problem, model: Model, proba: np.ndarray) -> np.ndarray:
@@ -92,16 +94,20 @@ def _compact(
     problem: Problem, model: AutoModel | MultilabelModel
 ) -> AutoModel | MultilabelModel:
     """With its weights of sparse columns rounded, so that its file is small."""
-    widths = {s.width for s in problem.sources if scipy.sparse.issparse(s.raw)}
+    sparse = {s.width for s in problem.sources if scipy.sparse.issparse(s.raw)}
+    # The weights of a dense column may have to cancel its offset.
+    widths = sparse - {
+        s.width for s in problem.sources if isinstance(s.raw, np.ndarray)
+    }
 
-    def compact(leaf: jax.Array) -> jax.Array:
+    def compact(path: jax.tree_util.KeyPath, leaf: jax.Array) -> jax.Array:
         array = np.asarray(leaf)  # Typed as a file gives it back, for one program.
-        is_large = array.ndim == 2 and array.size >= rounding.LEAST_SIZE
-        if is_large and len(array) in widths and array.dtype.kind == "f":
+        is_weights = getattr(path[-1], "name", None) in _BY_COLUMN and array.ndim == 2
+        if is_weights and len(array) in widths and array.size >= rounding.LEAST_SIZE:
             array = rounding.rounded(array)
         return jax.device_put(array)
 
-    return jax.tree.map(compact, model)
+    return jax.tree.map_with_path(compact, model)
 
 
 def explanation(

@@ -24,7 +24,7 @@ def start() -> int:
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # It keeps its own programs.
-    # A third less compiling, at the same speed. XLA takes this from nowhere else.
+    # A third less compiling, at about the same speed. XLA takes this from nowhere else.
     os.environ["XLA_FLAGS"] = f"{_NO_UNROLLING} {os.environ.get('XLA_FLAGS', '')}"
     return main()
 

@@ -47,9 +47,9 @@ def requirements(learner: Declares, data: Rows) -> Iterator[Requirement]:
                     data.weight @ (is_silent & ~data.labeled)
                     > _FEW_SILENT * data.weight.sum()
                 ),
-                f"No label or vote is {data.other.label!r}, and nearly every row has "
-                "another, so nothing speaks for it. Let a source abstain or give that "
-                "answer, or leave the votes out, so that its share is estimated.",
+                "No label or vote names the other class, and nearly every row has one, "
+                "so nothing speaks for it. Let a source abstain or give that answer, "
+                "or leave the votes out, so that its share is estimated.",
             )
         return
     if data.votes is not None:
@@ -61,8 +61,8 @@ def requirements(learner: Declares, data: Rows) -> Iterator[Requirement]:
     if data.other is not None:
         yield Requirement(
             mass[data.classes.index(data.other.label)] > 0,
-            f"No row is labeled {data.other.label!r}, so this learner would never "
-            "predict it. Label some, as compare needs too; or fit ssljax.Auto, which "
-            "estimates its share from the unlabeled rows.",
+            "No row is labeled as the other class, so this learner would never predict "
+            "it. Label some, as compare needs too; or fit ssljax.Auto, which estimates "
+            "its share from the unlabeled rows.",
         )
     yield from checks.label_requirements("data", mass > 0)

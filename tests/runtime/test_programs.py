@@ -175,7 +175,7 @@ def test_a_small_program_is_optimized_once_it_has_been_called_often(
     assert options == [quick, None]
 
 
-def test_a_brief_block_keeps_its_first_choice_and_spares_programs_without_a_loop():
+def test_a_brief_block_counts_no_calls_and_spares_programs_without_a_loop():
     history, large = effort.History(), 4 * effort.SMALL
     with effort.brief():
         chosen = {history.choose(1, tiny_steps=False) for _ in range(2 * effort.OFTEN)}
@@ -183,8 +183,7 @@ def test_a_brief_block_keeps_its_first_choice_and_spares_programs_without_a_loop
         assert history.choose(large, tiny_steps=False) is effort.Effort.LIGHT
         assert effort.without_loop(large) <= effort.SMALL
     assert effort.without_loop(large) == large
-    with effort.brief():
-        assert history.choose(1, tiny_steps=False) is effort.Effort.LIGHT
+    assert history.choose(1, tiny_steps=False) is effort.Effort.QUICK
 
 
 def test_a_rehearsal_compiles_the_program_and_runs_nothing(compilations):
@@ -198,9 +197,13 @@ def test_a_rehearsal_compiles_the_program_and_runs_nothing(compilations):
 
 
 @pytest.mark.parametrize(("lanes", "k"), [((), 3), ((), 40), ((5,), 2)])
+@pytest.mark.parametrize("precision", [32, 64])
 def test_own_programs_multiply_by_jaxs_kernel_and_those_of_users_do_not(
-    lanes, k, monkeypatch
+    lanes, k, precision, monkeypatch, request
 ):
+    if precision == 64:
+        request.getfixturevalue("x64")
+
     def spy(*operands, real=kernels.sparse_product):
         calls.append(operands)
         return real(*operands)

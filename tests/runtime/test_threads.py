@@ -47,7 +47,7 @@ def test_a_failure_ends_the_loops_of_the_other_jobs():
 
     started, finished = threading.Event(), []
     with threads.allowed(True), pytest.raises(ZeroDivisionError):
-        threads.each(job, [True, False])
+        threads.each(job, [False, True])
     assert not finished
 
 

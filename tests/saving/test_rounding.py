@@ -1,12 +1,16 @@
 """Wide weights are rounded by little, and files hold them in few bytes, exactly."""
 
 import io
+import types
 
+import chex
 import numpy as np
 import pytest
+import scipy.sparse
 
 import ssljax
 from ssljax._base import archive, rounding
+from ssljax.auto import report
 
 random = np.random.default_rng(0)
 WEIGHTS = random.normal(size=(4096, 20)) * 10 ** random.uniform(-3, 0, (4096, 1))
@@ -33,6 +37,16 @@ def test_one_entry_that_is_not_round_is_kept_as_it_is(odd):
     matrix = np.ones((4096, 20), np.float32)
     matrix[1, 1] = odd
     assert through_a_file(matrix)[0].tobytes() == matrix.tobytes()
+    assert np.isfinite(odd) or rounding.rounded(matrix) is matrix
+
+
+def test_the_thresholds_of_as_many_trees_as_words_are_not_rounded(monkeypatch):
+    monkeypatch.setattr(rounding, "LEAST_SIZE", 1)
+    x = random.random((60, 2)) * [1e5, 1]
+    forest = ssljax.Forest(trees=8).fit(ssljax.Data.from_labels(x, x[:, 1] > 0.5)).model
+    words = types.SimpleNamespace(width=8, raw=scipy.sparse.csr_array((1, 8)))
+    kept = report._compact(types.SimpleNamespace(sources=[words]), forest)
+    chex.assert_trees_all_equal(kept, forest)
 
 
 def test_a_wide_model_of_auto_is_small_and_predicts_as_the_unrounded_one(
