@@ -63,7 +63,7 @@ def test_tutorial_runs(tmp_path, monkeypatch, capsys):
     shown = {Path(file).name for file, _ in links(TUTORIAL) if file.endswith(".png")}
     assert shown == {path.name for path in tmp_path.glob("*.png")}
     said = "".join(capsys.readouterr())
-    assert "To find 80% of 'eight', read" in said
+    assert re.search(r"To find 80% of 'eight', read \d+ rows", said)
     assert "encoded already" not in said
     right = re.search(r"([\d.]+)% of \S+ unlabeled rows", said)
     assert float(right[1]) > 90

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -63,14 +64,16 @@ def each(function: Callable[[A], T], items: Sequence[A]) -> Iterator[T]:
     """`map`, in threads where those are allowed. An error or Ctrl-C ends them all."""
     if len(items) < 2 or not are_allowed():
         return map(function, items)
-    with ThreadPoolExecutor(_MOST_THREADS) as pool, interrupts.shared_flag():
-        try:
+    pool = ThreadPoolExecutor(_MOST_THREADS)
+    try:
+        with interrupts.shared_flag():
             jobs = [pool.submit(_as_here(function), item) for item in items]
             for job in as_completed(jobs):  # So that no error waits for its turn.
                 job.result()
-            return iter([job.result() for job in jobs])
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    finally:  # A compilation cannot be stopped, and Ctrl-C should not wait for one.
+        is_interrupted = isinstance(sys.exception(), KeyboardInterrupt)
+        pool.shutdown(wait=not is_interrupted, cancel_futures=True)
+    return iter([job.result() for job in jobs])
 
 
 def _as_here(function: Callable[..., T]) -> Callable[..., T]:

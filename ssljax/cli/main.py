@@ -5,6 +5,7 @@ import contextlib
 import gc
 import os
 import re
+import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ from typing import TextIO
 from ssljax.cli.arguments import Options, in_flags, parse
 
 _MOST_NOTES = 10
+_INTERRUPTED, _INTERRUPTION = 130, "ssljax: interrupted."
 _NO_UNROLLING = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
 _OBJECTS_PER_COLLECTION = 1_000_000
 
@@ -26,7 +28,17 @@ def start() -> int:
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # It keeps its own programs.
     # A third less compiling, at about the same speed. XLA takes this from nowhere else.
     os.environ["XLA_FLAGS"] = f"{_NO_UNROLLING} {os.environ.get('XLA_FLAGS', '')}"
-    return main()
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _leave)
+    if (status := main()) == _INTERRUPTED:
+        os._exit(status)  # Python would wait for threads that are still compiling.
+    return status
+
+
+def _leave(*_: object) -> None:
+    """For Ctrl-C during the imports, of which some turn it into another error."""
+    _say(sys.stderr, [_INTERRUPTION])
+    os._exit(_INTERRUPTED)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,8 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _run(parse(arguments))
     except KeyboardInterrupt:
-        _say(sys.stderr, ["ssljax: interrupted."])
-        return 130
+        _say(sys.stderr, [_INTERRUPTION])
+        return _INTERRUPTED
     finally:  # What argparse wrote is still in the buffers.
         _say(sys.stdout, [])
         _say(sys.stderr, [])
@@ -98,6 +110,8 @@ def _subcommand(options: Options) -> list[str]:
     from ssljax.cli import caches, outputs
 
     subcommand = _import(options.command)
+    if signal.getsignal(signal.SIGINT) is _leave:  # Now there may be files to remove.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     keeping = contextlib.nullcontext() if options.no_cache else caches.in_use()
     with outputs.guarding(options), keeping, threads.serial_blas():
         return subcommand(options)
