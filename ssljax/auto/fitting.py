@@ -337,7 +337,8 @@ def _span(
     values, vectors = np.linalg.eigh(gram)
     kept = values > 1e-10 * values[-1]
     roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
-    width = _LEAST_PADDING if x.shape[1] <= _LEAST_PADDING else size
+    is_narrow = x.shape[1] <= _LEAST_PADDING and size > 2 * _LEAST_PADDING
+    width = _LEAST_PADDING if is_narrow else size
     basis = vectors / roots
     return (
         padding.zeros_after(vectors * roots, size, width),
