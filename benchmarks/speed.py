@@ -408,8 +408,8 @@ def networks(_):
     for work, peer, times in zip(works, others, theirs, strict=False):
         print_times(work, ours, peer, times.warm)
 
-    thresholds = {"threshold": [0.5, 0.7, 0.9, 0.95]}
-    learners = ssljax.grid(learner.replace(updates=100), thresholds)
+    thresholds = {"threshold": [0.5, 0.6, 0.7, 0.8]}
+    learners = ssljax.grid(learner.replace(updates=400), thresholds)
     keys = jax.random.split(jax.random.key(0), 4)
     singles = [learners[number] for number in range(4)]
     singles[0].fit(data)
@@ -419,7 +419,7 @@ def networks(_):
         return f"Compilations: {sum(each > max(compiled) / 2 for each in compiled)}"
 
     contest(
-        "A `sweep` of 4 thresholds by 4 seeds, 100 updates",
+        "A `sweep` of 4 thresholds by 4 seeds, 400 updates",
         lambda: ssljax.sweep(learners, data, key=keys),
         "16 warm fits",
         lambda: [single.fit(data, key=key) for single in singles for key in keys],

@@ -87,7 +87,7 @@ class Shelf:
 
     def _tidy(self) -> None:
         """Past the limit, delete those that were used longest ago."""
-        entries = {path: path.stat() for path in self.folder.glob(f"*{_SUFFIX}")}
+        entries = {path: path.stat() for path in self.folder.iterdir()}
         total = 0
         for path in sorted(entries, key=lambda path: -entries[path].st_mtime):
             total += entries[path].st_size

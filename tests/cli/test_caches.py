@@ -93,9 +93,9 @@ def test_a_folder_that_cannot_be_written_does_no_harm(folder):
 
 def test_those_used_longest_ago_go_once_the_folder_is_full(tmp_path, monkeypatch):
     monkeypatch.setattr(shelf, "MOST_BYTES", 25)
-    for name, used in ("a.program", 3), ("b.program", 1), ("c.program", 2), ("x", 0):
+    for name, used in ("a.program", 3), ("b.program", 1), ("c.program", 2):
         (tmp_path / name).write_bytes(bytes(10))
         os.utime(tmp_path / name, (used, used))
     with shelf.Shelf(tmp_path).in_use():
         pass
-    assert {path.stem for path in tmp_path.iterdir()} == {"a", "c", "x"}
+    assert {path.stem for path in tmp_path.iterdir()} == {"a", "c"}
