@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -38,15 +39,36 @@ class Parquet(Source):
             self.schema = _opened(file).schema_arrow
         frame = self.schema.pandas_metadata or {}
         self.indexes = [n for n in frame.get("index_columns", ()) if isinstance(n, str)]
+        self._pandas_types = {
+            column.get("field_name"): str(column.get("numpy_type"))
+            for column in frame.get("columns", ())
+        }
         return self.schema.names
 
     def _rows(self) -> Iterator[Record]:
         numbers = itertools.count(1)
         for part in self._parts():
-            for at, values in enumerate(zip(*map(_values, part.columns), strict=True)):
+            columns = map(self._cells, part.schema.names, part.columns)
+            for at, values in enumerate(zip(*columns, strict=True)):
                 row = _Stored(values, f"row {next(numbers)}")
                 row.part, row.at = part, at
                 yield row
+
+    def _cells(self, name: str, column: pa.Array) -> list[object]:
+        """The periods of pandas are stored as counts, and read as its CSV has them."""
+        kind, values = self._pandas_types.get(name, ""), _values(column)
+        if not kind.startswith("period["):
+            return values
+        try:
+            import pandas as pd
+        except ImportError as error:
+            raise ValueError(
+                f"Column {name!r} of {self.path} holds periods that only pandas can "
+                "read. Install pandas, or save the column as text or dates."
+            ) from error
+        counts = [pd.NaT.value if value is None else value for value in values]
+        periods = pd.arrays.PeriodArray(np.array(counts, np.int64), dtype=kind)
+        return [None if each is pd.NaT else str(each) for each in periods]
 
     def _parts(self) -> Iterator[pa.RecordBatch]:
         with self.path.open("rb") as file:

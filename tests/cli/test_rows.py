@@ -4,6 +4,7 @@ import csv
 import datetime
 import io
 import json
+import sys
 import tempfile
 import time
 import zipfile
@@ -682,6 +683,22 @@ def test_far_dates_as_spark_writes_them_stay_what_they_are():
     pq.write_table(pa.table({"day": days}), "in.parquet", flavor="spark")
     assert column("in.parquet", "day") == days
     assert pq.read_table(copied("in.parquet", "out.parquet"))["day"].to_pylist() == days
+
+
+@pytest.mark.parametrize("period", ["M", "Q-MAR", "W", "D"])
+def test_periods_in_parquet_are_read_as_their_csv_is(period, monkeypatch):
+    periods = pd.PeriodIndex(["2020-01-15", None, "1969-06-01"], freq=period)
+    frame = pd.DataFrame({"when": periods, "id": [1, 2, 3]})
+    frame.to_parquet("in.parquet")
+    frame.to_csv("in.csv", index=False)
+    expected = [text or None for text in column("in.csv", "when")]
+    assert column("in.parquet", "when") == expected
+    assert pd.read_parquet(copied("in.parquet", "out.parquet"))["when"].equals(
+        frame["when"]
+    )
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(ValueError, match="Install pandas"):
+        column("in.parquet", "when")
 
 
 def test_json_keeps_the_spelling_of_labels_in_every_format():
