@@ -11,6 +11,7 @@ Pass sentences=True.
 """
 
 import dataclasses
+import difflib
 from collections.abc import Iterable
 from typing import Self
 
@@ -64,3 +65,16 @@ class Message(str):
         """As `str.join` does, but any message among the texts keeps its parts."""
         parts = [part for text in texts for part in (self, text)]
         return Message(*parts[1:])
+
+
+def did_you_mean(typed: str, names: Iterable[str]) -> str:
+    """A question that offers the closest names in any case, or `""` if none is close.
+
+    Examples:
+        >>> did_you_mean("LABLE", ["text", "Label"])
+        "Did you mean 'Label'?"
+    """
+    spellings = {name.casefold().strip(): name for name in names}
+    near = difflib.get_close_matches(typed[:100].casefold().strip(), spellings)
+    offers = " or ".join(repr(spellings[each]) for each in near)
+    return offers and f"Did you mean {offers}?"

@@ -3,13 +3,13 @@
 import abc
 import collections
 import contextlib
-import difflib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from ssljax._base.messages import did_you_mean
 from ssljax.cli import cells, exports, headers
 from ssljax.cli.arguments import Options
 from ssljax.cli.asides import Asides
@@ -211,13 +211,10 @@ class Source(abc.ABC):
                 )
             if found:
                 return found[0]
-        spellings = {folded(n): n for n in self.names}
-        near = difflib.get_close_matches(folded(name), spellings)
-        hint = f"Its columns are {', '.join(map(repr, self._own_first())):.300}."
-        if near:
-            hint = f"Did you mean {' or '.join(repr(spellings[n]) for n in near)}?"
-        elif any(folded(name) in map(folded, row) for row in self._head[:3]):
-            hint += " If its header is a later row, name that with --header."
+        if not (hint := did_you_mean(name, self.names)):
+            hint = f"Its columns are {', '.join(map(repr, self._own_first())):.300}."
+            if any(folded(name) in map(folded, row) for row in self._head[:3]):
+                hint += " If its header is a later row, name that with --header."
         message = f"{self.path} has no column {name!r}. {hint}"
         raise ValueError(" ".join([message, *self._choices()]))
 

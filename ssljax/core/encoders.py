@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import difflib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
@@ -10,6 +9,7 @@ import jax
 import numpy as np
 
 from ssljax._base import frames, stored
+from ssljax._base.messages import did_you_mean
 from ssljax._base.numerics import full_precision
 from ssljax._linalg import matrix
 from ssljax._linalg.matrix import Features, HostMatrix, Matrix
@@ -212,11 +212,8 @@ def find_columns(wanted: Sequence[str], found: Sequence[str], name: str) -> list
     for position, column in enumerate(found):
         positions.setdefault(column, []).append(position)
     if missing := [column for column in wanted if column not in positions]:
-        spare = {c.casefold().strip(): c for c in positions if c not in wanted}
-        near = difflib.get_close_matches(missing[0].casefold(), spare)
-        hint = f"Its columns are {list(found)!s:.300}."
-        if near:
-            hint = f"Did you mean {' or '.join(repr(spare[c]) for c in near)}?"
+        hint = did_you_mean(missing[0], (c for c in positions if c not in wanted))
+        hint = hint or f"Its columns are {list(found)!s:.300}."
         raise ValueError(
             f"{name} has no column {', '.join(map(repr, missing)):.300}. {hint}"
         )
