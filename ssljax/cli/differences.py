@@ -14,6 +14,11 @@ from ssljax.estimate.classes import short
 _MOST_ROWS, _FEWEST_ROWS, _NAMED, _MOST_VALUES = 400, 30, 3, 1000
 _STANDARD_ERRORS, _LEAST_CHANGE = 3.0, 0.02
 _LEAST_DRIFT = 0.4  # In standard deviations of a trait.
+_LEAST_FOLLOWING = 0.5  # Of a share's move, by the class's mean probability.
+_MERE_DOUBT = (
+    " The probabilities moved far less, so the cause may be that the model is unsure "
+    "of new rows."
+)
 _READINGS = {
     "none": "no difference that matters",
     "class imbalance": "the class shares differ, and each class's rows are alike",
@@ -27,7 +32,7 @@ class Differences:
 
     def __init__(self, model: Model) -> None:
         self._model, self._count, self._num_unfamiliar = model, 0, 0
-        self._chosen = np.zeros(len(model.classes))
+        self._chosen, self._proba = np.zeros((2, len(model.classes)))
         self._news = collections.defaultdict[str, dict[str, None]](dict)
         self._random = np.random.default_rng(0)
         self._sample: list[tuple[float, np.ndarray, int]] = []
@@ -43,6 +48,7 @@ class Differences:
         self._count += len(unfamiliar)
         self._num_unfamiliar += int(unfamiliar.sum())
         self._chosen += decision.chosen.sum(0)
+        self._proba += decision.proba.sum(0)
         for name, values in guesses.news.items() if guesses else ():
             room = max(_MOST_VALUES - len(self._news[name]), 0)
             self._news[name] |= dict.fromkeys(values[:room])
@@ -77,29 +83,38 @@ class Differences:
             named = ", ".join(repr(short(value)) for value in [*values][:_NAMED])
             more = " and others" * (len(values) > _NAMED)
             lines.append(f"New in the column {name!r}: {named}{more}.")
-        changes = self._changes()
+        changes, is_borne_out = self._changes()
         if changes:
             lines.append(
                 f"Shares against the training file: {', '.join(changes[:_NAMED])}."
+                + _MERE_DOUBT * (not is_borne_out)
             )
         if len(self._sample) >= _FEWEST_ROWS:
-            kind = self._kind(has_changes=bool(changes))
+            kind = self._kind(has_changes=is_borne_out)
             lines.append(f"Diagnosis of shift: {kind}; {_READINGS[kind]}.")
         return lines
 
-    def _changes(self) -> list[str]:
-        """The classes whose share has moved by more than chance, the furthest first."""
+    def _changes(self) -> tuple[list[str], bool]:
+        """The classes whose share has moved by more than chance, the furthest first.
+
+        Also whether the mean probabilities bear that out. A model is less sure of any
+        new rows than of its own, and so gives more of them to the largest class. That
+        leaves the means where they were.
+        """
         if (profile := self._model.training_profile) is None:
-            return []
+            return [], False
         old, new = np.asarray(profile.shares), self._chosen / self._count
         rarity = 1 / self._count + 1 / float(profile.size)
         errors = np.sqrt((old * (1 - old) + rarity) * rarity)
-        moves = abs(new - old)
-        return [
+        moves = new - old
+        has_moved = abs(moves) > np.maximum(_STANDARD_ERRORS * errors, _LEAST_CHANGE)
+        changes = [
             f"{short(self._model.classes[k])!r} {old[k]:.0%} to {new[k]:.0%}"
-            for k in np.argsort(-moves)
-            if moves[k] > max(_STANDARD_ERRORS * errors[k], _LEAST_CHANGE)
+            for k in np.argsort(-abs(moves))
+            if has_moved[k]
         ]
+        drift = self._proba / self._count - np.asarray(profile.mean_proba)
+        return changes, any(drift[has_moved] / moves[has_moved] >= _LEAST_FOLLOWING)
 
     def _kind(self, *, has_changes: bool) -> str:
         """That of `shift.diagnose`, on the traits that the model kept of its rows."""

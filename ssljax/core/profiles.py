@@ -16,6 +16,7 @@ from ssljax._base import checks, stored
 from ssljax._base.pytree import pytree
 from ssljax._linalg.matrix import HostMatrix, unit_length
 from ssljax.core.encoders import Block
+from ssljax.core.limits import Decision
 
 _FALSE_ALARMS = 0.025
 _MOST_ROWS, _SAMPLED_ROWS, _MOST_COLUMNS, _MOST_CLASSES = 5000, 400, 4096, 100
@@ -69,6 +70,7 @@ class Profile:
         sample: Those deviations of some rows, rounded, `[m, traits]`.
         labels: Their predicted classes, `[m]`.
         shares: The share of the rows that are predicted to have each class, `[K]`.
+        mean_proba: The mean of their probabilities, `[K]`.
         size: The number of rows.
     """
 
@@ -84,14 +86,16 @@ class Profile:
     limit: jax.Array = stored.reals()
     sample: jax.Array = stored.reals("m traits")
     shares: jax.Array = stored.reals("K")
+    mean_proba: jax.Array = stored.reals("K")
     size: jax.Array = stored.reals()
     labels: jax.Array = stored.integers("m", below="K")
 
     @classmethod
     def of(
-        cls, x: HostMatrix, blocks: Sequence[Block], chosen: np.ndarray
+        cls, x: HostMatrix, blocks: Sequence[Block], decision: Decision
     ) -> "Profile":
-        """From the training rows, and the mask of their predicted labels."""
+        """From the training rows, and what the model made of them."""
+        chosen = decision.chosen
         kinds, shares = _Columns.of(blocks), chosen.mean(0)
         frequencies = np.asarray((x != 0).sum(0))
         factor, center = np.ones(x.shape[1]), np.zeros(x.shape[1])
@@ -138,6 +142,7 @@ class Profile:
             "limit": 1.001 * limit,
             "sample": sample,
             "shares": shares,
+            "mean_proba": decision.proba.mean(0),
             "size": len(chosen),
         }
         fields = {name: checks.floats(name, value) for name, value in reals.items()}

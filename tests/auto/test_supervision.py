@@ -13,8 +13,10 @@ from sklearn.metrics import f1_score
 import ssljax
 from ssljax import Auto, Data
 from ssljax.auto.doubts import seeming_mistakes
+from ssljax.cli.differences import Differences
 from ssljax.cli.main import main
 from ssljax.core.encoders import Block
+from ssljax.core.limits import Decision
 from ssljax.core.profiles import Profile
 
 RANDOM = np.random.default_rng(0)
@@ -173,7 +175,7 @@ def test_a_class_of_several_groups_is_familiar_with_each():
     groups = RANDOM.normal(size=(4, 32))
     x = groups[np.arange(400) % 3] + 0.3 * RANDOM.normal(size=(400, 32))
     blocks = [Block("embeddings", "vectors", 0, 32)]
-    profile = Profile.of(x, blocks, np.ones((400, 1), bool))
+    profile = Profile.of(x, blocks, Decision.of(np.ones((400, 1))))
     assert profile.unfamiliar(x, blocks).mean() < 0.05
     foreign = groups[3] + 0.3 * RANDOM.normal(size=(100, 32))
     assert profile.unfamiliar(foreign, blocks).mean() > 0.9
@@ -186,7 +188,7 @@ def test_later_dates_are_nothing_new():
 
     data = Data.from_table(table(1), [*"ab"] * 100)
     blocks = data.encoder.steady_blocks
-    profile = Profile.of(np.asarray(data.x), blocks, np.asarray(data.targets) > 0)
+    profile = Profile.of(np.asarray(data.x), blocks, Decision.of(data.targets))
     assert profile.unfamiliar(data.encoder.encode(table(9)), blocks).mean() < 0.08
     far = table(1) | {"size": np.full(200, 6.0)}
     assert profile.unfamiliar(data.encoder.encode(far), blocks).all()
@@ -236,6 +238,19 @@ def test_a_later_file_gets_the_audits_thresholds_and_is_compared(run, fit):
     assert not (out["accepted"] & out["unfamiliar"]).any()
     skewed = {"text": [text(0) for _ in same]}
     assert "class imbalance" in run("predict m.npz one.csv --out c.csv", one=skewed)
+
+
+def test_a_model_that_is_unsure_of_new_rows_shows_no_shift_of_classes(fit):
+    x, guesses = fit.model.input_encoder.read([*TEXTS])
+    proba = np.asarray(fit.targets)
+    # The means stay, and no row goes to the smallest class.
+    unsure = 0.01 * proba + 0.99 * proba.mean(0)
+    differences = Differences(fit.model)
+    differences.add(x, guesses, Decision.of(unsure), np.zeros(COUNT, bool))
+    _, shares, diagnosis = differences.report()
+    assert "to 0%" in shares
+    assert "unsure of new rows" in shares
+    assert "shift: none" in diagnosis
 
 
 def test_the_handover_merges_doubts_and_keeps_text_as_text(run):
