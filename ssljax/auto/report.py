@@ -68,12 +68,12 @@ def finished(
         out_of_fold[problem.rows[held]] = held_out
     labeled = np.asarray(data.labeled)
     targets = np.where(labeled[:, None], data.targets, predicted)
-    fitted, profile = targets[problem.rows], None
+    decision, profile = model.decide(targets[problem.rows]), None
     if blocks := data.encoder and data.encoder.steady_blocks:
         x, is_present = matrix.to_host(data.x), problem.weight > 0
-        decision = model.decide(fitted[is_present])
-        profile = Profile.of(x[problem.rows[is_present]], blocks, decision)
-    found = by_class(problem, model, told, model.decide(fitted).chosen, held, held_out)
+        present = decision.take(is_present)
+        profile = Profile.of(x[problem.rows[is_present]], blocks, present)
+    found = by_class(problem, model, told, decision.chosen, held, held_out)
     return AutoFit(
         model=_compact(problem, model).replace(
             training_profile=profile,
